@@ -1,0 +1,1 @@
+"""Longstride: a terminal coding agent that you can leave alone."""

@@ -1,0 +1,42 @@
+"""A conversation, in terms that belong to no provider."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from longstride.journal.records import Image, Reply
+
+
+@dataclass(frozen=True, slots=True)
+class UserMessage:
+    text: str
+    images: tuple[Image, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    call_id: str
+    text: str
+    failed: bool = False
+    images: tuple[Image, ...] = ()
+
+
+Message = UserMessage | Reply | ToolResult
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """One request. Each call of a reply is followed by its result, in order, before any other message."""
+
+    system: str
+    tools: Sequence[ToolSpec]
+    messages: Sequence[Message]
+    cache_key: str
+    load_blob: Callable[[str], bytes]
