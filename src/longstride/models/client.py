@@ -1,0 +1,176 @@
+"""One model: a prompt goes in, and a reply that is safe to store and send back comes out."""
+
+import asyncio
+import re
+from collections.abc import Callable, Mapping
+
+from longstride.errors import UsageError
+from longstride.journal.records import Reply
+from longstride.models.choice import Choice
+from longstride.models.connection import Connection
+from longstride.models.conversation import Prompt
+from longstride.models.draft import Draft, Tokens, finish
+from longstride.models.faults import Cause, Fault
+from longstride.models.history import History
+from longstride.models.keys import Key
+from longstride.models.prices import Listing, listing
+from longstride.models.probes import served_window
+from longstride.models.quirks import EFFORTS, Json, quirks_of
+from longstride.models.retries import delay, explained
+from longstride.models.target import resolve
+from longstride.models.wires import WIRES
+
+DEFAULT_WINDOW = 128_000
+
+# A request works without these, so one that a server objects to is left out from then on.
+_OPTIONAL_FIELDS = {
+    "stream_options": r"stream_options|include_usage",
+    "cache_control": r"cache_control",
+    "prompt_cache_key": r"prompt_cache_key",
+    "include": r"['`\"]include\b|(?i:encrypted.content)",
+    "tool_stream": r"tool_stream",
+}
+
+
+class Model:
+    def __init__(
+        self,
+        choice: Choice,
+        *,
+        environ: Mapping[str, str],
+        effort: str | None = None,
+        key_command: str | None = None,
+        context_window: int | None = None,
+        images: bool | None = None,
+        stall_seconds: float = 300,
+        retries: int = 6,
+    ) -> None:
+        if effort is not None and effort not in EFFORTS:
+            raise UsageError(f"There is no effort level {effort!r}. The levels are {', '.join(EFFORTS)}.")
+        if not stall_seconds > 0 or retries < 0 or (context_window is not None and context_window <= 0):
+            raise UsageError("stall_seconds and context_window must be above 0, and retries at least 0.")
+        self._target = target = resolve(choice.model, choice.base_url, environ)
+        self._key = Key(target.provider, environ, key_command)
+        quirks = quirks_of(target.model)
+        self._wire = WIRES[target.provider.wire](quirks)
+        self._model_fields = quirks.fields | quirks.effort_fields(effort)
+        self._history = History(self._wire, target.model, images=quirks.images if images is None else images)
+        self._connection = Connection(target, environ)
+        self._window, self._stall_seconds, self._retries = context_window, stall_seconds, retries
+        self._left_out: set[str] = set()
+        self._ever_answered = False
+        self._listing: asyncio.Future[Listing | None] | None = None
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        """Every provider key in the environment, and those that `key_command` has printed so far."""
+        return self._key.secrets
+
+    @property
+    def takes_images(self) -> bool:
+        return self._history.images
+
+    def priced(self) -> bool:
+        """Whether replies will have a cost. The first call may take half a second."""
+        provider = self._target.provider
+        return provider.reports_cost or listing(provider.price_list, self._target.name) is not None
+
+    async def window(self) -> int:
+        if self._window:
+            return self._window
+        window = listed.window if (listed := await self._listed()) else None
+        for source in self._target.provider.window_sources:
+            window = window or await served_window(self._connection, source, await self._headers())
+        if self._ever_answered:  # until then a local server may not have loaded the model, and cannot tell
+            self._window = window or DEFAULT_WINDOW
+        return window or DEFAULT_WINDOW
+
+    async def aclose(self) -> None:
+        await self._connection.aclose()
+
+    async def reply(self, prompt: Prompt, *, on_text: Callable[[str], None], on_retry: Callable[[str], None]) -> Reply:
+        """After each notice to `on_retry`, the text starts afresh. Raises `ModelError`."""
+        failures, wasted, key_command = 0, 0.0, self._key.command
+        while True:
+            cost = None
+            try:
+                draft = await self._attempt(prompt, on_text)
+                cost = await self._cost(draft.tokens)
+                # Attempts that came to nothing are billed too.
+                reply = finish(draft, self._target.model, cost and cost + wasted, self._history.call_ids)
+            except Fault as fault:
+                wasted += cost or 0
+                if fault.cause is Cause.KEY and key_command:
+                    await self._key.fetch(key_command)
+                    key_command = None
+                    on_retry(f"{fault.summary}; trying again with a fresh key")
+                elif dropped := self._drop_cause(fault, prompt):
+                    on_retry(f"{fault.summary}; trying again without {dropped}")
+                else:
+                    failures += 1
+                    seconds = delay(fault, failures, self._retries, ever_answered=self._ever_answered)
+                    if seconds is None:
+                        raise explained(fault, self._target, self._key, failures) from None
+                    on_retry(f"{fault.summary}; trying again in {seconds:.0f} s")
+                    await asyncio.sleep(seconds)
+            else:
+                self._ever_answered = True
+                return reply
+
+    async def _attempt(self, prompt: Prompt, on_text: Callable[[str], None]) -> Draft:
+        headers = await self._headers()
+        body = self._history.request(prompt, self._fields(prompt))
+        text_bytes = len(body) - self._history.image_bytes
+        draft = await self._connection.attempt(
+            self._target.url(self._wire.path),
+            headers,
+            body,
+            self._wire.reader(),
+            stall_seconds=self._stall_seconds,
+            on_open=self._listed,
+            on_text=on_text,
+        )
+        await self._refuse_if_cut_silently(text_bytes, draft.tokens.input)
+        return draft
+
+    async def _headers(self) -> dict[str, str]:
+        return self._wire.headers | await self._key.headers()
+
+    def _fields(self, prompt: Prompt) -> Json:
+        fields = {"model": self._target.name, "stream": True} | self._wire.fields(prompt) | self._model_fields
+        return {name: value for name, value in fields.items() if value not in ("", []) and name not in self._left_out}
+
+    def _drop_cause(self, fault: Fault, prompt: Prompt) -> str | None:
+        """Leaves out what the server objects to, if the work can go on without it, and names it."""
+        if fault.cause is Cause.STATE and self._history.drop_state(prompt):
+            return "the earlier reasoning"
+        if fault.cause is Cause.REJECTED:
+            for name, wording in _OPTIONAL_FIELDS.items():
+                if name in self._fields(prompt) and re.search(wording, fault.said):
+                    self._left_out.add(name)
+                    return name
+        # Some servers refuse an image without saying so.
+        if fault.cause in (Cause.IMAGE, Cause.REJECTED) and self._history.drop_images():
+            return "images"
+        return None
+
+    async def _refuse_if_cut_silently(self, sent_bytes: int, read_tokens: int | None) -> None:
+        """Ollama drops what does not fit, the task included, and answers as if all were well."""
+        if "ollama" in self._target.provider.window_sources and read_tokens and sent_bytes > 6 * read_tokens:
+            window = await served_window(self._connection, "ollama", await self._headers())
+            if window and sent_bytes > 4 * window:
+                read = f"the server read only {read_tokens:,} of about {sent_bytes // 4:,} tokens"
+                raise Fault(Cause.OVERFLOW, f"{read}, as its window is {window:,}")
+
+    def _listed(self) -> asyncio.Future[Listing | None]:
+        """Starts in a thread while the first reply streams, so that neither start-up nor the reply waits for it."""
+        if self._listing is None:
+            loop, price_list = asyncio.get_running_loop(), self._target.provider.price_list
+            self._listing = loop.run_in_executor(None, listing, price_list, self._target.name)
+        return asyncio.shield(self._listing)
+
+    async def _cost(self, tokens: Tokens) -> float | None:
+        if tokens.cost is not None:
+            return tokens.cost
+        listed = await self._listed()
+        return listed.cost(tokens) if listed else None

@@ -1,0 +1,126 @@
+"""A reply as a stream leaves it, and the rules that make it safe to store and to send back."""
+
+import json
+import secrets
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any
+
+import msgspec
+
+from longstride.journal.records import Call, Reply, Usage
+from longstride.models.encoding import encode, json_object, whole, whole_json
+from longstride.models.faults import Cause, Fault
+
+
+class Ending(Enum):
+    WHOLE = auto()
+    CALLS = auto()
+    """The server says that the model stopped in order to call a tool."""
+    UNSTATED = auto()
+    """The stream was closed in good order, with no reason given."""
+    CUT = auto()
+    REFUSED = auto()
+    OVERFLOW = auto()
+    BROKEN = auto()
+
+
+_ENDINGS = {
+    Ending.CALLS: ("tool_calls", "tool_use", "function_call"),
+    Ending.CUT: ("length", "max_tokens", "max_output_tokens", "model_length"),
+    Ending.REFUSED: ("content_filter", "refusal", "sensitive", "safety", "recitation", "prohibited_content"),
+    Ending.OVERFLOW: ("model_context_window_exceeded",),
+    Ending.BROKEN: (
+        "abort",
+        "error",
+        "function_call_filter",
+        "insufficient_system_resource",
+        "malformed_function_call",
+        "network_error",
+        "pause_turn",
+        "schema_enforcement_failed",
+    ),
+}
+
+
+def ending_of(reason: str) -> Ending:
+    """Gemini adds detail after a colon."""
+    word = reason.lower().partition(":")[0]
+    return next((ending for ending, words in _ENDINGS.items() if word in words), Ending.WHOLE)
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """`input` includes those read from and written to the cache. `cost` is the provider's own figure."""
+
+    input: int | None = None
+    output: int | None = None
+    cache_read: int | None = None
+    cache_write: int | None = None
+    cost: float | None = None
+
+
+@dataclass(frozen=True)
+class Draft:
+    ending: Ending | None
+    """None: the stream broke off."""
+    text: str = ""
+    calls: list[Call] = field(default_factory=list)
+    state: Any = None
+    tokens: Tokens = Tokens()
+    refusal: str = ""
+
+
+def amount(value: Any) -> int | None:
+    return int(value) if type(value) in (int, float) and 0 <= value < 2**53 else None
+
+
+def dollars(value: Any) -> float | None:
+    return None if amount(value) is None else float(value)
+
+
+def call_of(call_id: Any, name: Any, arguments: Any) -> Call:
+    return Call(whole(str(call_id or "")), whole(str(name or "")).strip(), whole_json(argument_text(arguments)))
+
+
+def argument_text(arguments: Any) -> str:
+    """Some servers send an object, or null, where the text belongs."""
+    return arguments if isinstance(arguments, str) else "" if arguments is None else json.dumps(arguments)
+
+
+def finish(draft: Draft, model: str, cost: float | None, used_ids: set[str]) -> Reply:
+    """Raises the fault if the draft is no answer. Adds the reply's call ids to `used_ids`."""
+    if fault := _fault(draft):
+        raise fault
+    calls = []
+    for call in draft.calls:
+        fresh = call.id.strip() and call.id not in used_ids
+        call_id = call.id if fresh else f"call_{secrets.token_hex(8)}"
+        used_ids.add(call_id)
+        calls.append(Call(call_id, call.name, call.arguments if call.arguments.strip() else "{}"))
+    return Reply(
+        text=draft.text,
+        calls=tuple(calls),
+        usage=Usage(draft.tokens.input, draft.tokens.cache_read, draft.tokens.output, cost),
+        model=model,
+        # Through JSON, so that it equals what a later process will load from the journal.
+        state=msgspec.json.decode(encode(draft.state)) if draft.state else None,
+        cut=draft.ending is Ending.CUT,
+    )
+
+
+def _fault(draft: Draft) -> Fault | None:
+    match draft.ending:
+        case _ if draft.refusal or draft.ending is Ending.REFUSED:
+            return Fault(Cause.REFUSAL, "the model or a content filter stopped the reply", draft.refusal)
+        case Ending.OVERFLOW:
+            return Fault(Cause.OVERFLOW, "the window filled up during the reply")
+        case None | Ending.BROKEN:
+            return Fault(Cause.PASSING, "The reply broke off")
+        case Ending.CUT:
+            return None
+        case Ending.UNSTATED if draft.calls and json_object(draft.calls[-1].arguments) is None:
+            return Fault(Cause.PASSING, "The reply broke off")
+        case Ending.CALLS if not draft.calls:
+            return Fault(Cause.PASSING, "The reply's tool call was lost")
+    return None if draft.calls or draft.text.strip() else Fault(Cause.PASSING, "The reply was empty")

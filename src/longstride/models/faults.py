@@ -1,0 +1,129 @@
+"""What can go wrong with a request, and what each fault means, whatever a provider's words for it."""
+
+import json
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
+from enum import Enum, auto
+from typing import Any
+
+from longstride.errors import StrideError
+
+
+class ModelError(StrideError):
+    """The model gave no answer, and trying again now would not help."""
+
+
+class ContextOverflow(ModelError):
+    """The conversation does not fit the model's window."""
+
+
+class Cause(Enum):
+    PASSING = auto()
+    UNREACHABLE = auto()
+    CERTIFICATE = auto()
+    KEY = auto()
+    FORBIDDEN = auto()
+    QUOTA = auto()
+    OVERFLOW = auto()
+    UNKNOWN_MODEL = auto()
+    WRONG_ADDRESS = auto()
+    NO_TOOLS = auto()
+    EFFORT = auto()
+    IMAGE = auto()
+    STATE = auto()
+    REFUSAL = auto()
+    RUNAWAY = auto()
+    REJECTED = auto()
+
+
+class Fault(Exception):
+    """One attempt failed. `summary` is ours and short; `said` is the server's, and may hold anything."""
+
+    def __init__(self, cause: Cause, summary: str, said: str = "", wait: float | None = None) -> None:
+        super().__init__(summary)
+        self.cause, self.summary, self.said, self.wait = cause, summary, said, wait
+
+
+# The first match wins. Statuses cannot be trusted alone: llama.cpp answers 500 to requests that can never succeed,
+# Gemini 400 to a wrong key, and several providers 429 to an empty account.
+_WORDINGS: tuple[tuple[Cause, str], ...] = (
+    (Cause.KEY, r"api[ _-]?key (is )?(not valid|invalid|expired)|(invalid|incorrect)[ _](x-)?api[ _-]?key"),
+    (Cause.KEY, r"authentication_error|valid api key"),
+    (Cause.QUOTA, r"insufficient[ _](quota|balance|credits)|credit balance|exceeded_current_quota|billing_hard_limit"),
+    (Cause.QUOTA, r"arrearage|余额不足|requests?PerDay|specified api usage limits"),
+    (Cause.STATE, r"invalid .?signature|invalid_encrypted_content|encrypted content .{0,120}could not be"),
+    (Cause.STATE, r"thought.signature|blocks .{0,60}cannot be modified|item .{0,100}of type .reasoning."),
+    (Cause.OVERFLOW, r"context[ _](length|window|size|limit)[ _](has been )?exceed|exceed_context_size"),
+    (Cause.OVERFLOW, r"(exceed\w*|(greater|longer|larger) than) .{0,40}context[ _](length|window|size|limit)"),
+    (Cause.OVERFLOW, r"maximum (context|prompt|model) length|(prompt|input) (is )?too long|request.too.large"),
+    (Cause.OVERFLOW, r"token count .{0,30}exceeds|exceeded model token limit|reduce the length of the messages"),
+    (Cause.OVERFLOW, r"range of input length|prompt exceeds max length|input tokens exceed|context (the )?overflow"),
+    (Cause.NO_TOOLS, r"(not|n't) support (tool|function)|support tool use|requires --(jinja|enable-auto-tool-choice)"),
+    (Cause.NO_TOOLS, r"(tools?|(tool|function)[ _](use|call\w*))\W{0,3} (is |are )?(not |un)(supported|enabled)"),
+    (Cause.EFFORT, r"effort|not support thinking|thinking\.type|budget_tokens"),
+    (Cause.UNKNOWN_MODEL, r"model_not_found|DeploymentNotFound|(unknown|invalid|no such|not a valid) model"),
+    (Cause.UNKNOWN_MODEL, r"model.{0,120}(not found|not exist)|not found the model|not_found_error.{0,20}model: "),
+    (Cause.IMAGE, r"\b(images?|image_url|input_image|vision|multi-?modal|mmproj)\b"),
+    (Cause.REFUSAL, r"content[ _](filter|policy|management policy|exists risk)|data_inspection_failed|invalid_prompt"),
+)
+_BY_STATUS = {401: Cause.KEY, 402: Cause.QUOTA, 403: Cause.FORBIDDEN, 413: Cause.OVERFLOW, 501: Cause.WRONG_ADDRESS}
+_PASSING_STATUSES = (408, 409, 425, 429)
+# These mean what they say under any status. The others' words also turn up in news of an outage.
+_SURE = (Cause.KEY, Cause.QUOTA, Cause.STATE, Cause.OVERFLOW, Cause.NO_TOOLS)
+_ALSO_SURE = ((Cause.IMAGE, 500), (Cause.IMAGE, 200), (Cause.REFUSAL, 200))
+
+
+def reported(status: int, body: str, headers: Mapping[str, str]) -> Fault:
+    """What a server means by an error. With status 200, the error came inside the answer."""
+    summary = "An error inside the reply" if status == 200 else f"HTTP {status}"
+    if 300 <= status < 400:
+        return Fault(Cause.WRONG_ADDRESS, summary, f"moved to {headers.get('location', 'an unnamed address')}")
+    return Fault(_cause(status, body), summary, _message(body), _wait(body, headers))
+
+
+def _cause(status: int, body: str) -> Cause:
+    if status == 401:
+        return Cause.KEY
+    passing = status in (200, *_PASSING_STATUSES) or status >= 500
+    for cause, wording in _WORDINGS:
+        trusted = not passing or cause in _SURE or (cause, status) in _ALSO_SURE
+        if trusted and re.search(wording, body, re.IGNORECASE):
+            return cause
+    if status in (404, 405):
+        return Cause.WRONG_ADDRESS
+    return _BY_STATUS.get(status, Cause.PASSING if passing else Cause.REJECTED)
+
+
+def _message(body: str) -> str:
+    try:
+        value: Any = json.loads(body)
+    except (ValueError, RecursionError):
+        title = re.search(r"<title>([^<]*)", body, re.IGNORECASE)
+        return title[1] if title else re.sub(r"<[^<>]*>", " ", body)
+    while True:
+        match value:
+            case {"metadata": {"raw": str(upstream)}, "message": str(message)}:
+                return f"{message}: {upstream}"
+            case str():
+                return value
+            case [inner, *_] | {"error": dict(inner)} | {"message": inner} | {"error": inner} | {"detail": str(inner)}:
+                value = inner
+            case _:
+                return body
+
+
+def _wait(body: str, headers: Mapping[str, str]) -> float | None:
+    """The seconds that the server asks us to wait."""
+    asked = headers.get("retry-after", "").strip()
+    if re.fullmatch(r"\d+(\.\d+)?", milliseconds := headers.get("retry-after-ms", "")):
+        return float(milliseconds) / 1000
+    if re.fullmatch(r"\d+(\.\d+)?", asked):
+        return float(asked)
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(asked):
+            return max(mktime_tz(date) - time.time(), 0)
+    gemini = re.search(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"', body)
+    return float(gemini[1]) if gemini else None

@@ -1,0 +1,108 @@
+"""Two ways in which a model confuses a tool call with an answer."""
+
+import json
+import re
+from collections.abc import Collection
+from typing import Any
+
+from longstride.journal.records import Reply
+from longstride.models.encoding import json_object
+
+# Each is a format's opening together with the start of a real call, so that its bare name in a sentence is no match.
+_MARKUP = re.compile(
+    "|".join(
+        (
+            r"<(?:\w+:)?(?:tool_calls?|tool_use|function_calls?)>\s*(?:[{\[<]|\w+\s*(?:[\n({]|<arg_key>|</))",
+            r"<function(?:=| name=)[\"']?[\w.-]+[\"']?>\s*(?:[{<]|\Z)",
+            r"<(?:\w+:|[|｜]+DSML[|｜]+\s*)?invoke name=[\"'][\w.-]+[\"']\s*/?>\s*(?:<|\Z)",
+            r"<[|｜]tool[▁_]calls?(?:_section)?[▁_]begin[|｜]>\s*(?:<|[\w.:-]+\s*<)",  # DeepSeek, Kimi
+            r"<\|tool_call(?:_start)?\|?>\s*(?:call:|[{\[])",  # Gemma, Granite, Liquid
+            r"<\|python_tag\|>\s*(?:\{|[\w.]+\()",  # Llama
+            r"\bto=functions\.[\w-]+[^\n{]{0,60}\s*\{",  # Harmony
+            r"\[TOOL_CALLS\]\s*(?:\[\s*\{|[\w-]+\s*(?:\[ARGS\]|\[CALL_ID\]|\{))",  # Mistral
+        )
+    )
+)
+_FENCE = re.compile(r"^ {0,3}(`{3,}|~{3,})[^\n`]*\n(.*?)(?:^ {0,3}\1[ \t]*$|\Z)", re.MULTILINE | re.DOTALL)
+_QUOTED = re.compile(r"`[^`\n]+`|^ {0,3}>.*$", re.MULTILINE)
+_EXPLAINING = re.compile(
+    r"\b(?:examples?|e\.g\.|such as|for instance|looks? like|formats?|syntax|emits?|parses?|accepts?|fixture)(?!\w)"
+    r"|例如|示例|格式",
+    re.IGNORECASE,
+)
+_JSON_START = re.compile(r"^[ \t]*(?=\[?\s{0,20}\{\s{0,20}\")|(?<=[:.：。]) ?(?=\{\")", re.MULTILINE)
+_MOST_CANDIDATES = 20
+_NAME_KEYS = ("name", "tool", "tool_name", "function", "action")
+_ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "action_input")
+
+_ANSWER_TOOL = re.compile(
+    r"(final|submit|give)?(answer|response)|final|finish(ed|task)?|submit|reply|respond(touser)?|attemptcompletion"
+    r"|(task)?(done|completed?)|completetask"
+)
+_ANSWER_KEYS = ("answer", "final_answer", "result", "response", "message", "text", "content", "summary", "output")
+
+
+def leaked_call(text: str, tool_names: Collection[str]) -> bool:
+    """Whether the text is an attempt to call a tool, as against an answer that shows what one looks like."""
+    text = text.rpartition("</think>")[2].strip()
+    if _MARKUP.search(_QUOTED.sub("", _FENCE.sub("", text))):
+        return True
+    # The other forms are also what an honest answer would quote. They count only where a call would stand: at the
+    # end, and not introduced as an example.
+    fences = list(_FENCE.finditer(text))
+    if fences and fences[-1].end() == len(text):
+        lead, code = text[: fences[-1].start()], fences[-1][2].strip()
+        called = _MARKUP.match(code) or _is_json_call(code, tool_names) or (not lead and _is_python(code, tool_names))
+        return bool(called) and not _EXPLAINING.search(lead[-200:])
+    starts = [found.end() for found in _JSON_START.finditer(text)]
+    return _is_python(text, tool_names) or any(
+        _is_json_call(text[start:], tool_names) and not _EXPLAINING.search(text[:start][-200:])
+        for start in starts[:_MOST_CANDIDATES]
+    )
+
+
+def final_answer(reply: Reply, tool_names: Collection[str]) -> str | None:
+    """The answer, where the reply's only call is to a made-up tool for giving one."""
+    if reply.cut or len(reply.calls) != 1:
+        return None
+    call = reply.calls[0]
+    arguments = json_object(call.arguments)
+    name = re.sub(r"[\s_-]", "", call.name.lower().removeprefix("functions."))
+    if call.name in tool_names or not _ANSWER_TOOL.fullmatch(name) or arguments is None:
+        return None
+    named = [arguments[key] for key in _ANSWER_KEYS if arguments.get(key) not in (None, "")]
+    answers = named[:1] or [value for value in arguments.values() if isinstance(value, str)]
+    text = "\n\n".join(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False) for value in answers)
+    return text.strip() or reply.text.strip() or "Done."
+
+
+def _is_json_call(text: str, tool_names: Collection[str]) -> bool:
+    """Whether the text is calls and nothing else, apart from a closing tag whose opening the server ate."""
+    rest = text.removesuffix("</tool_call>").strip()
+    while rest:
+        try:
+            value, end = json.JSONDecoder(strict=False).raw_decode(rest)
+        except (ValueError, RecursionError):
+            # Broken JSON is a common reason for a server's parser to let a call through as text.
+            opening = re.match(r'\[?\s*\{\s*"name":\s*"([\w.-]+)",\s*"arguments":', rest)
+            return opening is not None and opening[1] in tool_names
+        if not _names_tool(value, tool_names):
+            return False
+        rest = rest[end:].lstrip(" \t\r\n,;")
+    return bool(text)
+
+
+def _names_tool(value: Any, tool_names: Collection[str]) -> bool:
+    match value:
+        case [inner, *_] | {"tool_calls": inner} | {"tool_call": inner} | {"function": dict(inner)}:
+            return _names_tool(inner, tool_names)
+        case dict() if "description" not in value:  # with one, it is a tool's definition
+            names = (str(value.get(key)).removeprefix("functions.") for key in _NAME_KEYS)
+            return any(name in tool_names for name in names) and any(key in value for key in _ARGUMENT_KEYS)
+    return False
+
+
+def _is_python(text: str, tool_names: Collection[str]) -> bool:
+    call = re.fullmatch(r"\[?(?:functions\.)?(\w+)\(\s*(?:(?:\w+\s*=|[\"'{]).*)?\)\]?;?", text, re.DOTALL)
+    # `read() returns bytes (not text)` starts and ends the same way, but has no argument at its start.
+    return call is not None and call[1] in tool_names

@@ -1,0 +1,100 @@
+"""What differs from model to model: effort levels, images, and fields that a request needs."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+Json = dict[str, Any]
+
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Quirks:
+    efforts: Mapping[str, Json] = field(default_factory=dict)
+    """The request fields for each level that the model has."""
+    images: bool = False
+    fields: Json = field(default_factory=dict)
+    """Added to every request."""
+    turn_fields: Json = field(default_factory=dict)
+    """Stand in for the reasoning that the provider demands on a turn that has none, such as another model's."""
+    call_fields: Json = field(default_factory=dict)
+    """The same, for such a turn's first call."""
+
+    def effort_fields(self, effort: str | None) -> Json:
+        """The fields of the nearest level. A tie goes to the higher, and thinking stays on unless asked off."""
+        levels = [level for level in self.efforts if level != "none" or effort == "none"]
+        if effort is None or not levels:
+            return {}
+        wanted = EFFORTS.index(effort)
+        return self.efforts[min(levels, key=lambda level: abs(EFFORTS.index(level) - wanted - 0.1))]
+
+
+def _ladder(fields: Callable[[str], Json]) -> Callable[[str], dict[str, Json]]:
+    return lambda levels: {level: fields(level) for level in levels.split()}
+
+
+_flat = _ladder(lambda level: {"reasoning_effort": level})
+_nested = _ladder(lambda level: {"reasoning": {"effort": level}})
+_adaptive = _ladder(lambda level: {"thinking": {"type": "adaptive"}, "output_config": {"effort": level}})
+
+_ALL = " ".join(EFFORTS)
+_FROM_LOW = "low medium high xhigh max"
+_OFF: dict[str, Json] = {"none": {"thinking": {"type": "disabled"}}}
+_SWITCH = _OFF | {"high": {"thinking": {"type": "enabled"}}}
+_BUDGETS = _OFF | {
+    level: {"thinking": {"type": "enabled", "budget_tokens": tokens}}
+    for level, tokens in {"minimal": 1024, "low": 4000, "medium": 10_000, "high": 20_000, "max": 30_000}.items()
+}
+_LONG = {"max_tokens": 64_000}
+_REASONED = {"reasoning_content": " "}
+# Google's documented stand-in for a call that Gemini did not make.
+_UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
+# Without `tool_stream` a long call comes in one piece, after a silence that looks like a stall.
+_GLM = {"tool_stream": True, "thinking": {"type": "enabled", "clear_thinking": False}}
+_GPT = "(openai|azure)/"
+
+# The first pattern that matches the start of PROVIDER/NAME wins. Each provider's last row is for names unknown to us.
+_TABLE: tuple[tuple[str, Quirks], ...] = (
+    (r"anthropic/claude-\w+-4-5", Quirks(efforts=_BUDGETS, images=True, fields=_LONG)),
+    (r"anthropic/claude-\w+-4-6", Quirks(efforts=_OFF | _adaptive("low medium high max"), images=True, fields=_LONG)),
+    (
+        r"anthropic/claude-(opus-4-[78]|(opus|sonnet)-5$|haiku-5-5)",
+        Quirks(efforts=_OFF | _adaptive(_FROM_LOW), images=True, fields=_LONG),
+    ),
+    (r"anthropic/claude-\w+-[5-9]", Quirks(efforts=_adaptive(_FROM_LOW), images=True, fields=_LONG)),
+    (r"anthropic/claude-", Quirks(efforts=_BUDGETS, images=True)),
+    (r"anthropic/", Quirks(efforts=_OFF | _adaptive(_FROM_LOW))),
+    (_GPT + r"gpt-4(o|\.1)", Quirks(images=True)),
+    (_GPT + r"gpt-5(-|$)", Quirks(efforts=_nested("minimal low medium high"), images=True)),
+    (_GPT + r"gpt-5\.1", Quirks(efforts=_nested("none low medium high"), images=True)),
+    (_GPT + r"gpt-5\.[2-5]", Quirks(efforts=_nested("none low medium high xhigh"), images=True)),
+    (_GPT + r"gpt-(5\.6|6-(sol|luna))", Quirks(efforts=_nested(f"none {_FROM_LOW}"), images=True)),
+    (_GPT + r"gpt-6", Quirks(efforts=_nested(_FROM_LOW), images=True)),
+    (_GPT, Quirks(efforts=_nested(_ALL))),
+    (r"gemini/gemini-2\.5-flash", Quirks(efforts=_flat("none low medium high"), images=True)),
+    (r"gemini/gemini-", Quirks(efforts=_flat("low medium high"), images=True, call_fields=_UNSIGNED)),
+    (r"deepseek/deepseek-flash", Quirks(efforts=_OFF | _flat("low high max"), images=True, turn_fields=_REASONED)),
+    (r"deepseek/", Quirks(efforts=_OFF | _flat("low high max"), turn_fields=_REASONED)),
+    (
+        r"openrouter/~?anthropic/",
+        Quirks(efforts=_nested(_FROM_LOW), images=True, fields={"cache_control": {"type": "ephemeral"}}),
+    ),
+    (r"openrouter/~?(google/gemini-|openai/gpt-[56])", Quirks(efforts=_nested(_ALL), images=True)),
+    (r"openrouter/", Quirks(efforts=_nested(_ALL))),
+    (r"qwen/qwen3\.8-max", Quirks(efforts=_flat(_ALL), images=True)),
+    (r"qwen/", Quirks(efforts={"none": {"enable_thinking": False}, "high": {"enable_thinking": True}})),
+    (r"kimi/kimi-k2\.[56]", Quirks(efforts=_SWITCH, images=True, turn_fields=_REASONED)),
+    (r"kimi/kimi-k2", Quirks(turn_fields=_REASONED)),
+    (r"kimi/kimi-k3", Quirks(efforts=_flat("low high max"), images=True, turn_fields=_REASONED)),
+    (r"kimi/", Quirks(efforts=_flat("low high max"), turn_fields=_REASONED)),
+    (r"glm/glm-(4|5(\.[12])?(-|$))", Quirks(efforts=_OFF | {"high": {}}, fields=_GLM)),
+    (r"glm/", Quirks(efforts=_flat("low high max"), fields=_GLM)),
+    (r"ollama/", Quirks(efforts=_flat("none low medium high"))),
+    (r"", Quirks(efforts=_flat(_ALL))),
+)
+
+
+def quirks_of(model: str) -> Quirks:
+    return next(quirks for pattern, quirks in _TABLE if re.match(pattern, model.lower()))

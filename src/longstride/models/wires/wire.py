@@ -1,0 +1,118 @@
+"""What a wire must do, and the clean values that it is given."""
+
+import hashlib
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from longstride.journal.records import Call
+from longstride.models.conversation import Prompt
+from longstride.models.draft import Draft, Ending
+from longstride.models.faults import Fault, reported
+from longstride.models.quirks import Json, Quirks
+
+
+@dataclass(frozen=True)
+class Picture:
+    media_type: str
+    base64: str
+
+    @property
+    def url(self) -> str:
+        return f"data:{self.media_type};base64,{self.base64}"
+
+
+@dataclass(frozen=True)
+class Content:
+    """What the model is told. The text is not blank."""
+
+    text: str
+    pictures: Sequence[Picture] = ()
+
+
+@dataclass(frozen=True)
+class Result:
+    call_id: str
+    content: Content
+    failed: bool
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A reply that a provider will take back: it is not empty, and its calls have valid names and arguments."""
+
+    text: str
+    calls: Sequence[Call]
+    state: Any
+
+
+class Reader(ABC):
+    """Gathers one stream."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        """Characters gathered. An event that adds none, such as a ping, is no progress."""
+        self.ending: Ending | None = None
+        self.closed = False
+        """The stream's last event has come. Usage may still follow the ending, but nothing follows this."""
+
+    @abstractmethod
+    def feed(self, event: Json) -> str:
+        """Returns the new text to show. Raises the fault that the event reports."""
+
+    @abstractmethod
+    def draft(self) -> Draft: ...
+
+    def done(self) -> None:
+        """The server sent `[DONE]`."""
+        self.closed = True
+
+    def _keep(self, pieces: list[str], piece: str | None) -> str:
+        if piece:
+            self.size += len(piece)
+            pieces.append(piece)
+        return piece or ""
+
+
+class Wire(ABC):
+    path: ClassVar[str]
+    history_field: ClassVar[str] = "messages"
+    headers: ClassVar[dict[str, str]] = {}
+
+    def __init__(self, quirks: Quirks) -> None:
+        self.quirks = quirks
+
+    @abstractmethod
+    def fields(self, prompt: Prompt) -> Json:
+        """The request, apart from the model and the history."""
+
+    def opening(self, prompt: Prompt) -> list[Json]:
+        """What precedes the history in its list."""
+        return []
+
+    @abstractmethod
+    def user(self, content: Content) -> list[Json]: ...
+
+    @abstractmethod
+    def turn(self, turn: Turn) -> list[Json]: ...
+
+    @abstractmethod
+    def results(self, results: Sequence[Result]) -> list[Json]:
+        """All the results of one turn."""
+
+    @abstractmethod
+    def reader(self) -> Reader: ...
+
+
+def error_in(event: Json) -> Fault:
+    return reported(200, json.dumps(event, ensure_ascii=False), {})
+
+
+def plain_id(call_id: str) -> str:
+    """Another provider's ids, such as Kimi's `functions.read:0`, are refused on the strict wires."""
+    if re.fullmatch(r"[A-Za-z0-9_-]{1,64}", call_id):
+        return call_id
+    return "call_" + hashlib.sha256(call_id.encode(errors="replace")).hexdigest()[:24]
