@@ -115,6 +115,10 @@ class _Walk:
             at = child.end_byte
         self.require(gap.fullmatch(self.text, at, node.end_byte))
 
+    def check_end(self, node: Node) -> None:
+        """In `a="b"\\c d`, the grammar ends the assignment early and takes `\\c` for the program."""
+        self.require(self.text[node.end_byte : node.end_byte + 1] in " \t\n;&|<>)")
+
     @contextmanager
     def deeper(self) -> Iterator[None]:
         self.depth += 1
@@ -193,6 +197,7 @@ class _Walk:
 
     def assign(self, node: Node) -> None:
         self.check_gaps(node, re.compile(""))
+        self.check_end(node)
         name = self.source(node).partition("=")[0]
         value = self.word(node.children[2:], quoted=True) if node.child_count > 2 else Word("", (), literal=True)
         self.require(harmless_assignment(name, value.text if value.literal else None) and name not in self.bound)
@@ -202,6 +207,7 @@ class _Walk:
         if node.type == "heredoc_redirect":
             return self.heredoc(node)
         self.check_gaps(node, _BLANKS)
+        self.check_end(node)
         parts = node.children
         if node.type not in _REDIRECTS or len(parts) < 1 + (parts[0].type == "file_descriptor"):
             self.require(False)
