@@ -1,7 +1,9 @@
 """Two ways in which a model confuses a tool call with an answer."""
 
+import ast
 import json
 import re
+import warnings
 from collections.abc import Collection
 from typing import Any
 
@@ -12,7 +14,7 @@ from longstride.models.encoding import json_object
 _MARKUP = re.compile(
     "|".join(
         (
-            r"<(?:\w+:)?(?:tool_calls?|tool_use|function_calls?)>\s*(?:[{\[<]|\w+\s*(?:[\n({]|<arg_key>|</))",
+            r"<(?:\w+:)?(?:tool_calls?|tool_use|function_calls?)>\s*(?:[{\[]|<[^/]|\w+(?:\n|\(|\s*\{|\s*<arg_key>|</))",
             r"<function(?:=| name=)[\"']?[\w.-]+[\"']?>\s*(?:[{<]|\Z)",
             r"<(?:\w+:|[|｜]+DSML[|｜]+\s*)?invoke name=[\"'][\w.-]+[\"']\s*/?>\s*(?:<|\Z)",
             r"<[|｜]tool[▁_]calls?(?:_section)?[▁_]begin[|｜]>\s*(?:<|[\w.:-]+\s*<)",  # DeepSeek, Kimi
@@ -103,6 +105,11 @@ def _names_tool(value: Any, tool_names: Collection[str]) -> bool:
 
 
 def _is_python(text: str, tool_names: Collection[str]) -> bool:
-    call = re.fullmatch(r"\[?(?:functions\.)?(\w+)\(\s*(?:(?:\w+\s*=|[\"'{]).*)?\)\]?;?", text, re.DOTALL)
-    # `read() returns bytes (not text)` starts and ends the same way, but has no argument at its start.
-    return call is not None and call[1] in tool_names
+    call = re.match(r"\[?(?:functions\.)?(\w+)\(", text)
+    if call is None or call[1] not in tool_names:
+        return False
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about escapes in its strings
+            return all(isinstance(statement, ast.Expr) for statement in ast.parse(text).body)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False

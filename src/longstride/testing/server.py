@@ -70,6 +70,7 @@ def _error(status: int, message: str) -> Raw:
 class _Server(ThreadingTCPServer):
     """Not an `HTTPServer`, whose look-up of its own name can take seconds."""
 
+    allow_reuse_address = True
     daemon_threads = True
     request_queue_size = 256
 
