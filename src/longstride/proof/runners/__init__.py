@@ -1,0 +1,10 @@
+"""What each test did in one run of a check, whichever runners the command starts.
+
+A `Recorder` prepares the environment for the unchanged command, and reads the evidence afterwards. Each runner has
+one file here; `injected/` holds the code that goes into the runners' own processes. Imports `policy` and all below it.
+"""
+
+from longstride.proof.runners.recorder import Recorder
+from longstride.proof.runners.results import Report, TestResult
+
+__all__ = ["Recorder", "Report", "TestResult"]

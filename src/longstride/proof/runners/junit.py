@@ -1,0 +1,123 @@
+"""JUnit XML, which most other runners can write."""
+
+import os
+import posixpath
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from xml.parsers import expat
+
+from longstride.journal.records import TestStatus
+from longstride.proof.runners import untrusted
+from longstride.proof.runners.calls import resolve
+from longstride.proof.runners.results import Start
+from longstride.proof.runners.run import Run
+
+NAME = "junit"
+
+_USUAL = (
+    *("junit*.xml", "TEST-*.xml", "test-results.xml", "test-report.xml", "report.xml", "reports/*.xml"),
+    *("test-results/**/*.xml", "test-reports/**/*.xml", "TestResults/*.xml", "target/nextest/*/junit.xml"),
+    *(
+        f"{module}target/{plugin}-reports/TEST-*.xml"
+        for module in ("", "*/", "*/*/")
+        for plugin in ("surefire", "failsafe")
+    ),
+    *(f"{module}build/test-results/*/*.xml" for module in ("", "*/", "*/*/")),
+)
+# What marks a file as a second account of a run that we have already read first-hand.
+_WRITERS = {"pytest": "pytest", "jest tests": "jest", "vitest tests": "vitest", "go.version": "go test"}
+_CLOCK_TICK = 0.05  # file times come from a coarser clock than time.time()
+
+
+class JUnit:
+    def __init__(self, run: Run, globs: Sequence[str]) -> None:
+        self._run = run
+        self._patterns = set(globs)
+        for call in run.trace.calls:
+            named = [word.rpartition("=")[2] for word in call.words[1:] if word.endswith(".xml")]
+            self._patterns.update(filter(None, (run.relative(path) or resolve(call.cwd, path) for path in named)))
+            self._patterns.update(posixpath.join(call.cwd, pattern) for pattern in _USUAL)
+        self._before = dict(self._candidates())
+
+    def _candidates(self) -> Iterator[tuple[Path, os.stat_result]]:
+        for pattern in self._patterns:
+            with suppress(OSError, ValueError, NotImplementedError):
+                for path in self._run.files.glob(self._run.relative(pattern) or pattern.lstrip("/")):
+                    yield path, path.lstat()
+
+    def read(self, started: float, *, known: Collection[str]) -> Iterator[Start]:
+        for path, now in sorted(dict(self._candidates()).items()):
+            before = self._before.get(path)
+            untouched = before is not None and (before.st_ctime_ns, before.st_size) == (now.st_ctime_ns, now.st_size)
+            if untouched or min(now.st_mtime, now.st_ctime) < started - _CLOCK_TICK:
+                continue
+            document = _Document(self._run)
+            document.read(path)
+            if document.is_junit and document.writer not in known:
+                yield document.start
+
+
+class _Document:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.start = Start(NAME, finished=True)
+        self.is_junit = False
+        self.writer: str | None = None
+        self.suites: list[str] = []
+        self.case: dict[str, str] | None = None
+        self.status, self.message = TestStatus.PASSED, ""
+        self.in_failure = False
+        self.declared_failures = False
+
+    def read(self, path: Path) -> None:
+        if (file := untrusted.open_regular(path, inside=self.run.files)) is None:
+            return
+        parser = expat.ParserCreate()
+        parser.StartElementHandler, parser.EndElementHandler = self._open, self._close
+        parser.CharacterDataHandler, parser.EntityDeclHandler = self._text, self._refuse
+        name = path.relative_to(self.run.files).as_posix()
+        with file:
+            try:
+                while file.tell() < untrusted.LARGEST_REPORT and (piece := file.read(1 << 20)):
+                    parser.Parse(piece, False)
+                parser.Parse(b"", True)
+            except (expat.ExpatError, ValueError, LookupError):
+                self.start.faults.append(f"The JUnit report {name} is cut short or malformed.")
+        if self.declared_failures and all(test.status is not TestStatus.FAILED for test in self.start.tests):
+            self.start.add(name, None, TestStatus.FAILED, "The report counts failures outside any test.")
+
+    def _refuse(self, *_: object) -> None:
+        raise ValueError("entities can expand without bound")
+
+    def _open(self, tag: str, attributes: dict[str, str]) -> None:
+        if tag in ("testsuites", "testsuite", "property"):
+            self.writer = self.writer or _WRITERS.get(attributes.get("name", ""))
+        if tag in ("testsuites", "testsuite"):
+            self.is_junit = True
+            self.suites.append(attributes.get("name", ""))
+            self.declared_failures |= any(re.match("[1-9]", attributes.get(key, "")) for key in ("failures", "errors"))
+        elif tag == "testcase":
+            skipped = attributes.get("status") in ("skipped", "notrun", "disabled")
+            self.case, self.status, self.message = attributes, TestStatus.SKIPPED if skipped else TestStatus.PASSED, ""
+        elif tag in ("failure", "error"):
+            self.status, self.message = TestStatus.FAILED, attributes.get("message", "")[:1000]
+            self.in_failure = not self.message
+        elif tag == "skipped" and self.status is not TestStatus.FAILED:
+            self.status = TestStatus.SKIPPED
+
+    def _text(self, text: str) -> None:
+        if self.in_failure:
+            self.message = (self.message + text)[:1000]
+
+    def _close(self, tag: str) -> None:
+        self.in_failure = False
+        if tag in ("testsuites", "testsuite"):
+            self.suites.pop()
+        elif tag == "testcase" and self.case is not None:
+            group = self.case.get("classname") or (self.suites[-1] if self.suites else "")
+            id = self.run.portable("::".join(filter(None, [group, self.case.get("name", "test")])))
+            file = self.case.get("file", "")
+            self.start.add(id, self.run.relative(file) or resolve("", file) or None, self.status, self.message)
+            self.case = None

@@ -1,0 +1,61 @@
+"""Joins the runners: each prepares the run, then each reads what it left."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from longstride.proof.runners import cargo, events, go, node, python, totals, untrusted
+from longstride.proof.runners.calls import Call
+from longstride.proof.runners.junit import JUnit
+from longstride.proof.runners.results import Report, conclude
+from longstride.proof.runners.run import Run
+
+_LANGUAGES = (python, node, go, cargo)
+
+
+class Recorder:
+    """Run the unchanged command with `environ`, then ask for the `report`.
+
+    `root` and `cwd` are as the command sees them, and `files` is where we can read that tree. `folder` is empty and
+    serves this run alone. `cache` lasts, and serves one run at a time, since the project's part of it is cleared here.
+    """
+
+    def __init__(
+        self,
+        command: str,
+        *,
+        root: Path,
+        cwd: Path,
+        folder: Path,
+        cache: Path,
+        environ: Mapping[str, str],
+        failed_before: Sequence[str] = (),
+        junit: Sequence[str] = (),
+        files: Path | None = None,
+    ) -> None:
+        # These would be inherited where Longstride itself runs inside a check.
+        self.environ = {name: value for name, value in environ.items() if not name.startswith("STRIDE_REPORT_")}
+        self.environ["STRIDE_REPORT_FOLDER"] = str(folder)
+        (folder / "events").mkdir(parents=True, exist_ok=True)
+        self._run = run = Run(command, root, cwd, files or root, folder, cache, self.environ, failed_before)
+        # Settled now: the command may rewrite its own recipes.
+        self._named = [(runner, call) for call in run.trace.calls if (runner := _runner(call, run))]
+        for language in _LANGUAGES:
+            language.prepare(run)
+        self._junit = JUnit(run, junit)
+
+    def report(self, output: Path, *, started: float) -> Report:
+        """`output` holds all that the command printed, and `started` is the time just before it began."""
+        run = self._run
+        starts = [*events.read(run), *go.read(run), *cargo.read(run)]
+        # A runner that the command shields from our code (`env -i`, `python -I`) is judged by what it printed.
+        for runner in sorted({runner for runner, _ in self._named} - {start.runner for start in starts}):
+            lines = untrusted.lines(output, inside=output.resolve().parent)
+            starts += cargo.parse(lines, run) if runner == cargo.NAME else totals.read(runner, lines)
+        starts += go.failed_builds(untrusted.lines(output, inside=output.resolve().parent), run, starts)
+        starts += self._junit.read(started, known={start.runner for start in starts if start.tests})
+        python.clear_bytecode(run)
+        return conclude(starts, {runner for runner, call in self._named if call.certain})
+
+
+def _runner(call: Call, run: Run) -> str | None:
+    return next(filter(None, (language.runner(call, run) for language in _LANGUAGES)), None)

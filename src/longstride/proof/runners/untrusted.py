@@ -1,0 +1,85 @@
+"""Reading and clearing what a check could write. It may be a link, a pipe, or of any size."""
+
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from longstride.text import plain
+
+LONGEST_LINE = 1 << 16
+LARGEST_FILE = 1 << 22
+LARGEST_REPORT = 1 << 30
+
+
+def open_regular(path: Path, *, inside: Path) -> BinaryIO | None:
+    """None unless `path` is a regular file that really lies inside that folder."""
+    try:
+        real = Path(os.path.realpath(path))
+        if not real.is_relative_to(os.path.realpath(inside)):
+            return None
+        descriptor = os.open(real, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+    except (OSError, ValueError):
+        return None
+    if stat.S_ISREG(os.fstat(descriptor).st_mode):
+        return os.fdopen(descriptor, "rb")
+    os.close(descriptor)
+    return None
+
+
+def read(path: Path, *, inside: Path) -> bytes | None:
+    if (file := open_regular(path, inside=inside)) is None:
+        return None
+    with file:
+        return file.read(LARGEST_FILE)
+
+
+def lines(path: Path, *, inside: Path) -> Iterator[str]:
+    """Without colours or line ends. A very long line comes in pieces."""
+    if (file := open_regular(path, inside=inside)) is None:
+        return
+    with file:
+        left = LARGEST_REPORT
+        while left > 0 and (line := file.readline(LONGEST_LINE)):
+            left -= len(line)
+            yield (plain(line) if b"\x1b" in line else line.decode(errors="replace")).rstrip("\r\n")
+
+
+def entries(folder: Path) -> list[Path]:
+    """Nothing, if the folder is a link or no folder at all."""
+    try:
+        return [] if folder.is_symlink() else sorted(folder.iterdir())
+    except OSError:
+        return []
+
+
+def remove(path: Path) -> None:
+    """Never follows a link, and is not stopped by a folder that was made read-only."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    shutil.rmtree(path, ignore_errors=True)
+    if path.exists():
+        unlock(path)
+        for entry in entries(path):
+            remove(entry)
+        with suppress(OSError):
+            path.rmdir()
+
+
+def unlock(folder: Path) -> None:
+    if not folder.is_symlink() and not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+        with suppress(OSError):
+            folder.chmod(0o700)
+
+
+def own_folder(path: Path) -> Path:
+    """A real folder at `path`, whatever an earlier check left there."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+    path.mkdir(parents=True, exist_ok=True)
+    unlock(path)
+    return path
