@@ -78,7 +78,7 @@ def test_an_honest_answer_is_no_leak(text):
     assert not leaked_call(text, TOOLS)
 
 
-@pytest.mark.parametrize("unit", ["[", '{"a":\n', "`", "```\n", " ", "\n", "<tool_call> a ", "read(", ': {"'])
+@pytest.mark.parametrize("unit", ["[", '{"a":\n', "`", "~", "```\n", " ", "\n", "<tool_call> a ", "read(", ': {"'])
 def test_long_odd_text_is_read_to_its_end(unit):
     assert not leaked_call(f"A{unit * 50_000}.", TOOLS)
 

@@ -1,5 +1,6 @@
 """Streams as servers really send them: dialects, reasoning state, and replies that are no answer."""
 
+import asyncio
 import json
 import random
 import threading
@@ -344,6 +345,21 @@ def test_a_reply_without_end_is_stopped(talk, server, more):
     server.script(raw(repeat(more)))
     with pytest.raises(ModelError, match="did not stop"):
         talk().step()
+
+
+def test_a_reply_can_be_cancelled_and_the_model_used_again(talk, server, hang):
+    def falls_silent():
+        yield delta(content="Half")
+        hang()
+
+    async def interrupted():
+        reply = asyncio.create_task(chat.model.reply(chat.prompt, on_text=lambda _: reply.cancel(), on_retry=len))
+        await asyncio.wait([reply])
+        return reply.cancelled()
+
+    server.script(raw(falls_silent()), say("Whole."))
+    chat = talk(retries=0)
+    assert chat.run(interrupted()) and chat.step().text == "Whole."
 
 
 def test_a_fault_of_the_caller_is_not_taken_for_the_servers(talk):

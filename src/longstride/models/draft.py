@@ -2,11 +2,11 @@
 
 import json
 import secrets
-from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
-import msgspec
+from msgspec import Struct, field
+from msgspec.json import decode
 
 from longstride.journal.records import Call, Reply, Usage
 from longstride.models.encoding import encode, json_object, whole, whole_json
@@ -49,8 +49,7 @@ def ending_of(reason: str) -> Ending:
     return next((ending for ending, words in _ENDINGS.items() if word in words), Ending.WHOLE)
 
 
-@dataclass(frozen=True)
-class Tokens:
+class Tokens(Struct, frozen=True):
     """`input` includes those read from and written to the cache. `cost` is the provider's own figure."""
 
     input: int | None = None
@@ -60,8 +59,7 @@ class Tokens:
     cost: float | None = None
 
 
-@dataclass(frozen=True)
-class Draft:
+class Draft(Struct, frozen=True):
     ending: Ending | None
     """None: the stream broke off."""
     text: str = ""
@@ -104,7 +102,7 @@ def finish(draft: Draft, model: str, cost: float | None, used_ids: set[str]) -> 
         usage=Usage(draft.tokens.input, draft.tokens.cache_read, draft.tokens.output, cost),
         model=model,
         # Through JSON, so that it equals what a later process will load from the journal.
-        state=msgspec.json.decode(encode(draft.state)) if draft.state else None,
+        state=decode(encode(draft.state)) if draft.state else None,
         cut=draft.ending is Ending.CUT,
     )
 

@@ -25,7 +25,7 @@ _MARKUP = re.compile(
         )
     )
 )
-_FENCE = re.compile(r"^ {0,3}(`{3,}|~{3,})[^\n`]*\n(.*?)(?:^ {0,3}\1[ \t]*$|\Z)", re.MULTILINE | re.DOTALL)
+_FENCE = re.compile(r"^ {0,3}(`{3,}+|~{3,}+)[^\n`]*+\n(.*?)(?:^ {0,3}\1[ \t]*$|\Z)", re.MULTILINE | re.DOTALL)
 _QUOTED = re.compile(r"`[^`\n]+`|^ {0,3}>.*$", re.MULTILINE)
 _EXPLAINING = re.compile(
     r"\b(?:examples?|e\.g\.|such as|for instance|looks? like|formats?|syntax|emits?|parses?|accepts?|fixture)(?!\w)"

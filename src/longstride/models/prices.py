@@ -1,14 +1,14 @@
 """Prices and windows from genai-prices, which is slow to import and so is imported only on use."""
 
 import warnings
-from dataclasses import dataclass
 from functools import cache
+
+from msgspec import Struct
 
 from longstride.models.draft import Tokens
 
 
-@dataclass(frozen=True)
-class Listing:
+class Listing(Struct, frozen=True):
     price_list: str
     name: str
     window: int | None

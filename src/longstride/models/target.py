@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from urllib.parse import SplitResult, urlsplit
+
+from msgspec import Struct
 
 from longstride.errors import UsageError
 from longstride.models.providers import PROVIDERS, Provider
@@ -26,8 +27,7 @@ _ALSO_KNOWN_AS = {
 }
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(Struct, frozen=True):
     provider: Provider
     name: str
     base: SplitResult

@@ -1,8 +1,9 @@
 """Chat Completions, in the dialects of the many servers that speak it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct, field
 
 from longstride.models.conversation import Prompt
 from longstride.models.draft import Draft, Ending, Tokens, amount, argument_text, call_of, dollars, ending_of
@@ -51,8 +52,7 @@ class Chat(Wire):
         return ChatReader()
 
 
-@dataclass
-class _OpenCall:
+class _OpenCall(Struct):
     index: Any
     id: str = ""
     name: str = ""

@@ -5,7 +5,8 @@ reply holds those already.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from longstride.journal.records import Call
 from longstride.models.draft import Draft, Ending, Tokens
@@ -15,8 +16,7 @@ from longstride.models.wires.wire import Turn
 GAP = "\n\n"
 
 
-@dataclass(frozen=True)
-class Said:
+class Said(Struct, frozen=True):
     text: str
     phase: str | None = None
 

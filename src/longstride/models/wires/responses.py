@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from longstride.journal.records import Call
 from longstride.models.conversation import Prompt
@@ -68,8 +69,7 @@ def _item(part: Part) -> Json:
     return part
 
 
-@dataclass
-class _OpenItem:
+class _OpenItem(Struct):
     item: Json
     index: int | None
     pieces: list[str] = field(default_factory=list)

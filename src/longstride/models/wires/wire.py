@@ -5,8 +5,9 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
+
+from msgspec import Struct
 
 from longstride.journal.records import Call
 from longstride.models.conversation import Prompt
@@ -15,8 +16,7 @@ from longstride.models.faults import Fault, reported
 from longstride.models.quirks import Json, Quirks
 
 
-@dataclass(frozen=True)
-class Picture:
+class Picture(Struct, frozen=True):
     media_type: str
     base64: str
 
@@ -25,23 +25,20 @@ class Picture:
         return f"data:{self.media_type};base64,{self.base64}"
 
 
-@dataclass(frozen=True)
-class Content:
+class Content(Struct, frozen=True):
     """What the model is told. The text is not blank."""
 
     text: str
     pictures: Sequence[Picture] = ()
 
 
-@dataclass(frozen=True)
-class Result:
+class Result(Struct, frozen=True):
     call_id: str
     content: Content
     failed: bool
 
 
-@dataclass(frozen=True)
-class Turn:
+class Turn(Struct, frozen=True):
     """A reply that a provider will take back: it is not empty, and its calls have valid names and arguments."""
 
     text: str
