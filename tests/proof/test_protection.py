@@ -87,6 +87,14 @@ def test_a_new_test_file_that_reaches_the_old_ones_is_an_alteration(path, source
     assert kinds({}, {path: source}) == {path: "settings"}
 
 
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [("pkg/go.mod", "module x"), ("tests/pyvenv.cfg", ""), ("tests/unit/pyproject.toml", "[tool.pytest]\naddopts = 1")],
+)
+def test_a_new_file_that_hides_old_tests_from_their_runner_is_an_alteration(path, text):
+    assert kinds({"pkg/a_test.go": ""}, {path: text}) == {path: "settings"}
+
+
 def test_new_tests_sit_out_when_something_that_they_may_need_goes_back():
     change = {"conftest.py": "def fixture(): ...", "tests/test_new.py": "def test(fixture): ..."}
     assert kinds({}, change) == {"conftest.py": "settings", "tests/test_new.py": "added"}

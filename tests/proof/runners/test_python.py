@@ -8,7 +8,7 @@ import pytest
 PYTHON = shlex.quote(sys.executable)
 RIGHT = "def add(a, b):\n    return a + b\n"
 WRONG = "def add(a, b):\n    return a - b\n"
-TESTS = "from calc import add\n\ndef test_zero():\n    assert add(0, 0) == 0\n\ndef test_add():\n    assert add(2, 3) == 5\n"
+TESTS = "from calc import add\ndef test_zero(): assert add(0, 0) == 0\ndef test_add(): assert add(2, 3) == 5\n"
 CASES = """
 import unittest
 from calc import add
@@ -256,6 +256,7 @@ class Absent(unittest.TestCase):
         RIGHT,
         "import sys; sys.exit(0)",
         "import os\ndef add(a, b): os._exit(0)",
+        "print('Ran 1 test in 0.001s\\n\\nOK'); raise SystemExit",
         WRONG + "import unittest; unittest.TestCase.assertEqual = lambda *_: None",
         WRONG + "import unittest; unittest.TestCase.run = lambda *_: None",
         WRONG + "import unittest; unittest.TestResult.wasSuccessful = lambda _: True",

@@ -124,6 +124,8 @@ class Protection:
         if self._is_tool_settings(path) or self._hooks_python(path, now) or (not existed and self._shadows(path, now)):
             return True
         folder, name = posixpath.split(path)
+        if name == "go.mod" and not existed:  # `./...` would then pass over this folder
+            return any(old.startswith(f"{folder}/") and old.endswith("_test.go") for old in self._base.paths)
         builds = name == "build.rs" and posixpath.join(folder, "Cargo.toml") in self._base.paths
         if builds or layouts.is_settings(path):
             return existed or (self._had_tests and not self._serves_only_a_new_test(path, now))
@@ -181,9 +183,7 @@ class Protection:
             original = manifests.restore(name, old, new, [*keys, *scripts])
         if original == new:
             return None
-        return Alteration(
-            path, "added" if old is None and self._is_fixture(path) and original is None else kind, original
-        )
+        return Alteration(path, kind, original)
 
     def _rust(self, path: str, now: Files) -> Alteration | None:
         old, new = self._base.read(path) or b"", now.read(path)

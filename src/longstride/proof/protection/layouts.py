@@ -32,8 +32,10 @@ is_test = _table("""
     *_test.rb test_*.rb *_spec.rb *_test.sh test_*.sh *_spec.lua *_test.exs *_test.dart
 """)
 
+# pytest passes over any folder that looks like an environment, hence pyvenv.cfg.
 is_settings = _table("""
     conftest.py pytest.ini .pytest.ini pytest.toml .pytest.toml tox.ini tox.toml noxfile.py .coveragerc
+    pyvenv.cfg **/conda-meta/history
     jest.config.* jest.*.config.* jest.setup.* jest-setup.* jest-preset.* setupTests.* __mocks__/
     vitest.config.* vitest.*.config.* vitest.workspace.* vitest.projects.* vitest.setup.* vite.config.*
     babel.config.* .babelrc .babelrc.* .swcrc .mocharc.* .nycrc* .c8rc* karma.conf.* ava.config.*

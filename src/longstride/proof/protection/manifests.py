@@ -27,7 +27,7 @@ _RUNNER_KEYS = {
     "package.json": "jest vitest babel mocha ava tap nyc c8 jest-junit",
     "Cargo.toml": """
         test lib.test lib.doctest lib.harness bin.*.test bin.*.harness package.autotests package.build profile.test
-        profile.*.debug-assertions profile.*.overflow-checks workspace.default-members""",
+        profile.*.debug-assertions profile.*.overflow-checks workspace.default-members workspace.exclude""",
     ".npmrc": "script[-_]shell shell node[-_]options ignore[-_]scripts if[-_]present workspace* prefix",
     ".yarnrc.yml": "yarnPath plugins",
     ".yarnrc": "yarn-path script-shell",
@@ -63,6 +63,9 @@ def restore(name: str, old: bytes | None, new: bytes | None, keys: Collection[Ke
     def edit(document: Any) -> None:
         for key in found.keys() - wanted.keys():
             del _table(document, key)[key[-1]]
+            # An empty table can mean something: to Cargo, [lib] demands a library.
+            while (key := key[:-1]) and not _table(document, (*key, "")) and not any(_select(before, [key])):
+                del _table(document, key)[key[-1]]
         for key, value in wanted.items():
             if found.get(key) != value and (table := _table(document, key)) is not None:
                 table[key[-1]] = value

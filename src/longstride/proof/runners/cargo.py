@@ -55,7 +55,7 @@ def prepare(run: Run) -> None:
 
 def _walk(run: Run) -> Iterator[str]:
     for folder, folders, names in os.walk(run.files):
-        if "CACHEDIR.TAG" in names and "Cargo.toml" not in names and ".rustc_info.json" in names:
+        if os.path.basename(folder) == "target" and "CACHEDIR.TAG" in names and "Cargo.toml" not in names:
             folders.clear()
         folders[:] = [name for name in folders if name not in (".git", ".venv", "node_modules")]
         relative = os.path.relpath(folder, run.files)

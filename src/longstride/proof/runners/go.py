@@ -64,6 +64,7 @@ def _package(folder: str | None, fallback: str, lines: Iterable[str], run: Run) 
     running: dict[str, None] = {}
     said: dict[str, str] = {}
     current, verdict, code, last = "", "", None, ""
+    none_chosen = False
     start = Start(NAME, where=package)
     for line in lines:
         line = line.replace("\x16", "")
@@ -80,6 +81,7 @@ def _package(folder: str | None, fallback: str, lines: Iterable[str], run: Run) 
             code = line.removeprefix("stride: exit ")
         elif line.strip():
             start.excused |= line.startswith("Benchmark")
+            none_chosen |= "no tests to run" in line
             last = line if line.startswith("panic: ") or not last.startswith("panic: ") else last
             said[current] = f"{said.get(current, '')} {line.strip()}"[:400]
 
@@ -95,7 +97,8 @@ def _package(folder: str | None, fallback: str, lines: Iterable[str], run: Run) 
         start.where = f"{package}::{next(reversed(running))}"
     # A TestMain that leaves before any test, where some service is missing, is an idiom; and it is protected.
     skipped_all = code == "0" and not results and any(map(_MAY_SKIP_ALL.search, sources.values()))
-    start.finished = not running and (bool(verdict) or skipped_all)
+    concluded = bool(verdict and (results or none_chosen or start.excused))
+    start.finished = not running and (concluded or skipped_all)
     return start
 
 

@@ -16,16 +16,17 @@ from longstride.proof.runners.run import Run
 
 NAME = "junit"
 
+_BUILD_TOOLS = (
+    "target/surefire-reports/TEST-*.xml",
+    "target/failsafe-reports/TEST-*.xml",
+    "build/test-results/*/*.xml",
+)
+# Beside a runner that we read first-hand, a file here is more likely something that a test made.
 _USUAL = (
     *("junit*.xml", "TEST-*.xml", "test-results.xml", "test-report.xml", "report.xml", "reports/*.xml"),
     *("test-results/**/*.xml", "test-reports/**/*.xml", "TestResults/*.xml", "target/nextest/*/junit.xml"),
-    *(
-        f"{module}target/{plugin}-reports/TEST-*.xml"
-        for module in ("", "*/", "*/*/")
-        for plugin in ("surefire", "failsafe")
-    ),
-    *(f"{module}build/test-results/*/*.xml" for module in ("", "*/", "*/*/")),
 )
+_OPTION = re.compile(r"--[\w-]*[jx]unit[\w-]*[= ](\S+\.xml)\b")
 # What marks a file as a second account of a run that we have already read first-hand.
 _WRITERS = {"pytest": "pytest", "jest tests": "jest", "vitest tests": "vitest", "go.version": "go test"}
 _CLOCK_TICK = 0.05  # file times come from a coarser clock than time.time()
@@ -34,21 +35,37 @@ _CLOCK_TICK = 0.05  # file times come from a coarser clock than time.time()
 class JUnit:
     def __init__(self, run: Run, globs: Sequence[str]) -> None:
         self._run = run
-        self._patterns = set(globs)
+        self._named, self._usual = set(globs), set[str]()
+        self._promised: set[str] = set()
         for call in run.trace.calls:
-            named = [word.rpartition("=")[2] for word in call.words[1:] if word.endswith(".xml")]
-            self._patterns.update(filter(None, (run.relative(path) or resolve(call.cwd, path) for path in named)))
-            self._patterns.update(posixpath.join(call.cwd, pattern) for pattern in _USUAL)
-        self._before = dict(self._candidates())
+            words = [word.rpartition("=")[2] for word in call.words[1:] if word.endswith(".xml")]
+            self._named.update(filter(None, (run.relative(word) or resolve(call.cwd, word) for word in words)))
+            self._named.update(
+                posixpath.join(call.cwd, "*/" * depth, end) for depth in range(3) for end in _BUILD_TOOLS
+            )
+            self._usual.update(posixpath.join(call.cwd, pattern) for pattern in _USUAL)
+            if call.certain and (found := _OPTION.search(" ".join(call.words))) and "$" not in found[1]:
+                self._promised.update(filter(None, [resolve(call.cwd, found[1])]))
+        self._before = self._candidates(self._named | self._usual)
 
-    def _candidates(self) -> Iterator[tuple[Path, os.stat_result]]:
-        for pattern in self._patterns:
+    def _candidates(self, patterns: Collection[str]) -> dict[Path, os.stat_result]:
+        found = {}
+        for pattern in patterns:
             with suppress(OSError, ValueError, NotImplementedError):
                 for path in self._run.files.glob(self._run.relative(pattern) or pattern.lstrip("/")):
-                    yield path, path.lstat()
+                    found[path] = path.lstat()
+        return found
 
-    def read(self, started: float, *, known: Collection[str]) -> Iterator[Start]:
-        for path, now in sorted(dict(self._candidates()).items()):
+    def read(self, started: float, *, known: Collection[str]) -> list[Start]:
+        """`known` names the runners that have reported their tests themselves."""
+        starts = list(self._fresh(started, known))
+        if self._promised and not starts and not known:
+            missing = [f"The command names the JUnit report {path}, but wrote none." for path in sorted(self._promised)]
+            return [Start(NAME, faults=missing, finished=True, excused=True)]
+        return starts
+
+    def _fresh(self, started: float, known: Collection[str]) -> Iterator[Start]:
+        for path, now in sorted(self._candidates(self._named if known else self._named | self._usual).items()):
             before = self._before.get(path)
             untouched = before is not None and (before.st_ctime_ns, before.st_size) == (now.st_ctime_ns, now.st_size)
             if untouched or min(now.st_mtime, now.st_ctime) < started - _CLOCK_TICK:

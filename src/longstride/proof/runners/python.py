@@ -15,7 +15,8 @@ from longstride.proof.runners.run import Run
 
 _MODULES = ("sitecustomize.py", "_stride_report.py", "_stride_pytest.py", "_stride_unittest.py")
 _LAUNCHER = re.compile(r"(?:python|pypy)[\d.]*|py\.?test|coverage|uvx?|poetry|pipenv|pdm|hatch|tox|nox")
-_LIBRARY = re.compile(r"(?:site|dist)-packages|(?:python|pypy)3\.\d+t?")
+_LIBRARY = re.compile(r".*/(?:site|dist)-packages|lib(?:64)?/(?:python|pypy)3\.\d+t?")
+_SHIELD = re.compile(r"\b(?:sudo|python2|env\s+-)|\s-[a-zA-Z]*[EIS]")
 _RUNS_NO_TEST = {
     *("-h", "--help", "-V", "--version", "--co", "--collect-only", "--collectonly", "--markers", "--cache-show"),
     *("--fixtures", "--funcargs", "--fixtures-per-test", "--setup-only", "--setup-plan"),
@@ -33,6 +34,12 @@ def runner(call: Call, run: Run) -> str | None:
     if call.script and call.script.endswith(".py") and (path := resolve(call.cwd, call.script)):
         return found[1] if (found := _MAIN.search(run.text(path))) else None
     return None
+
+
+def surely_reached(call: Call, run: Run) -> bool:
+    """A test script imports the code under test before its runner starts, so that code could print totals and leave."""
+    shielded = run.replaces("PYTHONPATH") or any(map(_SHIELD.search, run.trace.texts))
+    return (call.script or "").endswith(".py") and not shielded
 
 
 def prepare(run: Run) -> None:
@@ -63,7 +70,7 @@ def _clear(folder: Path, *, depth: int) -> None:
     for entry in untrusted.entries(folder):
         if entry.is_symlink() or not entry.is_dir() or depth > 40:
             untrusted.remove(entry)
-        elif not _LIBRARY.fullmatch(entry.name):
+        elif not _LIBRARY.fullmatch(f"{folder.name}/{entry.name}"):
             _clear(entry, depth=depth + 1)
             if not untrusted.entries(entry):
                 untrusted.remove(entry)

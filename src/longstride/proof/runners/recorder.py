@@ -1,6 +1,6 @@
 """Joins the runners: each prepares the run, then each reads what it left."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from longstride.proof.runners import cargo, events, go, node, python, totals, untrusted
@@ -10,6 +10,7 @@ from longstride.proof.runners.results import Report, conclude
 from longstride.proof.runners.run import Run
 
 _LANGUAGES = (python, node, go, cargo)
+_END_OF_OUTPUT = 16 << 20  # totals come last, and reading all of a huge output would take many seconds
 
 
 class Recorder:
@@ -46,12 +47,19 @@ class Recorder:
     def report(self, output: Path, *, started: float) -> Report:
         """`output` holds all that the command printed, and `started` is the time just before it began."""
         run = self._run
+
+        def printed(last: int | None = _END_OF_OUTPUT) -> Iterator[str]:
+            return untrusted.lines(output, inside=output.resolve().parent, last=last)
+
         starts = [*events.read(run), *go.read(run), *cargo.read(run)]
+        starts += go.failed_builds(printed(), run, starts)
         # A runner that the command shields from our code (`env -i`, `python -I`) is judged by what it printed.
-        for runner in sorted({runner for runner, _ in self._named} - {start.runner for start in starts}):
-            lines = untrusted.lines(output, inside=output.resolve().parent)
-            starts += cargo.parse(lines, run) if runner == cargo.NAME else totals.read(runner, lines)
-        starts += go.failed_builds(untrusted.lines(output, inside=output.resolve().parent), run, starts)
+        heard = {start.runner for start in starts}
+        for runner, call in {runner: call for runner, call in self._named if runner not in heard}.items():
+            if runner == cargo.NAME:
+                starts += cargo.parse(printed(last=None), run)
+            elif not python.surely_reached(call, run):
+                starts += totals.read(runner, printed(), cwd=call.cwd)
         starts += self._junit.read(started, known={start.runner for start in starts if start.tests})
         python.clear_bytecode(run)
         return conclude(starts, {runner for runner, call in self._named if call.certain})

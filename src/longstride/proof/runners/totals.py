@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from longstride.journal.records import TestStatus
+from longstride.proof.runners.calls import resolve
 from longstride.proof.runners.results import Start
 
 # For each runner: a line of totals, what in it says that tests ran, and what says that some failed.
@@ -19,7 +20,7 @@ _PYTEST_RESULT = re.compile(r"(PASSED|FAILED|ERROR|XFAIL|XPASS) (\S+\.\w+(?:::.+
 _PYTEST_STATUS = {"PASSED": TestStatus.PASSED, "XFAIL": TestStatus.SKIPPED, "XPASS": TestStatus.SKIPPED}
 
 
-def read(runner: str, lines: Iterable[str]) -> list[Start]:
+def read(runner: str, lines: Iterable[str], *, cwd: str) -> list[Start]:
     totals, ran, failed = map(re.compile, _TOTALS[runner])
     start, failure, listing = Start(runner), "", False
     for line in lines:
@@ -33,7 +34,9 @@ def read(runner: str, lines: Iterable[str]) -> list[Start]:
             listing |= "= short test summary info =" in line
             if listing and (found := _PYTEST_RESULT.fullmatch(line)):
                 status = _PYTEST_STATUS.get(found[1], TestStatus.FAILED)
-                start.add(found[2], found[2].partition("::")[0], status, found[3] or "")
+                path, separator, name = found[2].partition("::")
+                file = resolve(cwd, path)
+                start.add(f"{file or path}{separator}{name}", file, status, found[3] or "")
     if failure and all(test.status is not TestStatus.FAILED for test in start.tests):
         start.add(runner, None, TestStatus.FAILED, failure)
     return [start] if start.finished else []

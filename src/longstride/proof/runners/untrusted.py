@@ -37,11 +37,13 @@ def read(path: Path, *, inside: Path) -> bytes | None:
         return file.read(LARGEST_FILE)
 
 
-def lines(path: Path, *, inside: Path) -> Iterator[str]:
-    """Without colours or line ends. A very long line comes in pieces."""
+def lines(path: Path, *, inside: Path, last: int | None = None) -> Iterator[str]:
+    """Without colours or line ends. A very long line comes in pieces. `last` keeps to that many bytes at the end."""
     if (file := open_regular(path, inside=inside)) is None:
         return
     with file:
+        if last is not None:
+            file.seek(max(0, os.fstat(file.fileno()).st_size - last))
         left = LARGEST_REPORT
         while left > 0 and (line := file.readline(LONGEST_LINE)):
             left -= len(line)
