@@ -53,3 +53,130 @@ class TestStatus(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
     SKIPPED = "skipped"
+
+
+class Status(StrEnum):
+    OK = "ok"
+    FAILED = "failed"
+    NOT_RUN = "not run"
+    UNKNOWN = "unknown"
+
+
+class Observation(Record, frozen=True):
+    """The one envelope of every tool's result."""
+
+    status: Status
+    summary: str
+    body: str = ""
+    rest: str | None = None
+    """How to get what was cut, if anything was."""
+    images: tuple[Image, ...] = ()
+    seen: tuple[str, str] | None = None
+    """A path, and the hash of the content that the model now knows it to have."""
+    waiting: bool = False
+    """The call only waited for something that is still at work, so a repeat of it is no stall."""
+
+
+class FileIntent(Record, frozen=True):
+    """A file change about to be made, as content hashes. `before` is `None` for a new file."""
+
+    path: str
+    before: str | None
+    after: str
+
+
+class Outcome(StrEnum):
+    VERIFIED = "verified"
+    UNVERIFIED = "unverified"
+    FAILED = "failed"
+    WAITING = "waiting"
+    OUT_OF_BUDGET = "out_of_budget"
+    ERROR = "error"
+    CANCELLED = "cancelled"
+
+
+class Variant(StrEnum):
+    """Which files a check ran on."""
+
+    CURRENT = "current"
+    ORIGINAL = "original"
+    """The current files, but with the original tests and runner settings, and no ignored file made by the work."""
+    BASELINE = "baseline"
+
+
+class CheckRun(Record, frozen=True):
+    command: str
+    variant: Variant
+    tree: str
+    key: str
+    """Equal for runs that must have equal results."""
+    exit_code: int | None
+    """`None` if it ran out of time."""
+    seconds: float
+    output: str
+    """A blob: the start and end of what it printed."""
+    tests: str | None = None
+    """A blob: each test's result, where the runner is known."""
+    counts: dict[TestStatus, int] = {}
+    faults: tuple[str, ...] = ()
+    cannot_start: bool = False
+    flaky: bool = False
+    hidden: bool = False
+
+    @property
+    def passed(self) -> bool:
+        return self.exit_code == 0 and not self.faults and not self.counts.get(TestStatus.FAILED)
+
+
+class Verdict(StrEnum):
+    PROVEN = "proven"
+    UNPROVEN = "unproven"
+    """Nothing failed, but nothing showed that the work is right."""
+    FAILING = "failing"
+    ALTERED = "altered"
+    """The checks pass only thanks to changes that a person must approve."""
+    CANNOT_RUN = "cannot run"
+
+
+class Proof(Record, frozen=True):
+    """Checks run on one exact tree, and what follows from them."""
+
+    tree: str
+    verdict: Verdict
+    began: float = 0
+    runs: tuple[CheckRun, ...] = ()
+    problems: tuple[str, ...] = ()
+    """Why it is not proven. The model may see these."""
+    guard: bool = False
+    """The checks were found in the project, not declared."""
+    fixed: tuple[str, ...] = ()
+    """Tests, or whole checks, that went from red to green."""
+    old_failures: tuple[str, ...] = ()
+    passed_at_start: bool = False
+    altered: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()
+    """Ignored files that the work made or changed."""
+    contents: str | None = None
+    """Names the exact alterations, which is what an approval covers."""
+    approved_by: str | None = None
+    """The gate."""
+    uncovered: tuple[str, ...] = ()
+
+
+class Permission(Record, frozen=True):
+    """Something that a user can allow."""
+
+    kind: str
+    """One of `policy.permissions.Need`."""
+    subject: str
+    prefix: tuple[str, ...] = ()
+    """For commands: any that starts with these words, in place of exactly `subject`."""
+
+
+class Decision(StrEnum):
+    ONCE = "allow"
+    SESSION = "session"
+    ALWAYS = "always"
+    DENY = "deny"
+    MODE = "mode"
+    TEXT = "text"

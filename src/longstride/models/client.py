@@ -29,6 +29,7 @@ _OPTIONAL_FIELDS = {
     "prompt_cache_key": r"prompt_cache_key",
     "include": r"['`\"]include\b|(?i:encrypted.content)",
     "tool_stream": r"tool_stream",
+    "tool_choice": r"tool_choice",
 }
 
 
@@ -138,6 +139,8 @@ class Model:
 
     def _fields(self, prompt: Prompt) -> Json:
         fields = {"model": self._target.name, "stream": True} | self._wire.fields(prompt) | self._model_fields
+        if prompt.tools and not prompt.may_call:
+            fields["tool_choice"] = self._wire.no_tool
         return {name: value for name, value in fields.items() if value not in ("", []) and name not in self._left_out}
 
     def _drop_cause(self, fault: Fault, prompt: Prompt) -> str | None:

@@ -40,3 +40,5 @@ class Prompt:
     messages: Sequence[Message]
     cache_key: str
     load_blob: Callable[[str], bytes]
+    may_call: bool = True
+    """False asks for text alone. The tools are still sent, since they are part of the cached prefix."""

@@ -19,6 +19,7 @@ _DELTA_FIELDS = ("text", "partial_json", "thinking", "signature")
 class Messages(Wire):
     path = "/v1/messages"
     headers: ClassVar[dict[str, str]] = {"anthropic-version": "2023-06-01"}
+    no_tool: ClassVar[str | Json] = {"type": "none"}
 
     def fields(self, prompt: Prompt) -> Json:
         # The top-level mark follows the end of the history without rewriting it. The system prompt's mark lets

@@ -78,6 +78,7 @@ class Wire(ABC):
     path: ClassVar[str]
     history_field: ClassVar[str] = "messages"
     headers: ClassVar[dict[str, str]] = {}
+    no_tool: ClassVar[str | Json] = "none"
 
     def __init__(self, quirks: Quirks) -> None:
         self.quirks = quirks

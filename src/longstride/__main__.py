@@ -1,0 +1,3 @@
+from longstride.surfaces.cli import main
+
+main()

@@ -1,0 +1,131 @@
+"""Where the policy meets a run: what it cannot allow goes to the user, as a gate."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from longstride.agent import wording
+from longstride.agent.run import Run
+from longstride.agent.session import Reason
+from longstride.journal import events as ev
+from longstride.journal.records import Decision, Observation, Permission, Status
+from longstride.journal.store import Conflict, new_id
+from longstride.policy import permissions as rules
+from longstride.policy.gates import Gate, answer_gate, load_gate, open_gate
+from longstride.policy.hosts import REGISTRIES, registries
+from longstride.settings import Backend, Mode
+
+_SCOPES = {Decision.ONCE: "once", Decision.SESSION: "for this session", Decision.ALWAYS: "from now on"}
+
+
+class Waiting(Exception):
+    """A gate is open, and nobody is here to answer it."""
+
+
+@dataclass(frozen=True)
+class Admission:
+    answer: str = ""
+    note: str = ""
+    """What the user decided, for the model."""
+
+
+async def admit(run: Run, call: str, action: rules.Action) -> Admission | Observation:
+    """An observation is the reason why the call does not run."""
+    if isinstance(action, rules.Asking):
+        gate = await answered(run, call, action.question)
+        assert gate.answer
+        return Admission(answer=gate.answer.text)
+    note = ""
+    while True:
+        needs = rules.needs(action, run.mode, sandboxed=run.workspace.backend is not Backend.NONE)
+        if isinstance(needs, rules.Refusal):
+            run.append(ev.Refused(call, needs.reason))
+            return Observation(Status.NOT_RUN, needs.reason)
+        earlier = gate_about(run, call)
+        if earlier and earlier.answer and earlier.answer.decision is Decision.DENY:
+            return wording.denied(earlier.answer.text)
+        missing = lacking(run, needs)
+        if earlier and earlier.answer and earlier.allowed:
+            # An approval is of the action as it was shown, which a link or a glob may since have changed.
+            missing = tuple(need for need in missing if need not in earlier.opened.permissions)
+            note = f"The user allowed this {_SCOPES[earlier.answer.decision]}."
+        if not missing:
+            if earlier and not earlier.answer:
+                answer_gate(run.journal, earlier, ev.GateAnswered(Decision.ONCE, "covered by a later setting or grant"))
+            return Admission(note=note)
+        changed_mode = earlier and earlier.answer and earlier.answer.decision is Decision.MODE
+        if earlier and earlier.answer and changed_mode and earlier.answer.text != run.session.settings.mode:
+            await change_mode(run, Mode(earlier.answer.text))
+            note = f"The user changed the mode to {earlier.answer.text}."
+            continue
+        await answered(run, call, *_question(run, action, missing), permissions=missing, afresh=True)
+
+
+def lacking(run: Run, needs: list[Permission]) -> tuple[Permission, ...]:
+    if not needs:
+        return ()
+    hosts = [Permission(rules.Need.HOST, host) for host in run.session.settings.allow_hosts]
+    grants = hosts + run.grants.held_by(run.session.id)
+    return tuple(need for need in needs if not rules.covered(need, grants))
+
+
+def gate_about(run: Run, about: str) -> Gate | None:
+    return load_gate(run.journal, run.session.gates[about]) if about in run.session.gates else None
+
+
+async def answered(
+    run: Run,
+    about: str,
+    question: str,
+    detail: str = "",
+    *,
+    permissions: tuple[Permission, ...] = (),
+    afresh: bool = False,
+) -> Gate:
+    """The gate about a call or some contents, once it has its answer. With `afresh`, an old answer does not count."""
+    gate = gate_about(run, about)
+    if gate is None or (gate.answer and afresh):
+        # The session names the gate first. After a crash between the two, no orphan waits in the inbox.
+        run.append(ev.Gated(id := new_id(), about))
+        mask, root = run.secrets.mask, run.session.started.root
+        gate = open_gate(
+            run.journal, id, ev.GateOpened(run.session.id, root, mask(question), permissions, mask(detail))
+        )
+    if not gate.answer and (answer := await run.observer.ask(gate)):
+        try:
+            answer_gate(run.journal, gate, answer)
+        except Conflict:
+            run.observer.notice("This gate was answered elsewhere first, and that answer stands.")
+    if not (gate := load_gate(run.journal, gate.id)) or not gate.answer:
+        raise Waiting
+    return gate
+
+
+def withdraw(run: Run, about: str, why: str) -> None:
+    """Close a gate that the user has overtaken. It grants nothing."""
+    if (gate := gate_about(run, about)) and not gate.answer:
+        answer_gate(
+            run.journal, gate, ev.GateAnswered(Decision.DENY if gate.opened.permissions else Decision.TEXT, why)
+        )
+
+
+async def change_mode(run: Run, mode: Mode) -> None:
+    before = run.session.settings
+    settings = msgspec.structs.replace(before, mode=mode)
+    run.append(ev.SettingsChanged(settings), ev.RuntimeSaid(wording.new_terms(settings), Reason.NOTE))
+    if Mode.READ_ONLY in (mode, before.mode):
+        await run.workspace.configure(settings)
+
+
+def _question(run: Run, action: rules.Action, missing: tuple[Permission, ...]) -> tuple[str, str]:
+    question = f"May the agent {' and '.join(map(rules.describe, missing))}?"
+    if isinstance(action, rules.Writing):
+        return question, action.diff()
+    if isinstance(action, rules.Running):
+        if missing[0].kind == rules.Need.HOST:
+            question += f" It wants to run `{action.command}`."
+        question += f" It {action.reading.hazard}." if action.reading.hazard else ""
+        question += f" Its reason: {action.outside}" if action.outside else ""
+        if any(need.subject == REGISTRIES for need in missing):
+            return question, "They are: " + ", ".join(registries(run.workspace.place.root, run.workspace.environ))
+    return question, ""

@@ -1,0 +1,50 @@
+"""Finding sessions."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from longstride.errors import UsageError
+from longstride.journal import events as ev
+from longstride.journal.records import Outcome
+from longstride.journal.store import Journal, Kind, Stream
+from longstride.workspace.place import Place
+
+Folder = str | os.PathLike[str] | None
+
+
+@dataclass(frozen=True)
+class Listed:
+    session: str
+    outcome: Outcome | None
+    task: str
+    workspace: str
+    started: float
+
+
+def listing(journal: Journal, root: Path | None) -> list[Listed]:
+    rows = []
+    for stream in journal.streams(Kind.SESSION, root):
+        [(at, started)] = journal.read(stream.id, ev.SessionStarted)
+        assert isinstance(started, ev.SessionStarted)
+        last = journal.last(stream.id, ev.RunStarted, ev.RunEnded)
+        outcome = last.event.outcome if last and isinstance(last.event, ev.RunEnded) else None
+        rows.append(Listed(stream.id, outcome, started.task, stream.root, at))
+    return rows
+
+
+def find(journal: Journal, name: str | None, cwd: Folder) -> Stream:
+    """By the start of its id, or else this workspace's latest."""
+    if name is not None:
+        return journal.find(Kind.SESSION, name, listing="stride sessions --all")
+    root = Place.find(cwd).root
+    if not (streams := journal.streams(Kind.SESSION, root)):
+        raise UsageError(f"There is no session in {root} yet. Start one with `stride run TASK`.")
+    return streams[0]
+
+
+def place_of(started: ev.SessionStarted) -> Place:
+    root, cwd = Path(started.root), Path(started.cwd)
+    if not root.is_dir():
+        raise UsageError(f"The session worked in {root}, which is gone. Put the folder back to go on.")
+    return Place.at(root, cwd if cwd.is_dir() else root)

@@ -1,0 +1,170 @@
+"""Carrying out a reply's calls: admit each, store its intent, run it, store its receipt."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from longstride.agent import authority, claims, recovery, stalls, wording
+from longstride.agent.run import Run
+from longstride.agent.session import Reason
+from longstride.journal import events as ev
+from longstride.journal.records import Call, Observation
+from longstride.policy import permissions as rules
+from longstride.settings import Backend
+from longstride.text import valid
+from longstride.tools import registry
+from longstride.tools.registry import Context, Reach, Tool, ToolError
+from longstride.workspace.workspace import Level
+
+MOST_READS_AT_ONCE = 16
+
+
+async def carry_out(run: Run) -> None:
+    """Answers every pending call, unless a gate stops it first."""
+    session = run.session
+    await run.workspace.shell()
+    await recovery.settle(run)
+    while session.pending:
+        if len(reads := _free_reads(run)) > 1:
+            first = session.effects + 1
+            run.append(*(ev.EffectStarted(call.id) for call, _ in reads))
+            results = await asyncio.gather(
+                *(_attempt(tool, _context(run, first + n)) for n, (_, tool) in enumerate(reads))
+            )
+            run.append(*(_receipt(run, call, result) for (call, _), result in zip(reads, results, strict=True)))
+        else:
+            await _one(run, next(iter(session.pending.values())))
+    if session.repeats() in range(stalls.ADVISE_AT, stalls.STOP_AT):
+        run.append(ev.RuntimeSaid(wording.ADVICE, Reason.ADVICE))
+
+
+def _free_reads(run: Run) -> list[tuple[Call, Tool]]:
+    """The leading calls that only read and need nobody's leave."""
+    reads = []
+    for call in list(run.session.pending.values())[: MOST_READS_AT_ONCE if len(run.session.pending) > 1 else 0]:
+        try:
+            tool = registry.parse(call, run.session.settings.mode)
+            if tool.reach is not Reach.READ or _is_cut(run, call):
+                break
+            if rules.needs(tool.action(_context(run)), run.mode, sandboxed=True) != []:
+                break
+        except (ToolError, OSError):
+            break
+        reads.append((call, tool))
+    return reads
+
+
+async def _one(run: Run, call: Call) -> None:
+    if _is_cut(run, call):
+        return run.append(_receipt(run, call, wording.CUT_CALL))
+    context = _context(run, run.session.effects + 1)
+    try:
+        tool = registry.parse(call, run.session.settings.mode)
+        action = tool.action(context)
+        admission = await authority.admit(run, call.id, action)
+        if isinstance(admission, Observation):
+            return _turn_down(run, call, admission)
+        intent = tool.intent(context)
+    except (ToolError, OSError) as error:
+        return run.append(_receipt(run, call, registry.failed(error)))
+
+    workspace, root = run.workspace, run.workspace.place.root
+    context = replace(context, level=rules.level(action), answer=admission.answer)
+    only_looks = isinstance(action, rules.Running) and action.reading.read_only and workspace.idle
+    changes = tool.reach is Reach.WRITE or (tool.reach is Reach.COMMAND and not only_looks)
+    # Ignored files are in no snapshot until a tool is about to change one.
+    path = Path(intent.path) if intent else root
+    also = [str(path.relative_to(root))] if root in path.parents and ".git" not in path.parts else []
+    # A snapshot on each side tells this effect's changes from those that the user makes while the model thinks.
+    before = await run.snapshot(also) if changes else None
+    notes = [admission.note, _guard_before(run) if changes else ""]
+    if isinstance(action, rules.Running) and action.hosts:
+        run.passing_hosts[context.number] = action.hosts
+    run.append(ev.EffectStarted(call.id, before, intent))
+    with _pulse(run, beating=changes and not intent):
+        observation = await _attempt(tool, context)
+    if context.number not in workspace.jobs:
+        run.passing_hosts.pop(context.number, None)
+    if changes:
+        trusted = intent is not None or context.level is not Level.CONFINED
+        notes.append(_guard_after(run, trusted=trusted))
+    after = await run.snapshot(also) if changes else None
+    observation = msgspec.structs.replace(observation, body="\n".join(filter(None, [observation.body, *notes])))
+    return run.append(_receipt(run, call, observation, after))
+
+
+async def _attempt(tool: Tool, context: Context) -> Observation:
+    try:
+        return await tool.run(context)
+    except ToolError as error:
+        return registry.failed(error)
+    except OSError as error:
+        if error.errno in recovery.MACHINE_FAULTS:
+            raise
+        return registry.failed(error)
+
+
+def _turn_down(run: Run, call: Call, why: Observation) -> None:
+    gate = authority.gate_about(run, call.id)
+    later = [other for other in run.session.pending.values() if other is not call and gate and not gate.allowed]
+    run.append(_receipt(run, call, why), *(_receipt(run, other, wording.AFTER_DENIAL) for other in later))
+
+
+def _guard_before(run: Run) -> str:
+    """Between effects, a change to git's controls is the user's, unless a job was there and free to make it."""
+    workspace = run.workspace
+    return _guard_after(run, trusted=workspace.idle or workspace.backend in (Backend.BUBBLEWRAP, Backend.SEATBELT))
+
+
+def _guard_after(run: Run, *, trusted: bool) -> str:
+    if trusted:
+        run.workspace.guard.accept()
+        return ""
+    return recovery.put_back_git_controls(run)
+
+
+def _is_cut(run: Run, call: Call) -> bool:
+    """The last call of a cut reply may look whole and still lack its end."""
+    return run.session.reply.cut and call is run.session.reply.calls[-1]
+
+
+def _context(run: Run, number: int = 0) -> Context:
+    session = run.session
+    return Context(
+        run.workspace,
+        run.journal.blobs,
+        run.secrets,
+        session.seen,
+        session.since,
+        lambda: claims.run_checks(run),
+        run.denied_hosts,
+        number,
+    )
+
+
+def _receipt(run: Run, call: Call, observation: Observation, tree: str | None = None) -> ev.EffectEnded:
+    summary, body = (valid(run.secrets.mask(text)) for text in (observation.summary, observation.body))
+    return ev.EffectEnded(call.id, msgspec.structs.replace(observation, summary=summary, body=body), tree)
+
+
+@contextmanager
+def _pulse(run: Run, *, beating: bool) -> Iterator[None]:
+    """Marks the time while a command runs, so that after a crash its changes can be told from the user's later ones."""
+    loop = asyncio.get_running_loop()
+    timers: list[asyncio.TimerHandle] = []
+
+    def beat() -> None:
+        recovery.mark_alive(run)
+        timers[:] = [loop.call_later(recovery.PULSE, beat)]
+
+    if beating:
+        timers.append(loop.call_later(recovery.PULSE, beat))
+    try:
+        yield
+    finally:
+        for timer in timers:
+            timer.cancel()

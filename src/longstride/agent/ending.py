@@ -1,0 +1,80 @@
+"""Ending a run: no process is left, every effect has its receipt, and the outcome is stored."""
+
+import errno
+from collections.abc import Sequence
+
+import msgspec
+
+from longstride.agent import authority, recovery
+from longstride.agent.claims import Stop
+from longstride.agent.run import Run
+from longstride.agent.session import Session
+from longstride.errors import StrideError
+from longstride.journal import events as ev
+from longstride.journal.records import Outcome
+from longstride.settings import Backend
+from longstride.text import one_line, some, valid
+from longstride.workspace import history
+from longstride.workspace.undo import net_changes
+
+
+async def end(run: Run, stop: Stop, handoff: Sequence[ev.Event] = ()) -> ev.RunEnded:
+    """If the machine lets nothing more be stored, the session stays as a crash would leave it, and resumes so."""
+    session, workspace = run.session, run.workspace
+    finished = stop.outcome in (Outcome.VERIFIED, Outcome.UNVERIFIED, Outcome.WAITING, Outcome.FAILED)
+    ended = ev.RunEnded(
+        stop.outcome, session.claim if finished else None, stop.reason and run.secrets.mask(stop.reason)
+    )
+    try:
+        unwatched = not workspace.idle and workspace.backend not in (Backend.BUBBLEWRAP, Backend.SEATBELT)
+        await workspace.end_commands()
+        if unwatched:
+            recovery.put_back_git_controls(run)
+        if session.begun:
+            recovery.mark_alive(run)
+            await recovery.settle(run)
+        if stop.outcome in (Outcome.VERIFIED, Outcome.UNVERIFIED, Outcome.FAILED):
+            for about in session.gates:
+                authority.withdraw(run, about, "The session has ended.")
+        if session.spans:
+            spans = [(before, after) for _, before, after in session.spans]
+            changed = await workspace.with_snapshots(lambda snapshots: net_changes(snapshots, spans))
+            ended = msgspec.structs.replace(ended, changed=tuple(map(valid, changed)))
+        if run.snapshotted:
+            tree, left_out = await run.snapshot(), tuple(sorted(map(valid, workspace.snapshots.left_out))[:100])
+            ended = msgspec.structs.replace(ended, tree=tree, left_out=left_out, refs=history.refs(workspace.place))
+        if stop.outcome is Outcome.FAILED:
+            told = [event.reply.text for event in handoff if isinstance(event, ev.Replied)]
+            ended = msgspec.structs.replace(ended, handoff=_handoff(session, ended, "".join(told)))
+        run.append(*handoff, ended)
+    except (StrideError, OSError) as error:
+        return ev.RunEnded(Outcome.ERROR, reason=explain(error), changed=ended.changed)
+    return ended
+
+
+def explain(error: StrideError | OSError) -> str:
+    if isinstance(error, StrideError):
+        return valid(str(error))
+    advice = "Free some disk space" if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else "Mend that"
+    where = f" ({error.filename})" if error.filename else ""
+    return valid(f"{error.strerror or error}{where}. {advice}, then `stride resume` goes on.")
+
+
+def _handoff(session: Session, ended: ev.RunEnded, told: str) -> str:
+    """The runtime's facts, which need no model, and then the model's own account."""
+    problems = session.proof.problems if session.proof else ()
+    failing = [line for problem in problems for line in problem.partition("\nIts output")[0].splitlines()[:6]]
+    tried = {
+        f"{it.call.name} {one_line(it.call.arguments)}: {one_line(it.observation.summary)}": None
+        for it in session.recent
+        if it.observation.status != "ok" or it.call in session.reply.calls
+    }
+    lines = [
+        f"Known: {ended.reason}",
+        *(f"  {line}" for line in failing),
+        f"  Changed so far: {some(list(ended.changed)) or 'nothing'}.",
+        "Ruled out: " + ("these did not help." if tried else "the files as they stand."),
+        *(f"  {line}" for line in list(tried)[-5:]),
+        f'Try next: `stride resume {session.id} --message "a hint"`, another --model, or `stride undo {session.id}`.',
+    ]
+    return "\n".join(lines) + (f"\n\nThe model's own account:\n{told.strip()}" if told.strip() else "")

@@ -1,0 +1,126 @@
+"""The effect loop. Each turn of it looks at the session and does the one thing that is next."""
+
+import asyncio
+import math
+from contextlib import suppress
+
+import msgspec
+
+from longstride.agent import authority, claims, effects, ending, wording
+from longstride.agent.claims import Stop
+from longstride.agent.run import Run
+from longstride.agent.session import Reason
+from longstride.errors import StrideError
+from longstride.journal import events as ev
+from longstride.journal.records import Outcome, Reply
+from longstride.models.client import Model
+from longstride.models.conversation import Prompt, UserMessage
+from longstride.models.leaks import final_answer, leaked_call
+from longstride.settings import Backend, Mode
+from longstride.tools import registry
+
+
+async def drive(run: Run, model: Model) -> ev.RunEnded:
+    """To an outcome, whatever happens. A cancelled run is ended in good order before the cancellation goes on."""
+    loop = Loop(run, model)
+    session = run.session
+    warming = asyncio.create_task(_warm_up(run))
+    try:
+        left = (session.settings.max_time or math.inf) - session.seconds
+        async with asyncio.timeout(max(left, 0) if left < math.inf else None) as deadline:
+            stop = await loop.until_stop()
+    except authority.Waiting:
+        stop = Stop(Outcome.WAITING)
+    except asyncio.CancelledError:
+        await ending.end(run, Stop(Outcome.CANCELLED))
+        raise
+    except (StrideError, OSError) as error:
+        stop = _out_of("--max-time") if deadline.expired() else Stop(Outcome.ERROR, ending.explain(error))
+    finally:
+        warming.cancel()
+    return await ending.end(run, stop, loop.handoff)
+
+
+async def _warm_up(run: Run) -> None:
+    """While the first request is in flight. Whatever fails here fails again, and is reported, when it is needed."""
+    await asyncio.sleep(0.01)
+    with suppress(StrideError, OSError):
+        await run.workspace.shell()
+        if run.mode is not run.session.settings.mode:
+            run.observer.notice("No sandbox works here, so each change will be asked about. See `stride doctor`.")
+        elif run.session.settings.publish and run.workspace.backend is Backend.BUBBLEWRAP:
+            ports = ", ".join(f"http://127.0.0.1:{port}" for port in run.session.settings.publish)
+            run.observer.notice(f"The agent's servers can be opened at {ports}.")
+        if run.mode is not Mode.READ_ONLY:
+            await run.workspace.with_snapshots(lambda _: None)
+
+
+class Loop:
+    def __init__(self, run: Run, model: Model) -> None:
+        self._run, self._model = run, model
+        self._specs = {mode: registry.specs(mode) for mode in {run.session.settings.mode}}
+        self.handoff: list[ev.Event] = []
+        """Stored with the run's end, so that a crash cannot leave a hand-off to be taken for a claim."""
+
+    async def until_stop(self) -> Stop:
+        run, session = self._run, self._run.session
+        while True:
+            stop = None
+            if session.pending:
+                await effects.carry_out(run)
+            elif session.claim is not None:
+                stop = await claims.judge(run)
+            elif reason := session.stuck():
+                stop = Stop(Outcome.FAILED, reason)
+            elif flag := session.over_budget():
+                stop = _out_of(flag)
+            else:
+                await self._step()
+            if stop:
+                if stop.outcome is Outcome.FAILED and not session.non_answers and not session.over_budget():
+                    await self._hand_off(stop)
+                return stop
+
+    async def _step(self) -> None:
+        reply = await self._reply()
+        tools = registry.offered(Mode.AUTO)
+        if (answer := final_answer(reply, tools)) is not None and not reply.cut:
+            reply = msgspec.structs.replace(reply, text=self._run.secrets.mask(answer), calls=())
+        sent_back = []
+        if not reply.calls and reply.cut:
+            sent_back = [ev.RuntimeSaid(wording.CUT, Reason.CUT)]
+        elif not reply.calls and leaked_call(reply.text, tools):
+            sent_back = [ev.RuntimeSaid(wording.LEAK, Reason.LEAK)]
+        self._run.append(ev.Replied(reply), *sent_back)
+
+    async def _hand_off(self, stop: Stop) -> None:
+        request = wording.HANDOFF.format(reason=stop.reason)
+        with suppress(StrideError):  # the runtime's own account is a hand-off too
+            reply = await self._reply(request)
+            unwanted = [ev.EffectEnded(call.id, wording.NOT_WANTED) for call in reply.calls]
+            self.handoff = [ev.RuntimeSaid(request, Reason.HANDOFF), ev.Replied(reply), *unwanted]
+
+    async def _reply(self, summary_request: str | None = None) -> Reply:
+        run, session = self._run, self._run.session
+        if (mode := session.settings.mode) not in self._specs:
+            self._specs[mode] = registry.specs(mode)
+        messages = [*session.messages, UserMessage(summary_request)] if summary_request else session.messages
+        prompt = Prompt(
+            session.started.system,
+            self._specs[mode],
+            messages,
+            session.id,
+            run.journal.blobs.get,
+            may_call=summary_request is None,
+        )
+        run.observer.busy("thinking")
+        reply = await self._model.reply(prompt, on_text=run.observer.text, on_retry=run.observer.notice)
+        for key in self._model.secrets:
+            run.secrets.consider("API_KEY", key, secret=True)
+        return msgspec.structs.replace(reply, text=run.secrets.mask(reply.text))
+
+
+def _out_of(flag: str) -> Stop:
+    return Stop(
+        Outcome.OUT_OF_BUDGET, f"The {flag} ceiling was reached. `stride resume {flag} …` goes on with a higher one."
+    )

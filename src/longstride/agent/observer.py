@@ -1,0 +1,29 @@
+"""How a surface watches a run. By default nobody is there."""
+
+from longstride.agent.result import Result
+from longstride.journal.events import Event, GateAnswered
+from longstride.policy.gates import Gate
+
+
+class Observer:
+    def opened(self, session: str) -> None:
+        """The session is in the journal. This comes before its events."""
+
+    def event(self, event: Event) -> None:
+        """It is in the journal."""
+
+    def text(self, delta: str) -> None:
+        """More of the reply that is streaming."""
+
+    def notice(self, text: str) -> None:
+        """Worth telling the user, but not part of the conversation."""
+
+    def busy(self, text: str) -> None:
+        """What the run is waiting for."""
+
+    def ended(self, result: Result) -> None:
+        """Also when the run was cancelled, and so returns nothing."""
+
+    async def ask(self, gate: Gate) -> GateAnswered | None:
+        """The user's answer, or `None` to leave the gate open."""
+        return None

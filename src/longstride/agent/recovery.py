@@ -1,0 +1,73 @@
+"""Closing the effects that have an intent but no receipt, because the run was killed or cancelled."""
+
+import errno
+from contextlib import suppress
+from pathlib import Path
+
+from longstride.agent import wording
+from longstride.agent.run import Run
+from longstride.journal import events as ev
+from longstride.journal.records import Observation, Status
+from longstride.settings import Mode
+from longstride.tools import registry
+from longstride.tools.changes import content_hash
+from longstride.tools.registry import Reach
+
+MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENOMEM)
+PULSE = 0.1
+
+
+async def settle(run: Run) -> None:
+    """What is left pending afterwards can safely be run: it changes nothing, or provably never happened."""
+    session = run.session
+    for id, (at, begun) in list(session.begun.items()):
+        assert isinstance(begun, ev.EffectStarted)
+        if file := begun.file:
+            if (now := content_hash(Path(file.path))) == file.before:
+                continue
+            done = Observation(
+                Status.OK, f"changed {run.workspace.name(Path(file.path))}", seen=(file.path, file.after)
+            )
+            observation = done if now == file.after else wording.UNKNOWN
+        elif registry.parse(session.pending[id], Mode.AUTO).reach is Reach.COMMAND:
+            observation = wording.UNKNOWN
+            if begun.tree:
+                run.workspace.guard.recall()
+                put_back_git_controls(run)
+        else:
+            continue
+        run.append(ev.EffectEnded(id, observation, begun.tree and await _tree_after(run, begun, at)))
+
+
+def mark_alive(run: Run) -> None:
+    with suppress(OSError):
+        (run.workspace.folder / "pulse").touch()
+
+
+def put_back_git_controls(run: Run) -> str:
+    """What to tell the model, if there was anything to put back."""
+    if not (names := run.workspace.guard.restore()):
+        return ""
+    run.append(ev.Refused(next(iter(run.session.pending), ""), f"A change to git's controls was put back: {names}."))
+    return wording.PUT_BACK.format(names=names.partition(" (the rejected")[0])
+
+
+async def _tree_after(run: Run, begun: ev.EffectStarted, at: float) -> str:
+    """The files as the effect left them: as they are now, less what changed after its process had died."""
+    assert begun.tree
+    workspace, root = run.workspace, run.workspace.place.root
+    pulse = workspace.folder / "pulse"
+    died = max(at, pulse.stat().st_mtime if pulse.exists() else 0) + 2 * PULSE
+
+    def is_its_own(path: str) -> bool:
+        if begun.file:
+            return str(root / path) == begun.file.path
+        try:
+            return (root / path).lstat().st_ctime <= died
+        except OSError:
+            return True
+
+    file = Path(begun.file.path) if begun.file else root
+    now = await run.snapshot([str(file.relative_to(root))] if root in file.parents and ".git" not in file.parts else [])
+    own = {path: new for path, (_, new) in workspace.snapshots.changes(begun.tree, now).items() if is_its_own(path)}
+    return workspace.snapshots.edited(begun.tree, own)

@@ -1,0 +1,154 @@
+"""Looking back and going back: a session's changes, undoing them, and forking from an earlier step."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+from longstride.agent import recovery, wording
+from longstride.agent.catalogue import place_of
+from longstride.agent.observer import Observer
+from longstride.agent.run import Run
+from longstride.agent.session import Reason, Session
+from longstride.errors import UsageError
+from longstride.journal import events as ev
+from longstride.journal.store import Entry, Journal, Kind, Stream, new_id
+from longstride.settings import Settings
+from longstride.text import some, valid
+from longstride.workspace import history, undo
+from longstride.workspace.snapshots import Snapshots
+
+
+@dataclass
+class Undoing:
+    """What an undo did. With any `conflicts`, it did nothing."""
+
+    restored: list[str] = field(default_factory=list)
+    conflicts: list[str] = field(default_factory=list)
+    refs: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
+
+
+def patch(journal: Journal, stream: Stream) -> bytes:
+    """Only the session's own changes, also where the user changed the same files between its steps."""
+    session = Session(stream, journal.read(stream.id))
+    if session.begun:
+        with suppress(UsageError), _held(journal, stream) as (session, _):  # one that is running is shown so far
+            pass
+    if not (spans := _spans(session, after=0)):
+        return b""
+    snapshots = _snapshots(journal, session)
+    last = spans[-1][1]
+    without, conflicts = undo.taken_back(snapshots, spans, last)
+    net = undo.net_changes(snapshots, spans)
+    without = snapshots.edited(without, {path: net[path][0] for path in conflicts if path in net})
+    return snapshots.patch(without, last)
+
+
+def take_back(journal: Journal, stream: Stream, *, step: int = 0, redo: bool = False) -> Undoing:
+    """To the files as they were after `step`; or with `redo`, as they were before the last undo."""
+    with _held(journal, stream) as (session, entries):
+        _check_step(session, step)
+        spans = _spans(session, after=step)
+        if redo:
+            undone = [event for _, event in entries if isinstance(event, ev.Undone)]
+            if not undone or undone[-1].step is None:
+                raise UsageError(f"Session {session.id} has no undo to take back.")
+            spans = [(undone[-1].before, undone[-1].after)]
+        if session.first is None:
+            return Undoing()
+        snapshots = _snapshots(journal, session)
+        snapshots.open()
+        touched = undo.net_changes(snapshots, spans)
+        now = snapshots.take(touched)
+        target, conflicts = undo.taken_back(snapshots, spans, now)
+        changes = snapshots.changes(now, target)
+        if conflicts := conflicts or undo.in_the_way(snapshots.place.root, changes):
+            return Undoing(conflicts=list(map(valid, conflicts)))
+        result = Undoing(restored=list(map(valid, changes)))
+        if changes:
+            note = ev.RuntimeSaid(wording.UNDONE.format(names=some(result.restored, 20)), Reason.NOTE)
+            journal.append(stream, [ev.Undone(now, target, None if redo else step), note], after=session.length)
+            undo.write(snapshots, changes)
+        if not redo:
+            _look_after_the_repository(journal, session, entries, result, mend=step == 0)
+        return result
+
+
+def fork(journal: Journal, stream: Stream, *, step: int | None) -> tuple[str, list[str]]:
+    """A new session with the conversation up to `step`; and the files that have changed since then."""
+    entries = journal.read(stream.id)
+    parent = Session(stream, entries)
+    step = parent.steps if step is None else step
+    _check_step(parent, step)
+    child, events = Session(Stream(new_id(), Kind.SESSION, stream.root)), []
+    inherited = max((n for n, entry in enumerate(entries) if isinstance(entry.event, ev.Forked)), default=0)
+    for number, (at, event) in enumerate(entries):
+        if number > inherited and child.steps == step and not child.pending and not isinstance(event, ev.RunStarted):
+            break
+        # Gates, and the grants that came of them, were the user's word to the parent alone.
+        if not isinstance(event, ev.Gated | ev.RunEnded | ev.CheckRan):
+            events.append(event)
+            child.apply(Entry(at, event))
+    events += [
+        ev.EffectEnded(id, wording.UNKNOWN if id in child.begun else wording.LEFT_BEHIND) for id in child.pending
+    ]
+    differing = []
+    if spans := _spans(parent, after=step):
+        differing = list(map(valid, undo.net_changes(_snapshots(journal, parent), spans)))
+    note = wording.FORKED.format(names=some(differing, 20)) if differing else None
+    events += [ev.Forked(parent.id, step), *([ev.RuntimeSaid(note, Reason.NOTE)] if note else [])]
+    for path in journal.home.session(parent.id, "outputs").iterdir():
+        if path.name.startswith("check-") or int(path.name) <= child.effects:
+            shutil.copy(path, journal.home.session(child.id, "outputs"))
+    journal.append(child.stream, events, after=0)
+    return child.id, differing
+
+
+@contextmanager
+def _held(journal: Journal, stream: Stream) -> Iterator[tuple[Session, list[Entry]]]:
+    """With the effect that a crash left open closed first, or its changes would be missed."""
+
+    async def settle(session: Session) -> None:
+        settings = Settings(mode=session.settings.mode)
+        async with Run(journal, session, place_of(session.started), settings, os.environ, Observer()) as run:
+            await recovery.settle(run)
+
+    with journal.hold(stream):
+        if (session := Session(stream, journal.read(stream.id))).begun:
+            asyncio.run(settle(session))
+        yield session, journal.read(stream.id)
+
+
+def _look_after_the_repository(
+    journal: Journal, session: Session, entries: list[Entry], result: Undoing, *, mend: bool
+) -> None:
+    assert session.first
+    place, before = place_of(session.started), session.first.refs
+    ends = [event for _, event in entries if isinstance(event, ev.RunEnded) and event.refs is not None]
+    if mend and before:
+        after = ends[-1].refs or {} if ends else {}
+        lost = {name: value for name, value in before.items() if name not in after}
+        result.refs = history.mend(place, journal.home.project(place.root, "history"), lost, before)
+    now = history.refs(place_of(session.started))
+    for name, commit in before.items():
+        if name.startswith("refs/") and now.get(name, commit) != commit:
+            result.caveats.append(f"{name} was at {commit[:12]} and has moved; undo changes files, not commits")
+    if ends and ends[-1].left_out:
+        result.caveats.append(f"too large or unreadable to be covered: {some(list(ends[-1].left_out))}")
+
+
+def _spans(session: Session, *, after: int) -> list[undo.Span]:
+    return [(old, new) for step, old, new in session.spans if step > after or after == 0]
+
+
+def _check_step(session: Session, step: int) -> None:
+    if not 0 <= step <= session.steps:
+        raise UsageError(f"Session {session.id} has steps 1 to {session.steps}. `stride show` numbers them.")
+
+
+def _snapshots(journal: Journal, session: Session) -> Snapshots:
+    place, home = place_of(session.started), journal.home
+    return Snapshots(place, home.project(place.root), home.session(session.id) / "index")

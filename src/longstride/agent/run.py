@@ -1,0 +1,131 @@
+"""What one process holds while it drives a session or a verification."""
+
+import asyncio
+from collections.abc import Collection, Mapping, Sequence
+from itertools import chain
+from typing import Self
+
+from longstride.agent.observer import Observer
+from longstride.agent.session import Session
+from longstride.journal import events as ev
+from longstride.journal.records import Proof, Variant
+from longstride.journal.store import Entry, Journal
+from longstride.policy import hosts
+from longstride.policy.grants import Grants
+from longstride.policy.lending import Loans
+from longstride.policy.permissions import Need
+from longstride.policy.proxy import Proxy
+from longstride.policy.secrets import Secrets
+from longstride.proof.scene import Scene, Work
+from longstride.settings import Backend, Check, Mode, Settings
+from longstride.workspace.place import Place
+from longstride.workspace.workspace import Workspace
+
+_ON = {Variant.CURRENT: "", Variant.ORIGINAL: " with the original tests", Variant.BASELINE: " on the starting files"}
+
+
+class Run:
+    def __init__(
+        self,
+        journal: Journal,
+        session: Session,
+        place: Place,
+        settings: Settings,
+        environ: Mapping[str, str],
+        observer: Observer,
+    ) -> None:
+        self.journal, self.session, self.observer = journal, session, observer
+        self.grants = Grants(journal, place.root)
+        lent = [loan.partition("=")[0] for loan in settings.lend]
+        self.secrets = Secrets(environ, [place.root, place.cwd], lent)
+        self._loans = Loans(settings.lend, self.secrets.values)
+        environ = {name: value for name, value in environ.items() if name not in lent}
+        self.workspace = Workspace(place, journal.home, session.id, environ, self.secrets.mask_bytes)
+        self.workspace.gateway = self.proxy()
+        self._settings = settings
+        self.passing_hosts: dict[int, Sequence[str]] = {}
+        """Hosts allowed once, by the number of the command that they were allowed for."""
+        self.denied_hosts: list[str] = []
+        self.snapshotted = False
+
+    async def __aenter__(self) -> Self:
+        await self.workspace.configure(self._settings)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.workspace.close()
+
+    def append(self, *events: ev.Event) -> None:
+        at = self.journal.append(self.session.stream, events, after=self.session.length)
+        if not self.session.length:
+            self.observer.opened(self.session.id)
+        for event in events:
+            self.session.apply(Entry(at, event))
+            self.observer.event(event)
+
+    @property
+    def mode(self) -> Mode:
+        """With no sandbox, nothing would hold `auto` to its word, so it asks, unless the user chose to have none."""
+        settings = self.session.settings
+        unguarded = self.workspace.backend is Backend.NONE and settings.sandbox is None
+        return Mode.ASK if settings.mode is Mode.AUTO and unguarded else settings.mode
+
+    async def snapshot(self, also: Collection[str] = ()) -> str:
+        """The first of a run also settles the baseline, into which goes whatever the user changed between runs."""
+        session, workspace = self.session, self.workspace
+        if not self.snapshotted:
+            tree, refs = await asyncio.gather(workspace.snapshot(), workspace.keep_history())
+            baseline = session.baseline or tree
+            if session.tree_at_rest:
+                theirs = {
+                    path: new for path, (_, new) in workspace.snapshots.changes(session.tree_at_rest, tree).items()
+                }
+                baseline = workspace.snapshots.edited(baseline, theirs)
+            self.append(ev.Snapshotted(tree, baseline, refs if session.first is None else {}))
+            self.snapshotted = True
+            if not also:
+                return tree
+        return await workspace.snapshot(also)
+
+    async def prove(self, work: Work, approvals: Mapping[str, str], *, claim: bool) -> tuple[Proof, Scene]:
+        from longstride.proof.prover import Prover
+        from longstride.proof.trials import Trials
+
+        def announce(check: Check, variant: Variant) -> None:
+            self.observer.busy(f"checking {check.name or check.command}{_ON[variant]}")
+
+        settings, blobs = self.session.settings, self.journal.blobs
+        prover = Prover(
+            self.workspace,
+            settings,
+            blobs,
+            Trials(self.workspace, settings, blobs, self.proxy),
+            earlier=self.session.runs,
+            record=lambda run: self.append(ev.CheckRan(run)),
+            announce=announce,
+        )
+        proof, scene = await prover.prove(work, approvals, claim=claim)
+        self.append(ev.Proved(proof, claim))
+        self.denied_hosts.clear()
+        return proof, scene
+
+    def proxy(self, also: Sequence[str] = ()) -> Proxy:
+        workspace = self.workspace
+
+        def granted() -> list[str]:
+            jobs = workspace.jobs
+            once = [names for id, names in self.passing_hosts.items() if id not in jobs or jobs[id].exit_code is None]
+            standing = [it.subject for it in self.grants.held_by(self.session.id) if it.kind == Need.HOST]
+            names = [*self.session.settings.allow_hosts, *map(hosts.tidy, also), *standing, *chain(*once)]
+            return names + (
+                hosts.registries(workspace.place.root, workspace.environ) if hosts.REGISTRIES in names else []
+            )
+
+        return Proxy(granted, self._host_decided, workspace.environ, self._loans)
+
+    def _host_decided(self, decision: ev.HostDecided) -> None:
+        if not decision.allowed:
+            if (note := f"{decision.host} ({decision.reason})") in self.denied_hosts:
+                return  # a client's retries must not fill the journal
+            self.denied_hosts.append(note)
+        self.append(decision)

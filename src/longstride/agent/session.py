@@ -1,0 +1,238 @@
+"""A session, as the fold of its events. It does no I/O, so a resumed session is the same as one that never stopped."""
+
+import math
+from collections import Counter, deque
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import TypeVar
+
+from longstride.agent import stalls
+from longstride.journal import events as ev
+from longstride.journal.records import Call, CheckRun, Outcome, Proof, Reply, Usage
+from longstride.journal.store import Entry, Stream
+from longstride.models.conversation import Message, ToolResult, UserMessage
+from longstride.proof.scene import Period, Work
+from longstride.settings import Settings
+from longstride.tools.registry import render
+
+# A file's change time comes from a clock that lags the one of events by up to a tick.
+_CLOCK_LAG = 0.02
+Number = TypeVar("Number", int, float)
+
+
+class Reason(StrEnum):
+    """Why the runtime spoke."""
+
+    NOTE = "note"
+    ADVICE = "advice"
+    LEAK = "leak"
+    CUT = "cut"
+    FAILED_CLAIM = "failed claim"
+    ALTERED = "altered"
+    HANDOFF = "hand-off"
+
+
+class Session:
+    def __init__(self, stream: Stream, entries: Iterable[Entry] = ()) -> None:
+        self.stream, self.length = stream, 0
+        self.started: ev.SessionStarted
+        self.since = 0.0
+        self.settings = Settings()
+        self.ended: ev.RunEnded | None = None
+        self.seconds = 0.0
+        self._last_at = 0.0
+
+        self.messages: list[Message] = []
+        self._held: list[Message] = []
+        self.pending: dict[str, Call] = {}
+        """The calls of the last reply that have no result yet."""
+        self.begun: dict[str, Entry] = {}
+        self.gates: dict[str, str] = {}
+        self.claim: str | None = None
+        """The answer that the checks are still to judge."""
+        self.reply = Reply()
+        self.seen: dict[str, str] = {}
+
+        self.steps = self.effects = self.tokens = self._characters = 0
+        self.usage = Usage()
+
+        self.recent: deque[stalls.Attempt] = deque(maxlen=stalls.REMEMBERED)
+        self.failed_claims: Counter[str] = Counter()
+        self.non_answers: list[str] = []
+        self.told_of_alterations = False
+
+        self.first: ev.Snapshotted | None = None
+        self.baseline: str | None = None
+        self.tree: str | None = None
+        self.tree_at_rest: str | None = None
+        """As the last run left the files, if it ended in good order. What differs from it is the user's doing."""
+        self.spans: list[tuple[int, str, str]] = []
+        """The step, and the trees before and after, of each effect that changed files."""
+        self.runs: dict[str, CheckRun] = {}
+        self.proof: Proof | None = None
+        self._working: list[Period] = []
+        self._checking: list[Period] = []
+        self._suspect: set[str] = set()
+        self._found_as: dict[str, str] = {}
+        for entry in entries:
+            self.apply(entry)
+
+    @property
+    def id(self) -> str:
+        return self.stream.id
+
+    @property
+    def work(self) -> Work:
+        assert self.baseline
+        return Work(self.baseline, list(self._working), list(self._checking), set(self._suspect), self._found_as)
+
+    def apply(self, entry: Entry) -> None:
+        at, event = entry
+        self.length += 1
+        if not isinstance(event, ev.RunStarted | ev.Undone) and self._last_at:
+            self.seconds += at - self._last_at
+        self._last_at = at
+        match event:
+            case ev.Replied(reply):
+                self._replied(reply)
+            case ev.EffectStarted():
+                self._effect_started(entry, event)
+            case ev.EffectEnded():
+                self._effect_ended(event)
+            case ev.SessionStarted():
+                self.started, self.since = event, at
+                self._say(f"{event.preface}\n\n# Task\n{event.task}")
+            case ev.RunStarted(settings):
+                if self.ended and self.ended.outcome is Outcome.FAILED:
+                    self._fresh_start()
+                self.settings, self.ended = settings, None
+            case ev.SettingsChanged(settings):
+                self.settings = settings
+            case ev.Forked():
+                self.steps = self.tokens = 0
+                self.usage, self.seconds, self.ended = Usage(), 0, None
+                self.spans = [(0, before, after) for _, before, after in self.spans]
+                self._stop_working(at)
+            case ev.UserSaid(text):
+                self._fresh_start()
+                self.told_of_alterations, self.proof = False, None
+                self._say(text)
+            case ev.RuntimeSaid(text, reason):
+                self.non_answers += [reason] * (reason in (Reason.LEAK, Reason.CUT))
+                self.told_of_alterations |= reason == Reason.ALTERED
+                if reason == Reason.FAILED_CLAIM and self.proof:
+                    self.failed_claims[self.proof.tree] += 1
+                self._say(text)
+            case ev.Snapshotted(tree, baseline):
+                self.first, self.baseline, self.tree, self.tree_at_rest = self.first or event, baseline, tree, None
+            case ev.Gated(gate, about):
+                self.gates[about] = gate
+            case ev.CheckRan(run):
+                self.runs.pop(run.key, None)
+                self.runs[run.key] = run
+            case ev.Proved(proof, claim):
+                self._checking.append((proof.began, at))
+                self._suspect.update(proof.ignored)
+                self.proof = proof if claim else self.proof
+            case ev.RunEnded():
+                self.ended, self.tree_at_rest = event, event.tree or self.tree_at_rest
+                self.claim = None if event.outcome is Outcome.FAILED else self.claim
+                self._stop_working(at)
+            case ev.Undone(before, after):
+                self.spans.append((self.steps, before, after))
+                self.tree, self.proof = after, None
+
+    def stuck(self) -> str | None:
+        """Why the session should be given up, if it should."""
+        if self.repeats() >= stalls.STOP_AT:
+            return f"The agent made the same call {stalls.STOP_AT} times, with the same result."
+        if len(self.non_answers) >= stalls.MOST_NON_ANSWERS:
+            if self.non_answers[-1] == Reason.LEAK:
+                return (
+                    "The model keeps writing its tool calls as text, so it, or its server's chat template, does not "
+                    "support tools. Choose a model that does."
+                )
+            return "The model's replies keep running into its output limit."
+        return None
+
+    def repeats(self) -> int:
+        """The most times that a call of the last reply has now been made to no new effect."""
+        latest = [attempt for attempt in self.recent if attempt.call in self.reply.calls]
+        return max((stalls.repeats(self.recent, attempt) for attempt in latest), default=0)
+
+    def over_budget(self) -> str | None:
+        settings = self.settings
+        for flag, ceiling, spent in (
+            ("--max-steps", settings.max_steps, self.steps),
+            ("--max-tokens", settings.max_tokens, self.tokens),
+            ("--max-cost", settings.max_cost, self.usage.cost_usd or 0),
+            ("--max-time", settings.max_time, self.seconds),
+        ):
+            if ceiling is not None and spent >= ceiling:
+                return flag
+        return None
+
+    def _replied(self, reply: Reply) -> None:
+        usage = reply.usage
+        size = len(reply.text) + sum(len(call.arguments) for call in reply.calls)
+        # A server that counts nothing must not make the ceiling useless, so its tokens are estimated.
+        self.tokens += (usage.input_tokens or self._characters // 4) + (usage.output_tokens or size // 4)
+        self._characters += size
+        self.usage = Usage(
+            _sum(self.usage.input_tokens, usage.input_tokens),
+            _sum(self.usage.cached_tokens, usage.cached_tokens),
+            _sum(self.usage.output_tokens, usage.output_tokens),
+            _sum(self.usage.cost_usd, usage.cost_usd),
+        )
+        self.steps += 1
+        self.reply, self.pending = reply, {call.id: call for call in reply.calls}
+        self.claim = None if reply.calls else reply.text
+        if reply.calls:
+            self.non_answers.clear()
+        self.messages.append(reply)
+
+    def _effect_started(self, entry: Entry, event: ev.EffectStarted) -> None:
+        self.effects += 1
+        self.begun[event.call] = entry
+        if event.tree:
+            self.tree = event.tree
+            if not self._working or self._working[-1][1] != math.inf:
+                self._working.append((entry.at - _CLOCK_LAG, math.inf))
+            if event.file and event.file.path.startswith(f"{self.started.root}/"):
+                self._found_as.setdefault(event.file.path[len(self.started.root) + 1 :], event.tree)
+
+    def _effect_ended(self, event: ev.EffectEnded) -> None:
+        call, observation = self.pending.pop(event.call), event.observation
+        begun = self.begun.pop(event.call, None)
+        if event.tree and begun and isinstance(begun.event, ev.EffectStarted) and begun.event.tree:
+            self.tree = event.tree
+            if event.tree != begun.event.tree:
+                self.spans.append((self.steps, begun.event.tree, event.tree))
+        if observation.seen:
+            self.seen[observation.seen[0]] = observation.seen[1]
+        self.recent.append(stalls.Attempt(call, observation, self.spans[-1][2] if self.spans else None))
+        text = render(observation)
+        self._characters += len(text)
+        self.messages.append(ToolResult(call.id, text, observation.status != "ok", observation.images))
+        if not self.pending:
+            self.messages += self._held
+            self._held.clear()
+
+    def _say(self, text: str) -> None:
+        """Providers want a reply's results right after it, so what is said meanwhile waits for them."""
+        (self._held if self.pending else self.messages).append(UserMessage(text))
+        self._characters += len(text)
+        self.claim = None
+
+    def _fresh_start(self) -> None:
+        self.recent.clear()
+        self.failed_claims.clear()
+        self.non_answers.clear()
+
+    def _stop_working(self, at: float) -> None:
+        if self._working and self._working[-1][1] == math.inf:
+            self._working[-1] = (self._working[-1][0], at)
+
+
+def _sum(total: Number | None, more: Number | None) -> Number | None:
+    return total if more is None else more if total is None else total + more

@@ -1,0 +1,80 @@
+"""All that the runtime itself says to the model, beside the system prompt and the tools' results."""
+
+from collections.abc import Sequence
+
+from longstride.journal.records import Observation, Status
+from longstride.settings import Mode, Settings
+from longstride.text import some
+
+ADVICE = (
+    "You have now made the same call three times, with the same result and no change to the files. Repeating it will "
+    "end the run. Take another approach: read the source of what fails, or reproduce the problem in a small case."
+)
+LEAK = "Your reply holds a tool call as text, so nothing ran. Make it as a real tool call, or give your final answer."
+CUT = "The output limit cut your reply short. Go on in smaller steps: write a large file in several parts."
+HANDOFF = (
+    "This run is stopping: {reason} Call no tool. Write a short hand-off for whoever goes on, under three headings: "
+    "Known, Ruled out, Try next."
+)
+GO_ON = "The user has resumed the session. Go on with the task, by another approach than those that failed."
+RESTARTED = "The session was restarted. Its jobs have ended and its temporary files are gone."
+NOT_DONE = "The work is not done.\n\n{problems}"
+LAST_CLAIM = "\n\nIf you claim to be done again without changing anything, the run ends as failed."
+ALTERED = (
+    "{problems}\n\nIf the code is at fault, put those files back and fix the code. If the task really calls for the "
+    "change, say why and finish again: the user will then be asked to approve it."
+)
+DENIED_TESTS = (
+    "The user did not approve the change{reason}. Put it back, and make the checks pass without it.\n\n{problems}"
+)
+UNDONE = "The user has changed the files by `stride undo`, so read them again before relying on them: {names}."
+FORKED = "This session is a fork, and these files differ from how you last saw them: {names}."
+PUT_BACK = "[sandbox] It denied the change to {names}, and put it back. Git's hooks and config need `outside`."
+
+UNKNOWN = Observation(
+    Status.UNKNOWN,
+    "The run stopped during this call, so its result is unknown. It may have had all, some or none of its effect, and "
+    "was not run again. Look before you repeat it.",
+)
+CUT_CALL = Observation(Status.NOT_RUN, CUT)
+AFTER_DENIAL = Observation(Status.NOT_RUN, "The user denied an earlier call of this reply, which this one may need.")
+LEFT_BEHIND = Observation(Status.NOT_RUN, "The session was forked before this ran.")
+NOT_WANTED = Observation(Status.NOT_RUN, "Only a hand-off was asked for.")
+
+_MODES = {
+    Mode.READ_ONLY: "The session is read-only: you cannot change files.",
+    Mode.ASK: "The user approves each change and each command that does more than read.",
+    Mode.AUTO: "",
+}
+
+
+def denied(reason: str) -> Observation:
+    return Observation(
+        Status.NOT_RUN, "The user denied this. Do not try it another way.", reason and f"They said: {reason}"
+    )
+
+
+def terms(settings: Settings) -> str:
+    """What the model needs to know of the settings."""
+    quick = any(check.quick for check in settings.checks)
+    checks = [f"- `{it.command}`{' (only when you finish)' * (quick and not it.quick)}" for it in settings.checks]
+    lines = [
+        _MODES[settings.mode],
+        _listed("Hosts that commands can reach", settings.allow_hosts),
+        _listed("Local services that commands can reach", settings.allow_local),
+        _listed("Other folders that you can use", settings.add_dirs),
+        _listed("Ports that the user can open, if you serve on 127.0.0.1", list(map(str, settings.publish))),
+        _listed("Variables that work as secrets in HTTPS headers to one host", settings.lend),
+        _listed("Tests and settings that you may change", settings.unprotect),
+        *(["These checks must pass:", *checks] if checks else []),
+        "There are hidden checks too; you learn only whether they pass." * bool(settings.hidden_checks),
+    ]
+    return "\n".join(filter(None, lines))
+
+
+def new_terms(settings: Settings) -> str:
+    return f"The user has changed the settings. The mode is {settings.mode}.\n{terms(settings)}".strip()
+
+
+def _listed(label: str, values: Sequence[str]) -> str:
+    return f"{label}: {some(list(values), 20)}" if values else ""

@@ -1,0 +1,50 @@
+"""Where state and the user's settings live: `STRIDE_HOME`, else the platform's usual folders."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from longstride.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Home:
+    state: Path
+    config: Path
+
+    @classmethod
+    def find(cls, environ: Mapping[str, str]) -> "Home":
+        if folder := environ.get("STRIDE_HOME"):
+            state = config = Path(folder).expanduser().resolve()
+        else:
+            import platformdirs
+
+            state = platformdirs.user_state_path("longstride").resolve()
+            config = platformdirs.user_config_path("longstride").resolve()
+        return cls(state, config / "config.toml")
+
+    def folder(self, *names: str) -> Path:
+        """A folder of the state, made if need be. Its first level is closed to other users, and so all below it."""
+        try:
+            self.state.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (self.state / names[0]).mkdir(mode=0o700, exist_ok=True)
+            path = self.state.joinpath(*names)
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except (FileExistsError, NotADirectoryError, PermissionError) as error:
+            raise UsageError(
+                f"Cannot keep state in {self.state}: {error.strerror}. Set STRIDE_HOME to a folder that you can write."
+            ) from error
+        return path
+
+    def project(self, root: Path, *names: str) -> Path:
+        """State that all sessions of one workspace share."""
+        return self.folder("projects", project_id(root), *names)
+
+    def session(self, session: str, *names: str) -> Path:
+        return self.folder("sessions", session, *names)
+
+
+def project_id(root: Path) -> str:
+    return hashlib.sha256(os.fsencode(root)).hexdigest()[:16]

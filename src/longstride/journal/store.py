@@ -1,0 +1,180 @@
+"""The journal on SQLite. Any number of processes may read it and append to it at once."""
+
+import fcntl
+import os
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import msgspec
+
+from longstride.errors import StrideError, UsageError
+from longstride.home import Home
+from longstride.journal.blobs import Blobs, digest
+from longstride.journal.events import Event
+from longstride.journal.migrations import migrate
+
+_decode = msgspec.json.Decoder(Event).decode
+
+
+class Kind(StrEnum):
+    SESSION = "session"
+    VERIFICATION = "verification"
+    GATE = "gate"
+    GRANTS = "grants"
+
+
+class Stream(NamedTuple):
+    id: str
+    kind: Kind
+    root: str
+
+
+class Entry(NamedTuple):
+    at: float
+    event: Event
+
+
+class Conflict(StrideError):
+    """Another process appended to the stream first."""
+
+
+def new_id() -> str:
+    return os.urandom(5).hex()
+
+
+class Journal:
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self.blobs = Blobs(home.folder("blobs"))
+        self.path = home.folder("journal") / "journal.db"
+        # SQLite does not wait for a busy database while it turns WAL on, so those who open it take turns.
+        with self._explained(), open(home.folder("locks") / "open", "w") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            if not self.path.exists():
+                self.path.touch(mode=0o600)
+            self._db = sqlite3.connect(self.path, timeout=60, isolation_level=None)
+            self._db.execute("PRAGMA journal_mode = WAL")
+            self._db.execute("PRAGMA synchronous = FULL")
+            migrate(self._db)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._db.close()
+
+    def append(self, stream: Stream, events: Sequence[Event], *, after: int | None) -> float:
+        """Add all of `events` or none, and return their time.
+
+        `after` is the length that the writer believes the stream to have, which fences out a stale writer.
+        It is `None` only where the order of events from different writers does not matter.
+        """
+        at = time.time()
+        with self._explained(), self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            head = self._db.execute("SELECT length, hash FROM streams WHERE id = ?", (stream.id,)).fetchone()
+            length, last = head or (0, "")
+            if after not in (None, length):
+                raise Conflict(f"Another process has written to {stream.kind} {stream.id}. Run the command again.")
+            for event in events:
+                length += 1
+                body = msgspec.json.encode(event).decode()
+                row = (stream.id, length, at, event.__struct_config__.tag, body)
+                last = _link(last, row)
+                self._db.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", (*row, last))
+            self._db.execute(
+                "INSERT INTO streams VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
+                "SET length = excluded.length, hash = excluded.hash, updated = excluded.updated",
+                (*stream, length, last, at, at),
+            )
+        return at
+
+    def read(self, stream: str, *only: type[Event]) -> list[Entry]:
+        return self._select(stream, only, "ORDER BY seq")
+
+    def last(self, stream: str, *among: type[Event]) -> Entry | None:
+        return next(iter(self._select(stream, among, "ORDER BY +seq DESC LIMIT 1")), None)
+
+    def streams(self, kind: Kind | None = None, root: Path | None = None, prefix: str = "") -> list[Stream]:
+        """The newest first."""
+        with self._explained():
+            rows = self._db.execute(
+                "SELECT id, kind, root FROM streams WHERE kind = coalesce(?, kind) AND root = coalesce(?, root) "
+                "AND instr(id, ?) = 1 ORDER BY started DESC",
+                (kind, root and str(root), prefix),
+            )
+            return [Stream(id, Kind(kind), root) for id, kind, root in rows]
+
+    def find(self, kind: Kind, prefix: str, *, listing: str) -> Stream:
+        """The stream whose id starts so. `listing` is the command that shows the user which there are."""
+        found = self.streams(kind, prefix=prefix.strip().lower()) if prefix.isascii() and prefix.strip() else []
+        if len(found) != 1:
+            problem = f"Several {kind}s start with" if found else f"There is no {kind}"
+            raise UsageError(f"{problem} {prefix!r}. `{listing}` lists them.")
+        return found[0]
+
+    @contextmanager
+    def hold(self, stream: Stream) -> Iterator[None]:
+        """Be the one process that drives a stream. The kernel lets go when we die, however we die."""
+        with open(self.home.folder("locks") / stream.id, "a+") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise UsageError(
+                    f"Session {stream.id} is already running in another process. Wait for it, or stop it first."
+                ) from None
+            yield
+
+    def breaks(self) -> list[str]:
+        """Each place where an event was changed, removed or added behind our back."""
+        found = []
+        with self._explained(), self._db:
+            self._db.execute("BEGIN")
+            heads = {
+                id: (length, hash) for id, length, hash in self._db.execute("SELECT id, length, hash FROM streams")
+            }
+            named = {id for (id,) in self._db.execute("SELECT DISTINCT stream FROM events")}
+            for stream in sorted(named | heads.keys()):
+                length, last = 0, ""
+                for *row, stored in self._db.execute("SELECT * FROM events WHERE stream = ? ORDER BY seq", (stream,)):
+                    length, last = length + 1, _link(last, row)
+                    if stored != last:
+                        found.append(f"{stream}: event {length} was changed or removed")
+                        break
+                else:
+                    if heads.get(stream) != (length, last):
+                        found.append(f"{stream}: events were removed or added after event {length}")
+        return found
+
+    def _select(self, stream: str, types: Sequence[type[Event]], order: str) -> list[Entry]:
+        tags = [kind.__struct_config__.tag for kind in types]
+        only = f"AND type IN ({', '.join('?' * len(tags))})" if tags else ""
+        with self._explained():
+            rows = self._db.execute(f"SELECT at, body FROM events WHERE stream = ? {only} {order}", (stream, *tags))
+            return [Entry(at, _decode(body)) for at, body in rows]
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except msgspec.DecodeError as error:
+            raise StrideError(
+                f"The journal holds an event that this version cannot read ({error}). "
+                "Upgrade Longstride; if that does not help, `stride audit` looks for damage."
+            ) from error
+        except sqlite3.Error as error:
+            advice = (
+                "Free some disk space and try again; nothing that was recorded is lost."
+                if isinstance(error, sqlite3.OperationalError)
+                else "Restore it from a backup, or move it away to start a new one."
+            )
+            raise StrideError(f"Cannot use the journal {self.path}: {error}. {advice}") from error
+
+
+def _link(previous: str, row: Sequence[object]) -> str:
+    return digest("\n".join(map(str, (previous, *row))).encode())

@@ -1,0 +1,134 @@
+"""Settings from their sources, in order, and what an untrusted project may set."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from longstride.errors import UsageError
+from longstride.journal.blobs import digest
+from longstride.journal.records import Permission
+from longstride.journal.store import Journal
+from longstride.policy import hosts
+from longstride.policy.grants import Grants
+from longstride.policy.permissions import Need
+from longstride.settings import Check, Settings, spelt, updated
+
+PROJECT_FILE = ".stride/config.toml"
+LARGEST_FILE = 2**20
+_HARMLESS = {"checks", "protect", "require_verified", "effort"}
+_VARIABLES = {"STRIDE_MODEL": "model", "STRIDE_BASE_URL": "base_url"}
+
+
+@dataclass(frozen=True)
+class ProjectSettings:
+    content: bytes
+    values: dict[str, Any]
+
+    @classmethod
+    def parse(cls, content: bytes, root: Path, source: str = PROJECT_FILE) -> "ProjectSettings":
+        return cls(content, _parse(content, root, source))
+
+    @classmethod
+    def read(cls, root: Path) -> "ProjectSettings":
+        return cls.parse(_read(root / PROJECT_FILE), root)
+
+    @property
+    def permission(self) -> Permission:
+        return Permission(Need.SETTINGS, digest(self.content))
+
+    @property
+    def harmless(self) -> dict[str, Any]:
+        """A check is harmless as long as it stays in the plain sandbox."""
+        values = {key: value for key, value in self.values.items() if key in _HARMLESS}
+        if "checks" in values:
+            plain = [Check(it.command, it.name, it.quick, it.timeout, it.junit) for it in self._settings.checks]
+            values["checks"] = msgspec.to_builtins(plain)
+        return values
+
+    @property
+    def needing_trust(self) -> dict[str, Any]:
+        safe = updated(Settings(), self.harmless, PROJECT_FILE)
+        return {key: it for key, it in self.values.items() if getattr(self._settings, key) != getattr(safe, key)}
+
+    @property
+    def _settings(self) -> Settings:
+        return updated(Settings(), self.values, PROJECT_FILE)
+
+
+def load(
+    journal: Journal, root: Path, project: ProjectSettings, environ: Mapping[str, str]
+) -> tuple[Settings, list[str]]:
+    """All but the flags, and notes for the user."""
+    file = journal.home.config
+    settings = updated(Settings(), _parse(_read(file), file.parent, str(file)), str(file))
+    values, notes = project.values, []
+    if (withheld := project.needing_trust) and project.permission not in Grants(journal, root).held_by(None):
+        values = project.harmless
+        notes.append(f"{PROJECT_FILE} is not trusted to set {', '.join(withheld)}. `stride trust` shows and allows it.")
+    settings = updated(_for_provider(settings, values.get("model")), values, PROJECT_FILE)
+    chosen = {key: environ[name] for name, key in _VARIABLES.items() if environ.get(name)}
+    return updated(_for_provider(settings, chosen.get("model")), chosen, "The environment"), notes
+
+
+def _for_provider(settings: Settings, model: str | None, base_url: str | None = None) -> Settings:
+    """An address or a key that was set beside one provider's model must not be used for another's."""
+    if not (model and settings.model) or model.lower().split("/")[0] == settings.model.lower().split("/")[0]:
+        return settings
+    return msgspec.structs.replace(settings, base_url=base_url, key_command=None)
+
+
+def with_options(settings: Settings, options: Mapping[str, Any], environ: Mapping[str, str]) -> Settings:
+    """Flags win. Grants given by flag add to those of the files, since neither means to take the other's away."""
+    given = updated(Settings(), _anchored(options, Path.cwd()), "An option")
+    changes = {key: getattr(given, key) for key in map(spelt, options)}
+    for key in changes.keys() & {"allow_hosts", "allow_local", "add_dirs", "publish", "lend", "protect", "unprotect"}:
+        changes[key] = tuple(dict.fromkeys(getattr(settings, key) + changes[key]))
+    if given.no_check:
+        changes.setdefault("checks", ())
+    settings = _for_provider(settings, given.model, environ.get("STRIDE_BASE_URL") or None)
+    settings = msgspec.structs.replace(settings, **changes)
+    try:
+        msgspec.json.encode(settings)  # refuses what is not valid Unicode
+        for check in settings.checks + settings.hidden_checks:
+            list(map(hosts.tidy, check.allow_hosts))
+        lend = tuple(f"{name}={hosts.tidy(host)}" for name, host in (loan.split("=", 1) for loan in settings.lend))
+        return msgspec.structs.replace(settings, allow_hosts=tuple(map(hosts.tidy, settings.allow_hosts)), lend=lend)
+    except ValueError as error:
+        raise UsageError(f"A setting is wrong: {error}.") from error
+
+
+def _read(path: Path) -> bytes:
+    if not path.is_file():
+        return b""
+    if path.stat().st_size > LARGEST_FILE:
+        raise UsageError(f"{path} is larger than {LARGEST_FILE:,} bytes, which no settings file is. Mend or remove it.")
+    return path.read_bytes()
+
+
+def _parse(content: bytes, folder: Path, source: str) -> dict[str, Any]:
+    try:
+        values = {spelt(key): value for key, value in tomllib.loads(content.decode("utf-8-sig")).items()}
+    except ValueError as error:
+        raise UsageError(f"{source} is not valid TOML in UTF-8: {error}. Mend it and try again.") from error
+    updated(Settings(), values, source)
+    return _anchored(values, folder)
+
+
+def _anchored(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """Paths are made absolute, so that they mean the same when the session is resumed from elsewhere."""
+    result = dict(values)
+    for key, value in values.items():
+        items = value if isinstance(value, list | tuple) else [value]
+        if spelt(key) in ("add_dirs", "allow_local"):
+            is_port = [spelt(key) == "allow_local" and str(item).rpartition(":")[2].isdecimal() for item in items]
+            result[key] = [
+                it if port else str(folder / Path(str(it)).expanduser())
+                for it, port in zip(items, is_port, strict=True)
+            ]
+        elif spelt(key) in ("checks", "hidden_checks"):
+            result[key] = [_anchored(item, folder) if isinstance(item, dict) else item for item in items]
+    return result

@@ -1,0 +1,94 @@
+"""Questions and approvals that only a person may answer. A gate stays open until someone does."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from longstride.errors import UsageError
+from longstride.journal.events import GateAnswered, GateOpened
+from longstride.journal.records import Decision
+from longstride.journal.store import Journal, Kind, Stream
+from longstride.policy.grants import Grants
+from longstride.policy.permissions import Need, describe, remembered
+from longstride.settings import Mode
+from longstride.text import valid
+
+_APPROVALS = {
+    Decision.ONCE: r"(allow|yes|y)( once)?",
+    Decision.SESSION: r"(allow )?(for )?(the |this )?session|s",
+    Decision.ALWAYS: r"(allow )?always|always allow|a",
+}
+
+
+@dataclass(frozen=True)
+class Gate:
+    id: str
+    opened: GateOpened
+    answer: GateAnswered | None = None
+
+    @property
+    def allowed(self) -> bool:
+        return self.answer is not None and self.answer.decision in _APPROVALS
+
+    @property
+    def choices(self) -> dict[str, str]:
+        """Each answer that it takes, and what that does."""
+        permissions = self.opened.permissions
+        if not permissions:
+            return {}
+        if permissions[0].kind == Need.TESTS:
+            return {"allow": "accept exactly these contents", "deny [REASON]": "send the work back"}
+        scope = "; ".join(describe(remembered(permission)) for permission in permissions)
+        return {
+            "allow": "this once",
+            "session": f"for this session: {scope}",
+            "always": "the same, for every session in this workspace",
+            "deny [REASON]": "tell the agent no",
+            "mode auto|ask|read-only": "change the session's mode",
+        }
+
+
+def open_gate(journal: Journal, id: str, opened: GateOpened) -> Gate:
+    journal.append(Stream(id, Kind.GATE, opened.root), [opened], after=0)
+    return Gate(id, opened)
+
+
+def load_gate(journal: Journal, id: str) -> Gate | None:
+    match [entry.event for entry in journal.read(id)]:
+        case [GateOpened() as opened]:
+            return Gate(id, opened)
+        case [GateOpened() as opened, GateAnswered() as answer]:
+            return Gate(id, opened, answer)
+    return None
+
+
+def open_gates(journal: Journal) -> list[Gate]:
+    """Of every workspace, the oldest first."""
+    gates = (load_gate(journal, stream.id) for stream in reversed(journal.streams(Kind.GATE)))
+    return [gate for gate in gates if gate and not gate.answer]
+
+
+def understand(gate: Gate, text: str) -> GateAnswered:
+    words = " ".join(text.lower().split())
+    if not gate.opened.permissions:
+        if not words:
+            raise UsageError("The answer is empty. Give the text that the agent should read.")
+        return GateAnswered(Decision.TEXT, valid(text.strip()))
+    if denial := re.fullmatch(r"(?is)(?:deny|no|n)(?:[\s:,.]+(.*))?", text.strip()):
+        return GateAnswered(Decision.DENY, valid(denial[1] or ""))
+    for decision, pattern in _APPROVALS.items():
+        if re.fullmatch(pattern, words) and decision in gate.choices:
+            return GateAnswered(decision)
+    if words.startswith("mode ") and words[5:] in tuple(Mode) and len(gate.choices) > 2:
+        return GateAnswered(Decision.MODE, words[5:])
+    raise UsageError(f"{text!r} does not answer this approval. Say one of: {', '.join(gate.choices)}.")
+
+
+def answer_gate(journal: Journal, gate: Gate, answer: GateAnswered) -> None:
+    if gate.answer:
+        raise UsageError(f"Gate {gate.id} has been answered already. `stride inbox` lists the open ones.")
+    journal.append(Stream(gate.id, Kind.GATE, gate.opened.root), [answer], after=1)
+    if answer.decision in (Decision.SESSION, Decision.ALWAYS):
+        session = gate.opened.session if answer.decision is Decision.SESSION else None
+        for permission in gate.opened.permissions:
+            Grants(journal, Path(gate.opened.root)).grant(remembered(permission), session=session)

@@ -1,0 +1,90 @@
+"""Which hosts and addresses a grant covers."""
+
+import ipaddress
+import re
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+REGISTRIES = "registries"
+Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+# By the files that show that a project uses them.
+_PUBLIC_REGISTRIES = {
+    ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt", "Pipfile", "*.py"): (
+        "pypi.org",
+        "files.pythonhosted.org",
+    ),
+    ("package.json",): ("registry.npmjs.org", "registry.yarnpkg.com"),
+    ("Cargo.toml",): ("index.crates.io", "static.crates.io"),
+}
+_INDEX_VARIABLE = re.compile(
+    r"(?i)PIP_(EXTRA_)?INDEX_URL|UV_((EXTRA_)?INDEX_URL|(DEFAULT_)?INDEX)|P?NPM_CONFIG_REGISTRY|CARGO_REGISTRIES_\w+_INDEX"
+)
+_INDEX_LINE = re.compile(r"(?im)^\s*(?:[@\w-]+:)?(?:(?:extra-)?index[-_]url|registry|index|url)\s*=(.*)")
+_USER_SETTINGS = (".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml", ".npmrc", ".cargo/config.toml")
+_INTERNAL = tuple(
+    map(
+        ipaddress.ip_network,
+        "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 192.168.0.0/16 "  # noqa: SIM905
+        "224.0.0.0/3 ::/96 64:ff9b::/96 fc00::/7 fe80::/10 ff00::/8".split(),
+    )
+)
+
+
+def tidy(name: str) -> str:
+    """A grant as it is stored: HOST, *.DOMAIN or a network, with an optional port. Raises ValueError."""
+    name = name.strip().lower()
+    if "://" in name:
+        name = urlsplit(name).netloc.rpartition("@")[2]
+    with suppress(ValueError):
+        ipaddress.ip_network(name)
+        return name
+    if not re.fullmatch(r"((\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*\.?|\[[0-9a-f:]+\])(:\d{1,5})?", name):
+        raise ValueError(f"{name!r} is not a host. Write it like example.com, *.example.com or example.com:8443")
+    return name
+
+
+def split_port(name: str) -> tuple[str, int | None]:
+    found = re.fullmatch(r"(\[.*\]|[^:]*):(\d+)", name)
+    host, port = (found[1], int(found[2])) if found else (name, None)
+    return host.strip("[]").rstrip("."), port
+
+
+def matches(grant: str, name: str) -> bool:
+    (pattern, allowed_port), (host, port) = split_port(grant), split_port(name)
+    if allowed_port not in (None, port):
+        return False
+    with suppress(ValueError):
+        return ipaddress.ip_address(host) in ipaddress.ip_network(pattern)
+    return host.endswith(pattern[1:]) if pattern.startswith("*.") else host == pattern
+
+
+def address_allowed(address: Address, host: str, port: int, grants: Collection[str]) -> bool:
+    """Whoever controls a name's records could point it at this machine or its network, so a name is not enough."""
+    address = getattr(address, "ipv4_mapped", None) or address
+    if not any(address in network for network in _INTERNAL) or (host == "localhost" and address.is_loopback):
+        return True
+    return any(matches(grant, f"[{address}]:{port}") for grant in grants)
+
+
+def registries(root: Path, environ: Mapping[str, str]) -> list[str]:
+    """The public registries of the project's languages, and the user's own mirrors.
+
+    The project's files name none: the agent can write those.
+    """
+    found = [
+        host
+        for signs, hosts in _PUBLIC_REGISTRIES.items()
+        if any(any(root.glob(f"{depth}{sign}")) for sign in signs for depth in ("", "*/"))
+        for host in hosts
+    ]
+    settings = [value for name, value in environ.items() if _INDEX_VARIABLE.fullmatch(name)]
+    for name in _USER_SETTINGS:
+        with suppress(OSError):
+            settings += _INDEX_LINE.findall(Path(environ.get("HOME", "/"), name).read_text("utf-8-sig", "replace"))
+    for url in re.findall(r"https?://[^\s\"']+", " ".join(settings)):
+        with suppress(ValueError):
+            found.append(tidy(url))
+    return found

@@ -1,0 +1,145 @@
+"""What an action needs, and whether a grant covers it. These are rules, with no I/O but the reading of a command."""
+
+import shlex
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from longstride.journal.records import Permission
+from longstride.policy import shell
+from longstride.policy.hosts import REGISTRIES, matches
+from longstride.settings import Mode
+from longstride.workspace.sandbox.rules import Access
+from longstride.workspace.workspace import Level
+
+
+class Need(StrEnum):
+    READ = "read"
+    EDIT = "edit"
+    """To change a file in the workspace."""
+    WRITE = "write"
+    """To change one beyond it."""
+    COMMAND = "command"
+    HAZARD = "hazard"
+    OUTSIDE = "outside"
+    HOST = "host"
+    TESTS = "tests"
+    SETTINGS = "settings"
+
+
+@dataclass(frozen=True)
+class Reading:
+    path: Path
+    access: Access
+    near: bool
+    """In the workspace, an added folder, or the session's own files."""
+
+
+@dataclass(frozen=True)
+class Writing:
+    path: Path
+    access: Access
+    diff: Callable[[], str]
+
+
+@dataclass(frozen=True)
+class Running:
+    command: str
+    reading: shell.Reading
+    outside: str | None = None
+    hosts: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Feeding:
+    """Input to a running command, which for a shell or an interpreter is as good as a new command."""
+
+    command: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Asking:
+    question: str
+
+
+Action = Reading | Writing | Running | Feeding | Asking | None
+"""`None` needs no permission in any mode."""
+
+
+@dataclass(frozen=True)
+class Refusal:
+    reason: str
+
+
+def needs(action: Action, mode: Mode, *, sandboxed: bool) -> list[Permission] | Refusal:
+    match action:
+        case Reading(access=Access.HIDDEN) | Writing(access=Access.HIDDEN):
+            return Refusal(
+                "The sandbox hides this path, since it may hold credentials. Do without it, or ask the user."
+            )
+        case Reading(path, near=False) if mode is Mode.ASK:
+            return [Permission(Need.READ, str(path))]
+        case Writing() if mode is Mode.READ_ONLY:
+            return Refusal("This session is read-only. Describe the change in your answer.")
+        case Writing(path, Access.READ):
+            return [Permission(Need.WRITE, str(path))]
+        case Writing(path) if mode is Mode.ASK:
+            return [Permission(Need.EDIT, str(path))]
+        case Feeding(command, text) if mode is Mode.ASK or (mode is Mode.READ_ONLY and not sandboxed):
+            return [Permission(Need.COMMAND, f"{command} <<< {shlex.quote(text)}")]
+        case Running(command, reading, outside, hosts):
+            if mode is Mode.READ_ONLY and (outside or reading.hazard or not (sandboxed or reading.read_only)):
+                return Refusal("This session is read-only, and this command could change something.")
+            if outside:
+                return [Permission(Need.OUTSIDE, command)]
+            wanted = [Permission(Need.HOST, host) for host in hosts]
+            if reading.hazard:
+                return [Permission(Need.HAZARD, command), *wanted]
+            return [Permission(Need.COMMAND, command)] * (mode is Mode.ASK and not reading.read_only) + wanted
+    return []
+
+
+def level(action: Action) -> Level:
+    """Where a command runs once it has all that it needs."""
+    if isinstance(action, Running) and action.outside:
+        return Level.OUTSIDE
+    return Level.APPROVED if isinstance(action, Running) and action.reading.hazard else Level.CONFINED
+
+
+def covered(need: Permission, grants: Iterable[Permission]) -> bool:
+    return any(grant.kind == need.kind and _covers(grant, need) for grant in grants)
+
+
+def _covers(grant: Permission, need: Permission) -> bool:
+    if grant.subject == need.subject:
+        return True
+    if grant.kind == Need.HOST:
+        return need.subject != REGISTRIES and matches(grant.subject, need.subject)
+    return shell.matches_prefix(need.subject, grant.prefix) if grant.prefix else grant == Permission(Need.EDIT, "*")
+
+
+def remembered(need: Permission) -> Permission:
+    """What "for the session" and "always" grant: as wide as is useful, and no wider than the user was shown."""
+    if need.kind == Need.EDIT:
+        return Permission(Need.EDIT, "*")
+    if need.kind in (Need.COMMAND, Need.OUTSIDE) and (prefix := shell.grant_prefix(need.subject)):
+        return Permission(need.kind, need.subject, prefix)
+    return need
+
+
+def describe(permission: Permission) -> str:
+    subject = permission.subject
+    command = f"commands that start with `{' '.join(permission.prefix)}`" if permission.prefix else f"`{subject}`"
+    return {
+        Need.READ: f"read {subject}",
+        Need.EDIT: "change files in the workspace" if subject == "*" else f"change {subject}",
+        Need.WRITE: f"write {subject}, which the sandbox protects",
+        Need.COMMAND: f"run {command}",
+        Need.HAZARD: f"run {command}",
+        Need.OUTSIDE: f"run {command} outside the sandbox, with your credentials",
+        Need.HOST: "reach the project's package registries" if subject == REGISTRIES else f"reach {subject}",
+        Need.TESTS: "count these changes as honest",
+        Need.SETTINGS: f"use the project's settings as they were trusted ({subject[:12]})",
+    }[Need(permission.kind)]

@@ -1,0 +1,168 @@
+"""The only way from the sandbox to a network: an HTTP proxy, outside it, that asks the grants about each connection."""
+
+import asyncio
+import base64
+import hmac
+import ipaddress
+import os
+import socket
+import ssl
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from longstride.journal.events import HostDecided
+from longstride.policy import hosts
+from longstride.policy.lending import Loans
+from longstride.workspace.bridges import Connection, splice
+
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_CONNECT_SECONDS = 30
+
+
+class _Turned(Exception):
+    """The client gets this status and text in place of a connection."""
+
+
+class Proxy:
+    def __init__(
+        self,
+        granted: Callable[[], Collection[str]],
+        record: Callable[[HostDecided], None],
+        environ: Mapping[str, str],
+        loans: Loans,
+    ) -> None:
+        self._granted, self._record, self._environ, self._loans = granted, record, environ, loans
+        self._password = os.urandom(12).hex()
+
+    def files(self) -> Mapping[str, bytes]:
+        return self._loans.files()
+
+    def environ(self, port: int, tmp: Path) -> Mapping[str, str]:
+        """Nothing until a host is granted, since some test suites trip over proxy variables."""
+        if not (grants := self._grants()):
+            return {}
+        granted = {hosts.split_port(grant)[0] for grant in grants}
+        direct = ",".join(name for name in _LOOPBACK if name not in granted)
+        url = f"http://stride:{self._password}@127.0.0.1:{port}"
+        lower = {"http_proxy": url, "https_proxy": url, "no_proxy": direct}
+        upper = {name.upper(): value for name, value in lower.items()}
+        return lower | upper | {"NODE_USE_ENV_PROXY": "1"} | self._loans.environ(tmp)
+
+    async def serve(self, client: Connection) -> None:
+        try:
+            await self._serve(client)
+        except _Turned as turned:
+            status, text = turned.args
+            body = f"Longstride's sandbox: {text}\n".encode()
+            head = f"HTTP/1.1 {status}\r\nProxy-Authenticate: Basic realm=stride\r\nConnection: close\r\n"
+            client[1].write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
+
+    async def _serve(self, client: Connection) -> None:
+        method, target, version, headers = await _read_head(client[0])
+        expected = _basic("stride", self._password).encode()
+        if not any(hmac.compare_digest(value.encode(), expected) for value in _values(headers, "proxy-authorization")):
+            raise _Turned("407 Proxy Authentication Required", "use the proxy variables as they are")
+        tunnel = method == "CONNECT"
+        try:
+            url = urlsplit(f"//{target}" if tunnel else target)
+            host, port = (url.hostname or "").rstrip("."), url.port or 80
+            name = hosts.tidy(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
+        except ValueError as error:
+            raise _Turned("400 Bad Request", "the request names no host") from error
+        server = await self._connect(host, port, name)
+        try:
+            lent = self._loans.for_host(name)
+            if tunnel:
+                client[1].write(b"HTTP/1.1 200 Connection established\r\n\r\n")
+                if not lent:
+                    return await splice(client, server)
+                await client[1].start_tls(self._loans.impersonating(host))
+                await server[1].start_tls(ssl.create_default_context(), server_hostname=host)
+                method, target, version, headers = await _read_head(client[0])
+            else:
+                target = (url.path or "/") + (f"?{url.query}" if url.query else "")
+                lent = lent if host in _LOOPBACK else {}  # a secret never crosses a network in the clear
+            # One request a connection, with our own Host, so that a later or a disguised one cannot go elsewhere.
+            own = ("host", "connection", "proxy-connection", "proxy-authorization")
+            lines = [f"{key}: {self._loans.fill(value, lent)}" for key, value in headers if key.lower() not in own]
+            authority = name.removesuffix(":443" if tunnel else ":80")
+            head = [f"{method} {target} {version}", f"Host: {authority}", "Connection: close", *lines, "", ""]
+            server[1].write("\r\n".join(head).encode("latin-1", errors="replace"))
+            await splice(client, server)
+        finally:
+            server[1].close()
+        return None
+
+    def _grants(self) -> list[str]:
+        return [*self._granted(), *self._loans.hosts]
+
+    async def _connect(self, host: str, port: int, name: str) -> Connection:
+        grants = self._grants()
+        if not any(hosts.matches(grant, name) for grant in grants):
+            raise self._deny(host, port, "it is not an allowed host")
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                if upstream := self._upstream(host):
+                    self._record(HostDecided(host, port, True, "granted; through your own proxy"))
+                    return await _through(upstream, name)
+                found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+                addresses = list(dict.fromkeys(str(info[4][0]) for info in found))
+                usable = [it for it in addresses if hosts.address_allowed(ipaddress.ip_address(it), host, port, grants)]
+                if not usable:
+                    raise self._deny(host, port, f"it resolves to the internal address {addresses[0]}")
+                self._record(HostDecided(host, port, True, f"granted; at {', '.join(usable[:4])}"))
+                # The address that was judged is the one connected to: the name is not looked up twice.
+                for address in usable[:-1]:
+                    try:
+                        return await asyncio.wait_for(asyncio.open_connection(address, port), 3)
+                    except OSError:
+                        continue
+                return await asyncio.open_connection(usable[-1], port)
+        except (OSError, UnicodeError) as error:
+            raise _Turned("502 Bad Gateway", f"{name} is allowed but does not answer: {error}") from error
+
+    def _deny(self, host: str, port: int, reason: str) -> _Turned:
+        self._record(HostDecided(host, port, False, reason))
+        return _Turned("403 Forbidden", f"{host} is denied, since {reason}")
+
+    def _upstream(self, host: str) -> str | None:
+        from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+        settings = {name.lower(): value for name, value in self._environ.items()}
+        direct = host in _LOOPBACK or proxy_bypass_environment(host, {"no": settings.get("no_proxy", "")})
+        return None if direct else settings.get("https_proxy") or settings.get("http_proxy")
+
+
+async def _through(upstream: str, name: str) -> Connection:
+    url = urlsplit(upstream if "://" in upstream else f"http://{upstream}")
+    secure = url.scheme == "https"
+    reader, writer = await asyncio.open_connection(
+        url.hostname, url.port or (443 if secure else 80), ssl=secure or None
+    )
+    login = _basic(unquote(url.username), unquote(url.password or "")) if url.username else None
+    headers = f"Host: {name}\r\n" + (f"Proxy-Authorization: {login}\r\n" if login else "")
+    writer.write(f"CONNECT {name} HTTP/1.1\r\n{headers}\r\n".encode())
+    if (status := (await _read_head(reader))[1]) != "200":
+        writer.close()
+        raise ConnectionError(f"your own proxy answered {status}")
+    return reader, writer
+
+
+async def _read_head(reader: asyncio.StreamReader) -> tuple[str, str, str, list[tuple[str, str]]]:
+    try:
+        first, *lines = (await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), 60)).decode("latin-1")[:-4].split("\r\n")
+        one, two, three = first.split(" ", 2)
+        if any("\n" in line or "\r" in line for line in (first, *lines)):
+            raise ValueError("a bare line end")
+        return one, two, three, [(key, value.strip()) for key, value in (line.split(":", 1) for line in lines)]
+    except (ValueError, EOFError, asyncio.LimitOverrunError) as error:
+        raise _Turned("400 Bad Request", "this is an HTTP proxy, and that was not HTTP") from error
+
+
+def _values(headers: list[tuple[str, str]], wanted: str) -> list[str]:
+    return [value for key, value in headers if key.lower() == wanted]
+
+
+def _basic(user: str, password: str) -> str:
+    return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()

@@ -1,0 +1,117 @@
+"""The base that `stride verify` compares with: choosing a commit, and bringing it into the snapshots."""
+
+import posixpath
+from collections.abc import Mapping
+from pathlib import Path
+
+from longstride.errors import UsageError
+from longstride.home import Home
+from longstride.proof.protection import layouts
+from longstride.proof.trees import Tree
+from longstride.workspace.git import git, read_blobs
+from longstride.workspace.place import Place
+from longstride.workspace.snapshots import LINK, SUBMODULE, Snapshots, Version, parse_listing
+
+_DEFAULT_BRANCHES = ("origin/HEAD", "origin/main", "origin/master", "main", "master", "trunk")
+_CI_TARGETS = ("GITHUB_BASE_REF", "CI_MERGE_REQUEST_TARGET_BRANCH_NAME")
+_SHALLOW = (
+    "This is a shallow clone, so the base of the change is not in it. Fetch the history first "
+    "(`git fetch --unshallow`; in GitHub Actions, `fetch-depth: 0` for the checkout), or pass --base REF."
+)
+
+
+def snapshots_of(place: Place, home: Home, session: str) -> Snapshots:
+    if not place.git_dir:
+        raise UsageError(
+            f"{place.root} is not in a git repository, so there is no base to compare with. Commit one first."
+        )
+    snapshots = Snapshots(place, home.project(place.root), home.session(session) / "index")
+    snapshots.open()
+    return snapshots
+
+
+def choose(snapshots: Snapshots, wanted: str | None, environ: Mapping[str, str]) -> tuple[str, str]:
+    """The commit, and its tree: HEAD if the files have changes, else the merge base with the default branch."""
+    root, tree = snapshots.place.root, snapshots.take()
+    shallow = git("rev-parse", "--is-shallow-repository", cwd=root).strip() == b"true"
+    if not (head := _commit(root, "HEAD")):
+        raise UsageError("The repository has no commit yet, so there is no base to compare with. Commit one first.")
+    if wanted is not None:
+        if not (commit := _commit(root, wanted)):
+            raise UsageError(f"--base {wanted!r} names no commit here. " + (_SHALLOW if shallow else "Fetch it first."))
+        return commit, _brought_in(snapshots, commit, tree)
+    targets = [f"{remote}{environ[name]}" for name in _CI_TARGETS if environ.get(name) for remote in ("origin/", "")]
+    # In a pull request's job, a stray file from an earlier step must not turn the whole change into its own base.
+    if not targets and (at_head := _brought_in(snapshots, head, tree)) != tree:
+        return head, at_head
+    default = next(filter(None, (_commit(root, name) for name in targets or _DEFAULT_BRANCHES)), None)
+    commit = git("merge-base", head, default, cwd=root, ok=(0, 1)).decode().strip() if default else ""
+    if not commit and shallow:
+        raise UsageError(_SHALLOW)
+    if not commit:
+        raise UsageError("The files have no changes, and no default branch shares history with HEAD. Pass --base REF.")
+    return commit, _brought_in(snapshots, commit, tree)
+
+
+def file_at(snapshots: Snapshots, tree: str, path: str) -> bytes:
+    return Tree(snapshots, tree).read(path) or b""
+
+
+def hidden_by_the_change(snapshots: Snapshots, baseline: str) -> list[str]:
+    """Ignored files that are no part of the environment: a runner's plug-ins, and what only a new rule ignores."""
+    from pathspec import GitIgnoreSpec
+
+    base, tree = Tree(snapshots, baseline), snapshots.take()
+    now, entries = Tree(snapshots, tree), snapshots.ignored()
+    hidden = {entry for entry in entries if layouts.is_hook(entry) or layouts.is_settings(entry)}
+    for path in snapshots.changes(baseline, tree):
+        folder, name = posixpath.split(path)
+        if name == ".gitignore":
+            lines = ((files.read(path) or b"").decode("utf-8-sig", "replace").splitlines() for files in (base, now))
+            old, new = map(GitIgnoreSpec.from_lines, lines)
+            for entry in (entry for entry in entries if entry.startswith(folder and f"{folder}/")):
+                below = entry[len(folder) :].lstrip("/") + "/" * (snapshots.place.root / entry).is_dir()
+                if (
+                    new.match_file(below)
+                    and not old.match_file(below)
+                    and not _is_packages(snapshots.place.root / entry)
+                ):
+                    hidden.add(entry)
+    return sorted(hidden)
+
+
+def _is_packages(path: Path) -> bool:
+    return path.name == "node_modules" or (path / "pyvenv.cfg").exists()
+
+
+def _commit(root: Path, name: str) -> str:
+    found = git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}", cwd=root, ok=(0, 1, 128))
+    return found.decode().strip()
+
+
+def _brought_in(snapshots: Snapshots, commit: str, tree: str) -> str:
+    """The commit as it would be checked out here, built from `tree` and the files that differ."""
+    root = snapshots.place.root
+    committed, now = parse_listing(git("ls-tree", "-r", "-z", "--full-tree", commit, cwd=root)), snapshots.files(tree)
+    submodules = tuple(f"{path}/" for path, version in committed.items() if version.mode == SUBMODULE)
+    loose = snapshots.ignored_but_taken()
+    edits: dict[str, Version | None] = {
+        path: None for path in now.keys() - committed.keys() - loose if not path.startswith(submodules)
+    }
+    differing = [path for path, it in committed.items() if it.mode != SUBMODULE and it != now.get(path)]
+    for start in range(0, len(differing), 200):
+        batch = differing[start : start + 200]
+        olds = read_blobs((committed[path].blob for path in batch), cwd=root)
+        present = [path for path in batch if path in now]
+        news = dict(zip(present, snapshots.read(*(now[path] for path in present)), strict=True))
+        for path, old in zip(batch, olds, strict=True):
+            new, mode = news.get(path), committed[path].mode
+            # A checkout converts line ends and large-file pointers, and that is nobody's change.
+            if new is not None and mode != LINK and (_is_pointer(old) or new.replace(b"\r\n", b"\n") == old != new):
+                continue
+            edits[path] = snapshots.store(old, mode)
+    return snapshots.edited(tree, edits)
+
+
+def _is_pointer(content: bytes) -> bool:
+    return content.startswith(b"version https://git-lfs.") and len(content) < 1024

@@ -1,0 +1,127 @@
+"""What has changed since the work began, as far as a proof cares."""
+
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from longstride.journal.blobs import digest
+from longstride.journal.records import Variant
+from longstride.proof.protection import Files, Protection
+from longstride.proof.trees import Tree
+from longstride.proof.trials import Subject
+from longstride.settings import Check, Settings
+from longstride.text import some, valid
+from longstride.workspace.files import open_file
+from longstride.workspace.ignored import Author, survey
+from longstride.workspace.snapshots import FILE, Snapshots, Version
+
+Period = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Work:
+    """What is known of the work to be proved."""
+
+    baseline: str
+    working: Sequence[Period] = ()
+    """When the agent could change files."""
+    checking: Sequence[Period] = ()
+    suspect: Collection[str] = ()
+    """Ignored files and folders that count as the work's whatever their times say."""
+    found_as: Mapping[str, str] = field(default_factory=dict)
+    """For a file that `edit` or `write` changed, a tree that holds it as they first found it."""
+
+    def author(self, name: str, changed: float) -> Author:
+        if self.suspect and any(
+            name == one or name.startswith(f"{one}/") for one in self.suspect if name[:1] == one[:1]
+        ):
+            return Author.WORK
+        for periods, author in ((self.checking, Author.CHECK), (self.working, Author.WORK)):
+            if any(start <= changed <= end for start, end in periods):
+                return author
+        return Author.USER
+
+    def with_checks_since(self, began: float) -> "Work":
+        return replace(self, checking=[*self.checking, (began, float("inf"))])
+
+
+@dataclass(frozen=True)
+class Scene:
+    tree: str
+    checks: Sequence[Check]
+    protection: Protection
+    current: Subject
+    original: Subject
+    baseline: Subject
+    altered: list[str]
+    touched: list[str]
+    contents: str
+    """Changes when any altered or touched file does."""
+    shown: str
+    """`tree` with the alterations put back, so that the difference is what a person would approve."""
+    uncovered: list[str]
+
+
+def examine(
+    snapshots: Snapshots, work: Work, settings: Settings, checks_for: Callable[[Sequence[str], Files], Sequence[Check]]
+) -> Scene:
+    place, tree = snapshots.place, snapshots.take()
+    # An ignored file joins the snapshots when a tool first changes it, though it was there from the start.
+    loose = snapshots.ignored_but_taken()
+    late = {path for path, (old, _) in snapshots.changes(work.baseline, tree).items() if not old} & loose
+    found = {path: snapshots.files(work.found_as[path]).get(path) for path in late & work.found_as.keys()}
+    baseline = snapshots.edited(work.baseline, found)
+    changes = snapshots.changes(baseline, tree)
+
+    base, now = Tree(snapshots, baseline), Tree(snapshots, tree)
+    checks = checks_for(sorted(changes), base)
+    protection = Protection(
+        base,
+        checks=[check.command for check in (*checks, *settings.hidden_checks)],
+        cwd=os.path.relpath(place.cwd, place.root).removesuffix("."),
+        protect=settings.protect,
+        unprotect=settings.unprotect,
+    )
+    checked = bool(checks or settings.hidden_checks)
+    alterations = protection.alterations(now, changes) if checked else []
+    back: dict[str, Version | None] = {}
+    for alteration in alterations:
+        mode = (changes[alteration.path][0] or Version(FILE, "")).mode
+        back[alteration.path] = None if alteration.original is None else snapshots.store(alteration.original, mode)
+    altered = [alteration.path for alteration in alterations if alteration.kind != "added"]
+
+    ignored = survey(place.root, snapshots.ignored() if checked else [], work.author)
+    ignored.touched = {path for path in ignored.touched if not protection.unprotected(path)}
+    edited = {path: changes[path][0] for path in loose & changes.keys() if not protection.unprotected(path)}
+    marks = [(path, changes[path][1]) for path in [*altered, *sorted(edited)]]
+    contents = digest(ascii([marks, [_mark(snapshots, path) for path in sorted(ignored.touched)]]).encode())
+
+    uncovered = []
+    if ignored.installed:
+        uncovered.append(f"packages installed during the work are taken on trust: {some(sorted(ignored.installed))}")
+    if snapshots.left_out:
+        uncovered.append(f"too large or unreadable for the tree: {some(sorted(map(valid, snapshots.left_out)))}")
+    return Scene(
+        tree,
+        checks,
+        protection,
+        current=Subject(Variant.CURRENT, tree, ignored),
+        original=Subject(Variant.ORIGINAL, snapshots.edited(tree, back | edited), ignored),
+        baseline=Subject(Variant.BASELINE, baseline, ignored),
+        altered=list(map(valid, altered)),
+        touched=sorted(map(valid, ignored.touched | edited.keys())),
+        contents=contents,
+        shown=snapshots.edited(tree, {path: back[path] for path in altered} | edited),
+        uncovered=uncovered,
+    )
+
+
+def _mark(snapshots: Snapshots, name: str) -> tuple[str, str | int]:
+    path = snapshots.place.root / name
+    try:
+        if (status := path.lstat()).st_size > 2**20 or path.is_symlink():
+            return name, status.st_ctime_ns
+        with open_file(path) as file:
+            return name, digest(file.read())
+    except OSError:
+        return name, 0

@@ -1,0 +1,168 @@
+"""Running one check once. Each run has a fresh sandbox and caches of its own, none of which the agent can reach."""
+
+import asyncio
+import fcntl
+import itertools
+import re
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from longstride.journal.blobs import Blobs
+from longstride.journal.records import CheckRun, Variant
+from longstride.proof.runners import Recorder, TestResult
+from longstride.settings import Backend, Check, Settings
+from longstride.text import valid
+from longstride.workspace import environment
+from longstride.workspace.checkouts import Checkout, lay_out
+from longstride.workspace.files import remove
+from longstride.workspace.ignored import Survey
+from longstride.workspace.sandbox import bubblewrap
+from longstride.workspace.sandbox.rules import Access, Rules
+from longstride.workspace.shell import Gateway, Shell
+from longstride.workspace.workspace import Workspace, rules_for
+
+_KEPT_OUTPUT = 200_000
+_NO_PROGRAM = re.compile(r"(?m)(: [\w.+-]+: (command )?not found|: No module named '?\w+'?|^make.*: Error 127)$")
+_NO_PATH = re.compile(r"(?m)^bash: (line \d+: )?(/|[./]*(venv|node_modules)/)\S*: (No such file|cannot execute)")
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The files that a check is to run on."""
+
+    variant: Variant
+    tree: str
+    ignored: Survey
+
+    @property
+    def without(self) -> Collection[str]:
+        return self.ignored.by_checks | (set() if self.variant is Variant.CURRENT else self.ignored.touched)
+
+
+def log_name(run: CheckRun) -> str:
+    return f"check-{run.key[:6]}"
+
+
+def tests_of(run: CheckRun, blobs: Blobs) -> list[TestResult]:
+    return msgspec.json.decode(blobs.get(run.tests), type=list[TestResult]) if run.tests else []
+
+
+class Trials:
+    def __init__(
+        self, workspace: Workspace, settings: Settings, blobs: Blobs, gateway: Callable[[Sequence[str]], Gateway]
+    ) -> None:
+        """`gateway` makes a proxy that allows these hosts beside the session's."""
+        self._workspace, self._settings, self._blobs, self._gateway = workspace, settings, blobs, gateway
+
+    async def run(self, check: Check, subject: Subject, key: str, *, hidden: bool, first: Sequence[str]) -> CheckRun:
+        """Tests in `first` are run first, where the runner allows it."""
+        workspace = self._workspace
+        backend = Backend.NONE if check.outside else workspace.backend
+        folder = Path(tempfile.mkdtemp(prefix="check-", dir=workspace.folder))
+        try:
+            checkout = None
+            # A hidden check never runs in the workspace, where it would leave traces for the model to read.
+            if hidden or subject.variant is not Variant.CURRENT:
+                overlays = backend is Backend.BUBBLEWRAP and bubblewrap.has_overlays()
+                checkout = await workspace.with_snapshots(
+                    lambda snapshots: lay_out(
+                        snapshots,
+                        subject.tree,
+                        folder / workspace.place.root.name / workspace.place.root.name,
+                        subject.ignored,
+                        without=subject.without,
+                        overlays=overlays,
+                    )
+                )
+            with self._cache() as cache:
+                run = await self._execute(check, backend, checkout, folder, cache, first)
+            run = msgspec.structs.replace(run, variant=subject.variant, tree=subject.tree, key=key, hidden=hidden)
+            if not hidden:
+                (folder / ".log").replace(workspace.outputs / log_name(run))
+            return run
+        finally:
+            await asyncio.to_thread(remove, folder)
+
+    async def _execute(
+        self, check: Check, backend: Backend, checkout: Checkout | None, folder: Path, cache: Path, first: Sequence[str]
+    ) -> CheckRun:
+        workspace, place = self._workspace, self._workspace.place
+        command, root, cwd = check.command, place.root, place.cwd
+        if backend is Backend.NONE:
+            environ, gateway = environment.unconfined(workspace.environ), None
+        else:
+            environ = environment.confined(workspace.environ, cache, root, also_packages=workspace.package_cache)
+            gateway = self._gateway(check.allow_hosts)
+        rules = self._rules(check).giving(Access.WRITE, [cache, folder / ".report"])
+        if checkout:
+            environ, rules = checkout.environ(environ, command), checkout.rules(rules)
+            command, root, cwd = checkout.command(command), checkout.root, checkout.cwd
+        (folder / ".report").mkdir()
+        recorder = Recorder(
+            command,
+            root=root,
+            cwd=cwd,
+            files=checkout.folder if checkout else root,
+            folder=folder / ".report",
+            cache=cache,
+            environ=environ,
+            failed_before=first,
+            junit=check.junit,
+        )
+        shell = await Shell(recorder.environ, workspace.mask, gateway).open(backend, rules)
+        started = time.time()
+        job = shell.start(1, command, cwd, folder / ".log")
+        try:
+            await job.wait(check.timeout)
+            code, seconds = job.exit_code, time.time() - started
+            output, _ = job.news(_KEPT_OUTPUT)
+        finally:
+            await shell.close()
+            job.close()
+        report = await asyncio.to_thread(recorder.report, job.log, started=started)
+        missing = _NO_PROGRAM.search(output[-2000:]) or _NO_PATH.search(output[-2000:])
+        tests = [TestResult(it.id, it.file and valid(it.file), it.status, it.message) for it in report.tests]
+        return CheckRun(
+            check.command,
+            Variant.CURRENT,
+            tree="",
+            key="",
+            exit_code=code,
+            seconds=round(seconds, 3),
+            output=self._blobs.put(workspace.mask(output.encode())),
+            tests=self._blobs.put(workspace.mask(msgspec.json.encode(tests))) if tests else None,
+            counts=dict(Counter(test.status for test in tests)),
+            faults=report.faults if code is not None else (f"It did not finish in {check.timeout:g} s.",),
+            cannot_start=bool(code and missing and not tests and (code == 127 or "Traceback" not in output)),
+        )
+
+    def _rules(self, check: Check) -> Rules:
+        workspace, settings = self._workspace, self._settings
+        granted = msgspec.structs.replace(
+            settings, allow_local=settings.allow_local + check.allow_local, add_dirs=settings.add_dirs + check.add_dirs
+        )
+        place = workspace.place
+        rules = rules_for(place, workspace.home, workspace.environ, granted)
+        named = [Path(word).resolve() for word in re.findall(r"(?<![\w.])/[^\s'\";|&)]+", check.command)]
+        rules = rules.showing(path.parent.parent if path.parent.name == "bin" else path for path in named)
+        return rules.giving(Access.READ, filter(None, [place.git_dir, place.common_dir, workspace.package_cache]))
+
+    @contextmanager
+    def _cache(self) -> Iterator[Path]:
+        """A cache serves one run at a time, so sessions that check at once each take a free one."""
+        for slot in itertools.count():
+            cache = self._workspace.home.project(self._workspace.place.root, "cache", f"checks-{slot}")
+            with open(cache.with_suffix(".lock"), "w") as lock:
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    continue
+                yield cache
+                return

@@ -1,0 +1,132 @@
+"""What a user can set. A session stores its settings, so this is a stored format: a new field needs a default."""
+
+import difflib
+import re
+from collections.abc import Collection, Mapping
+from enum import StrEnum
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from longstride.errors import UsageError
+
+
+class Mode(StrEnum):
+    READ_ONLY = "read-only"
+    ASK = "ask"
+    AUTO = "auto"
+
+
+class Backend(StrEnum):
+    BUBBLEWRAP = "bubblewrap"
+    LANDLOCK = "landlock"
+    SEATBELT = "seatbelt"
+    NONE = "none"
+
+
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+Count = Annotated[int, Meta(gt=0, le=2**53)]
+Amount = Annotated[float, Meta(gt=0, le=1e12)]
+Port = Annotated[int, Meta(gt=0, lt=65536)]
+
+
+class Check(Struct, frozen=True, omit_defaults=True):
+    command: Annotated[str, Meta(pattern=r"\S")]
+    name: str | None = None
+    quick: bool = False
+    timeout: Amount = 1800
+    junit: tuple[str, ...] = ()
+    allow_hosts: tuple[str, ...] = ()
+    allow_local: tuple[str, ...] = ()
+    add_dirs: tuple[str, ...] = ()
+    outside: bool = False
+
+
+class Settings(Struct, frozen=True, omit_defaults=True):
+    model: str | None = None
+    base_url: str | None = None
+    effort: Effort | None = None
+    key_command: str | None = None
+    context_window: Count | None = None
+    images: bool | None = None
+    stall_seconds: Amount = 300
+    retries: Annotated[int, Meta(ge=0, le=1000)] = 6
+
+    checks: tuple[Check, ...] = ()
+    hidden_checks: tuple[Check, ...] = ()
+    no_check: bool = False
+    protect: tuple[str, ...] = ()
+    unprotect: tuple[str, ...] = ()
+    require_verified: bool = False
+
+    max_steps: Count | None = None
+    max_tokens: Count | None = None
+    max_cost: Amount | None = None
+    max_time: Amount | None = None
+
+    mode: Mode = Mode.AUTO
+    sandbox: Backend | None = None
+    allow_hosts: tuple[str, ...] = ()
+    allow_local: tuple[str, ...] = ()
+    add_dirs: tuple[str, ...] = ()
+    publish: tuple[Port, ...] = ()
+    lend: tuple[Annotated[str, Meta(pattern=r"^\w+=\S+$")], ...] = ()
+
+
+_DURATIONS = {"max_time", "stall_seconds", "timeout"}
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}
+
+
+def updated(settings: Settings, values: Mapping[str, Any], source: str) -> Settings:
+    """`settings` with `values` laid over them. `source` says, in an error, where the values came from."""
+    try:
+        given = msgspec.convert(tidy(values, Settings), Settings, strict=False)
+    except ValueError as error:
+        cause = re.sub(r"(?s)(.*) - at `\$\.(.*)`", r"`\2` is wrong. \1", str(error))
+        raise UsageError(f"{source}: {cause}{_choices(cause)}.") from error
+    return msgspec.structs.replace(settings, **{key: getattr(given, key) for key in map(spelt, values)})
+
+
+def spelt(key: str) -> str:
+    return key.lower().replace("-", "_")
+
+
+def tidy(values: Mapping[str, Any], kind: type[Struct]) -> dict[str, Any]:
+    """From the forms that people write (one value for a list, `90m`, other letter case) to the stored ones."""
+    defaults = dict(zip(reversed(kind.__struct_fields__), reversed(kind.__struct_defaults__), strict=False))
+    result = {}
+    for key, value in ((spelt(key), value) for key, value in values.items()):
+        if key not in kind.__struct_fields__:
+            raise ValueError(f"there is no setting `{key}`{nearest(key, kind.__struct_fields__)}")
+        if defaults.get(key) == () and not isinstance(value, list | tuple):
+            value = [value]
+        if key in ("checks", "hidden_checks"):
+            value = [tidy(item if isinstance(item, dict) else {"command": item}, Check) for item in value]
+        elif key in ("allow_local", "add_dirs"):
+            value = [str(item) for item in value]
+        elif key in _DURATIONS and isinstance(value, str):
+            value = seconds(value)
+        elif key in ("mode", "sandbox", "effort") and isinstance(value, str):
+            value = value.lower()
+        result[key] = value
+    return result
+
+
+def seconds(duration: str) -> float:
+    text = duration.lower().replace(" ", "")
+    if not re.fullmatch(r"(\d+(\.\d+)?[dhms])+|\d+(\.\d+)?", text):
+        raise ValueError(f"`{duration}` is not a length of time; write it like 45s, 90m or 1h30m")
+    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(r"([\d.]+)([dhms]?)", text))
+
+
+def nearest(word: str, known: Collection[str]) -> str:
+    close = difflib.get_close_matches(word, known, n=1)
+    return f"; the nearest is `{close[0]}`" if close else ""
+
+
+def _choices(cause: str) -> str:
+    for key, values in (("mode", Mode), ("sandbox", Backend), ("effort", vars(Effort)["__args__"])):
+        if cause.startswith(f"`{key}`"):
+            return f"; choose one of {', '.join(values)}"
+    return ""

@@ -1,0 +1,43 @@
+"""The `stride` command. Each command imports what it needs when it runs, so that the others cost it no time."""
+
+import gc
+import os
+import sys
+
+import click
+
+from longstride.errors import StrideError, UsageError
+from longstride.surfaces.cli import authority, history, work
+from longstride.text import inert
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="longstride", prog_name="stride")
+def stride() -> None:
+    """A coding agent that you can leave alone. It works in a sandbox, survives a crash, and is believed only when
+    its checks pass.
+
+    \b
+      stride demo
+      stride run "Fix the failing test" --check "pytest -q"
+    """
+
+
+for command in (*work.COMMANDS, *history.COMMANDS, *authority.COMMANDS):
+    stride.add_command(command)
+
+
+def main() -> None:
+    # Start-up makes many objects and no garbage.
+    gc.set_threshold(50_000)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        stride.main(prog_name="stride")
+    except StrideError as error:
+        click.echo(f"Error: {inert(str(error))}", err=True)
+        sys.exit(2 if isinstance(error, UsageError) else 5)
+    except OSError as error:
+        where = f": {os.fsdecode(error.filename)}" if isinstance(error.filename, str | bytes | os.PathLike) else ""
+        click.echo(inert(f"Error: {error.strerror or error}{where}. Mend that and try again."), err=True)
+        sys.exit(5)

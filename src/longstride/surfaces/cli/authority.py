@@ -1,0 +1,124 @@
+"""The commands by which the user grants, refuses and reviews."""
+
+import sys
+
+import click
+
+from longstride.surfaces.cli import options
+from longstride.surfaces.cli.history import open_journal
+from longstride.surfaces.cli.output import emit, say
+from longstride.text import count
+
+
+@click.command()
+@options.as_json
+def inbox(as_json: bool) -> None:
+    """List the open gates of every workspace."""
+    from longstride.agent.result import gate_fields
+    from longstride.policy.gates import open_gates
+    from longstride.surfaces.cli.progress import gate_pieces
+
+    with open_journal() as journal:
+        gates = list(map(gate_fields, open_gates(journal)))
+    if as_json:
+        return emit(gates)
+    for gate in gates:
+        say(
+            (gate["id"], "cyan"),
+            (f"  session {gate['session']} in {gate['workspace']}\n", "dim"),
+            *gate_pieces(gate, most_lines=None),
+            "\n",
+        )
+    return say("Answer with `stride answer GATE TEXT`." if gates else "Nothing is waiting for you.")
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("gate")
+@click.argument("text", nargs=-1, required=True)
+def answer(gate: str, text: tuple[str, ...]) -> None:
+    """Answer a gate. For an approval, TEXT is allow, session, always, deny [REASON] or mode MODE."""
+    from longstride.journal.store import Kind
+    from longstride.policy.gates import answer_gate, load_gate, understand
+
+    with open_journal() as journal:
+        found = load_gate(journal, journal.find(Kind.GATE, gate, listing="stride inbox").id)
+        assert found
+        answer_gate(journal, found, understand(found, " ".join(text)))
+    say(f"Answered. `stride resume {found.opened.session}` goes on.")
+
+
+@click.command()
+@click.option("--revoke", metavar="GRANT", multiple=True, help="Take this grant back, also from a running session.")
+@options.folder
+@options.as_json
+def grants(revoke: tuple[str, ...], cwd: str | None, as_json: bool) -> None:
+    """List or revoke what you have allowed in this workspace."""
+    from longstride.policy.grants import Grants
+    from longstride.policy.permissions import describe
+    from longstride.workspace.place import Place
+
+    with open_journal() as journal:
+        held = Grants(journal, Place.find(cwd).root)
+        for id in revoke:
+            say(f"Revoked: {describe(held.revoke(id).permission)}.", err=as_json)
+        rows = [{"id": it.id, "session": it.session, "allows": describe(it.permission)} for it in held.standing()]
+    if as_json:
+        return emit(rows)
+    for row in rows:
+        scope = f"session {row['session']}" if row["session"] else "always"
+        say((str(row["id"]), "cyan"), (f"  {scope:<20}", "dim"), str(row["allows"]))
+    return None if rows else say("Nothing is granted in this workspace.")
+
+
+@click.command()
+@click.option("--yes", is_flag=True, help="Trust them without asking.")
+@options.folder
+def trust(yes: bool, cwd: str | None) -> None:
+    """Show what the project's settings would be allowed to do, and allow it. Any change to them ends the trust."""
+    import json
+
+    from longstride.policy.config import PROJECT_FILE, ProjectSettings
+    from longstride.policy.grants import Grants
+    from longstride.workspace.place import Place
+
+    root = Place.find(cwd).root
+    project = ProjectSettings.read(root)
+    if not project.needing_trust:
+        return say(f"{PROJECT_FILE} sets nothing that needs your trust.")
+    say(f"{PROJECT_FILE} would be allowed to set:")
+    for key, value in project.needing_trust.items():
+        say(f"  {key} = {json.dumps(value, ensure_ascii=False)}")
+    if not (yes or (sys.stdin.isatty() and click.confirm("Trust these settings?"))):
+        return say("They are not trusted. `stride trust --yes` trusts them.")
+    with open_journal() as journal:
+        Grants(journal, root).grant(project.permission, session=None)
+    return say("Trusted, until the file changes. `stride grants` can revoke it.")
+
+
+@click.command()
+@options.as_json
+def audit(as_json: bool) -> None:
+    """Check the journal's hash chain, and list all that was granted or refused."""
+    from datetime import datetime
+
+    from longstride.policy.audit import decisions
+
+    with open_journal() as journal:
+        breaks = journal.breaks()
+        rows = [] if breaks else decisions(journal)
+        streams = len(journal.streams())
+    if as_json:
+        emit({"intact": not breaks, "breaks": breaks, "decisions": rows})
+    else:
+        for row in rows:
+            colour = "green" if row.verdict in ("allowed", "granted") else "yellow"
+            when = f"{datetime.fromtimestamp(row.at):%Y-%m-%d %H:%M:%S}  {row.session or 'any':<12}"
+            say((when, "dim"), (f"{row.verdict:<9}", colour), row.what)
+        for line in breaks:
+            say((f"Broken: {line}. Restore the journal from a backup, or distrust that stream.", "red"))
+        if not breaks:
+            say((f"The hash chain is intact over {count(streams, 'stream')}.", "green"))
+    sys.exit(bool(breaks))
+
+
+COMMANDS = (inbox, answer, grants, trust, audit)

@@ -1,0 +1,161 @@
+"""The commands that look back, and go back."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from longstride.surfaces.cli import options
+from longstride.surfaces.cli.output import emit, say
+from longstride.text import count, one_line, some
+
+if TYPE_CHECKING:
+    from longstride.journal.store import Journal, Stream
+    from longstride.policy.secrets import Secrets
+
+
+def open_journal() -> "Journal":
+    from longstride.home import Home
+    from longstride.journal.store import Journal
+
+    return Journal(Home.find(os.environ))
+
+
+@contextmanager
+def _found(session: str | None, cwd: str | None) -> Iterator[tuple["Journal", "Stream"]]:
+    from longstride.agent.catalogue import find
+
+    with open_journal() as journal:
+        yield journal, find(journal, session, cwd)
+
+
+def _secrets(stream: "Stream") -> "Secrets":
+    """Exports are masked again, for what has become a known secret since."""
+    from longstride.policy.secrets import Secrets
+
+    return Secrets(os.environ, [Path(stream.root)])
+
+
+@click.command()
+@click.option("--all", "everywhere", is_flag=True, help="Of every workspace.")
+@options.folder
+@options.as_json
+def sessions(everywhere: bool, cwd: str | None, as_json: bool) -> None:
+    """List this workspace's sessions, the newest first."""
+    from longstride.agent.catalogue import listing
+    from longstride.workspace.place import Place
+
+    with open_journal() as journal:
+        rows = listing(journal, None if everywhere else Place.find(cwd).root)
+    if as_json:
+        return emit(rows)
+    for row in rows:
+        when = f"{datetime.fromtimestamp(row.started):%Y-%m-%d %H:%M}"
+        where = (f"  {row.workspace}" * everywhere, "dim")
+        say(
+            (row.session, "cyan"),
+            (f"  {when}", "dim"),
+            f"  {row.outcome or 'not ended':<14}{one_line(row.task, 60)}",
+            where,
+        )
+    return None if rows else say("No sessions here yet. `stride run TASK` starts one; --all lists other workspaces'.")
+
+
+@click.command()
+@options.session
+@click.option("--markdown", is_flag=True, help="Print Markdown.")
+@click.option("--full", is_flag=True, help="With each tool result whole.")
+@options.folder
+@options.as_json
+def show(session: str | None, markdown: bool, full: bool, cwd: str | None, as_json: bool) -> None:
+    """Print a session's transcript."""
+    import json
+
+    from longstride.surfaces.cli.lines import line_of
+    from longstride.surfaces.transcript import transcript
+
+    with _found(session, cwd) as (journal, stream):
+        entries, mask = journal.read(stream.id), _secrets(stream).mask
+        if as_json:
+            emit(json.loads(mask(json.dumps(list(filter(None, (line_of(event) for _, event in entries)))))))
+        else:
+            say(mask(transcript(journal, stream, entries, markdown=markdown, full=full)))
+
+
+@click.command()
+@options.session
+@click.option("--unmasked", is_flag=True, help="Leave secret values in.")
+@options.folder
+def diff(session: str | None, unmasked: bool, cwd: str | None) -> None:
+    """Print a session's changes, as a patch that `git apply` takes."""
+    from longstride.agent import rewind
+
+    with _found(session, cwd) as (journal, stream):
+        patch = rewind.patch(journal, stream)
+    shown = patch if unmasked else _secrets(stream).mask_bytes(patch)
+    if sys.stdout.isatty():
+        for line in shown.decode(errors="replace").splitlines():
+            say((line, {"+": "green", "-": "red", "@": "cyan"}.get(line[:1], "")))
+    else:
+        sys.stdout.buffer.write(shown)
+    if shown != patch:
+        say("Secret values are masked, so this patch may not apply. --unmasked gives the exact one.", err=True)
+
+
+@click.command()
+@options.session
+@click.option(
+    "--to", "step", metavar="STEP", type=click.IntRange(0), default=0, help="Keep the changes up to this step."
+)
+@click.option("--redo", is_flag=True, help="Take back the last undo.")
+@options.folder
+def undo(session: str | None, step: int, redo: bool, cwd: str | None) -> None:
+    """Take back a session's changes to the files, and nobody else's."""
+    with _found(session, cwd) as (journal, stream):
+        _undo(journal, stream, step, redo=redo)
+
+
+def _undo(journal: "Journal", stream: "Stream", step: int, *, redo: bool) -> None:
+    from longstride.agent import rewind
+
+    done = rewind.take_back(journal, stream, step=step, redo=redo)
+    if done.conflicts:
+        say(
+            f"Nothing was changed, since that would destroy later edits to {some(done.conflicts, 20)}.\n"
+            f"Move those edits aside and try again, or take what you need from `stride diff {stream.id}`.",
+            err=True,
+        )
+        sys.exit(1)
+    again = "" if redo else f" `stride undo {stream.id} --redo` takes this back."
+    restored = f"Restored {count(len(done.restored), 'file')}: {some(done.restored)}.{again}"
+    say(restored if done.restored else "No file has a change to take back.", err=True)
+    for line in [f"Brought back {some(done.refs)}."] * bool(done.refs) + [f"Note: {it}." for it in done.caveats]:
+        say(line, err=True)
+
+
+@click.command()
+@options.session
+@click.option("--at", "step", metavar="STEP", type=click.IntRange(0), help="After this step. Default: the last.")
+@click.option("--restore", is_flag=True, help="Also take the files back to that step.")
+@options.folder
+@options.as_json
+def fork(session: str | None, step: int | None, restore: bool, cwd: str | None, as_json: bool) -> None:
+    """Start a new session from a step of another, and print its id."""
+    from longstride.agent import rewind
+
+    with _found(session, cwd) as (journal, stream):
+        if restore and step is not None:
+            _undo(journal, stream, step, redo=False)
+        child, differing = rewind.fork(journal, stream, step=step)
+    emit({"type": "session", "session": child}) if as_json else say(child)
+    if differing:
+        say(f"These files have changed since that step, and stay so without --restore: {some(differing)}.", err=True)
+    say(f'`stride resume {child} --message "…"` goes on from there.', err=True)
+
+
+COMMANDS = (sessions, show, diff, undo, fork)

@@ -1,0 +1,53 @@
+"""A run as JSON lines. These are public, and so are kept apart from the journal's own format."""
+
+import dataclasses
+from contextlib import suppress
+from typing import Any
+
+from longstride.agent.observer import Observer
+from longstride.agent.result import Result
+from longstride.journal import events as ev
+from longstride.surfaces.cli.output import emit
+
+
+class Lines(Observer):
+    def __init__(self) -> None:
+        self._early: list[dict[str, Any]] | None = []
+
+    def opened(self, session: str) -> None:
+        early, self._early = self._early or [], None
+        for line in [{"type": "session", "session": session}, *early]:
+            self._write(line)
+
+    def notice(self, text: str) -> None:
+        self._write({"type": "notice", "text": text})
+
+    def event(self, event: ev.Event) -> None:
+        if line := line_of(event):
+            self._write(line)
+
+    def ended(self, result: Result) -> None:
+        self._write({"type": "result", **dataclasses.asdict(result)})
+
+    def _write(self, line: dict[str, Any]) -> None:
+        if self._early is not None:
+            self._early.append(line)
+            return
+        with suppress(OSError):  # a reader that has gone is no reason to stop the work
+            emit(line)
+
+
+def line_of(event: ev.Event) -> dict[str, Any] | None:
+    match event:
+        case ev.Replied(reply):
+            calls = [{"id": call.id, "tool": call.name, "arguments": call.arguments} for call in reply.calls]
+            return {"type": "reply", "text": reply.text, "calls": calls}
+        case ev.EffectEnded(call, observation):
+            return {"type": "effect", "id": call, "status": observation.status, "summary": observation.summary}
+        case ev.CheckRan(run):
+            return {"type": "check", "command": run.command, "on": run.variant, "passed": run.passed}
+        case ev.UserSaid(text):
+            return {"type": "message", "from": "user", "text": text}
+        case ev.RuntimeSaid(text):
+            return {"type": "message", "from": "runtime", "text": text}
+    return None

@@ -1,0 +1,79 @@
+"""The flags that several commands share. Each is named after the setting that it sets."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+flag = click.option
+
+
+def together(*options: Callable[[F], F]) -> Callable[[F], F]:
+    def apply(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return apply
+
+
+def choice(*values: str) -> click.Choice[str]:
+    return click.Choice(values, case_sensitive=False)
+
+
+def given(flags: dict[str, Any]) -> dict[str, Any]:
+    """Those that the user passed."""
+    if flags.get("checks") and flags.get("no_check"):
+        raise click.UsageError("--check and --no-check contradict each other. Pass one of them.")
+    return {name: value for name, value in flags.items() if value is not None and value is not False and value != ()}
+
+
+folder: Callable[[Any], Any] = flag("-C", "cwd", metavar="DIR", help="Work in this folder.")
+as_json: Callable[[Any], Any] = flag("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+session: Callable[[Any], Any] = click.argument("session", required=False)
+
+proof: Callable[[Any], Any] = together(
+    flag("--check", "checks", metavar="CMD", multiple=True, help="A command that must exit 0. Repeatable."),
+    flag("--hidden-check", "hidden_checks", metavar="CMD", multiple=True, help="The same, unseen by the model."),
+    flag("--no-check", is_flag=True, help="Do not look for the project's own test command."),
+    flag("--protect", metavar="GLOB", multiple=True, help="Treat these files as tests are treated."),
+    flag("--unprotect", metavar="GLOB", multiple=True, help="These tests or runner settings may change."),
+    flag("--require-verified", is_flag=True, help="Exit 1 if nothing could check the work."),
+)
+sandbox: Callable[[Any], Any] = together(
+    flag("--sandbox", type=choice("bubblewrap", "landlock", "seatbelt", "none"), help="Default: the best that works."),
+    flag("--allow-host", "allow_hosts", metavar="HOST", multiple=True, help='A host to reach, or "registries".'),
+    flag("--allow-local", metavar="PORT|SOCKET", multiple=True, help="A service on this machine to reach."),
+    flag("--add-dir", "add_dirs", metavar="DIR", multiple=True, help="Another folder that may be changed."),
+    flag("--lend", metavar="NAME=HOST", multiple=True, help="Let commands use a secret variable at one host."),
+)
+model: Callable[[Any], Any] = together(
+    flag("-m", "--model", metavar="PROVIDER/NAME", help="Default: from a key in the environment, or a local Ollama."),
+    flag("--base-url", metavar="URL", help="The provider's address."),
+    flag(
+        "--effort", type=choice("none", "minimal", "low", "medium", "high", "xhigh", "max"), help="How hard to think."
+    ),
+)
+agent: Callable[[Any], Any] = together(
+    proof,
+    model,
+    flag("--context-window", metavar="TOKENS", type=click.IntRange(1), help="If the provider does not tell it."),
+    flag(
+        "--mode", type=choice("read-only", "ask", "auto"), help="Default auto: only what the sandbox denies is asked."
+    ),
+    sandbox,
+    flag(
+        "--publish",
+        metavar="PORT",
+        type=click.IntRange(1, 65535),
+        multiple=True,
+        help="Open the agent's server to you.",
+    ),
+    flag("--max-steps", metavar="N", type=click.IntRange(1), help="A ceiling on model replies."),
+    flag("--max-tokens", metavar="N", type=click.IntRange(1), help="A ceiling on tokens, in and out."),
+    flag("--max-cost", metavar="USD", type=click.FloatRange(0, min_open=True), help="A ceiling on cost."),
+    flag("--max-time", metavar="TIME", help="A ceiling on working time, like 90m."),
+    folder,
+    as_json,
+)

@@ -1,0 +1,193 @@
+"""A run as a person sees it: one line a call, never the content, and a status line at a terminal."""
+
+import asyncio
+import os
+import shutil
+import sys
+import termios
+import time
+from contextlib import suppress
+from typing import Any
+
+from longstride.agent.observer import Observer
+from longstride.agent.result import Result, gate_fields
+from longstride.agent.session import Reason
+from longstride.errors import UsageError
+from longstride.journal import events as ev
+from longstride.journal.records import Call, Status, Variant
+from longstride.policy.gates import Gate, understand
+from longstride.surfaces import summary
+from longstride.surfaces.cli.output import Piece, say, styled
+from longstride.surfaces.transcript import headline
+from longstride.text import inert, one_line
+
+_MARKS = {Status.OK: ("✓", "green"), Status.FAILED: ("✗", "red")}
+_SENT_BACK = {
+    Reason.FAILED_CLAIM: "The agent said it was done, but it is not. Sent back.",
+    Reason.ALTERED: "The checks pass only thanks to changed tests or ignored files. Sent back.",
+    Reason.ADVICE: "The agent is repeating itself, and was told to try another way.",
+    Reason.LEAK: "The model wrote a tool call as text. Sent back.",
+    Reason.CUT: "The model's reply was cut by its output limit.",
+}
+_COLOURS = {"verified": "green", "unverified": "yellow", "waiting": "yellow", "cancelled": "yellow"}
+
+
+class Progress(Observer):
+    def __init__(self) -> None:
+        self._live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._session = self._doing = self._streamed = ""
+        self._since = 0.0
+        self._last_check = ("", False)
+        self._calls: dict[str, Call] = {}
+        self._timer: asyncio.TimerHandle | None = None
+
+    def opened(self, session: str) -> None:
+        self._session = session
+
+    def event(self, event: ev.Event) -> None:
+        match event:
+            case ev.RunStarted(settings) if settings.model:
+                self._print((f"session {self._session} · {settings.model} · mode {settings.mode}", "dim"))
+            case ev.Replied(reply):
+                self._calls = {call.id: call for call in reply.calls}
+                if reply.calls and reply.text.strip():
+                    self._print(one_line(reply.text, 300))
+            case ev.EffectStarted(call) if call in self._calls:
+                self.busy(headline(self._calls[call]))
+            case ev.EffectEnded(call, observation):
+                what = headline(self._calls[call], 70) if call in self._calls else "an earlier call"
+                mark = _MARKS.get(observation.status, ("-", "yellow"))
+                told = observation.summary.replace(f"{what.partition(' ')[2]}, ", "", 1)
+                self._print("  ", mark, f" {what}  ", (one_line(told, 70), "dim"))
+            case ev.CheckRan(run) if run.variant is not Variant.BASELINE and self._last_check != (run.key, run.passed):
+                self._last_check = (run.key, run.passed)
+                mark = _MARKS[Status.OK if run.passed else Status.FAILED]
+                self._print(
+                    "  ", mark, (" check ", "cyan"), one_line(run.command, 70), (f"  {summary.ran(run)}", "dim")
+                )
+            case ev.RuntimeSaid(_, reason) if reason in _SENT_BACK:
+                self._print((_SENT_BACK[Reason(reason)], "yellow"))
+            case ev.HostDecided(host, _, False, reason):
+                self._print((f"  denied {host}: {reason}", "yellow"))
+
+    def text(self, delta: str) -> None:
+        self._streamed = (self._streamed + delta)[-200:]
+
+    def notice(self, text: str) -> None:
+        self._streamed = ""
+        self._print((text, "yellow"))
+
+    def busy(self, text: str) -> None:
+        self._doing, self._streamed, self._since = text, "", time.monotonic()
+        if self._live and not self._timer:
+            self._tick()
+
+    def ended(self, result: Result) -> None:
+        self._rest()
+        if result.answer and result.outcome in ("verified", "unverified"):
+            self._print()
+            with suppress(OSError):
+                _show_answer(result.answer)
+        if result.handoff:
+            self._print()
+            with suppress(OSError):
+                say(result.handoff)
+        first, *more = summary.lines(result)
+        self._print("\n", (first, _COLOURS.get(result.outcome, "red")), *(f"\n  {line}" for line in more))
+        for gate in result.gates:
+            self._print("\n", *gate_pieces(gate, most_lines=40))
+        if result.gates:
+            self._print(f"\nAnswer with `stride answer {result.gates[0]['id']} …`, then `stride resume`.")
+
+    async def ask(self, gate: Gate) -> ev.GateAnswered | None:
+        if not (sys.stdin.isatty() and sys.stderr.isatty()):
+            return None
+        self._rest()
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed ahead is no answer to this
+        self._print("\n", *gate_pieces(gate_fields(gate), most_lines=None))
+        while True:
+            sys.stderr.write("\a> ")
+            sys.stderr.flush()
+            if not (line := await _typed_line()):
+                return None
+            try:
+                return understand(gate, line)
+            except UsageError as error:
+                self._print((f"{error} Ctrl-D leaves it for later.", "yellow"))
+
+    def _print(self, *pieces: Piece) -> None:
+        with suppress(OSError):  # a closed terminal is no reason to stop the work
+            sys.stderr.write("\r\x1b[K" * bool(self._timer))
+            say(*pieces, err=True)
+
+    def _tick(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(0.1, self._tick)
+        seconds = time.monotonic() - self._since
+        doing = one_line(" ".join(self._streamed.split())[-50:] or self._doing, shutil.get_terminal_size().columns - 12)
+        line = styled((f"  {'⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏'[int(seconds * 10) % 10]} {seconds:.0f}s {doing}", "dim"))
+        with suppress(OSError):  # wrapping is off while it is written, since wide characters could overrun the line
+            sys.stderr.write(f"\r\x1b[K\x1b[?7l{line}\x1b[?7h")
+            sys.stderr.flush()
+
+    def _rest(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+            with suppress(OSError):
+                sys.stderr.write("\r\x1b[K")
+                sys.stderr.flush()
+
+
+class Report(Progress):
+    """For `stride verify`, whose answer is the proof itself."""
+
+    def __init__(self, *, markdown: bool) -> None:
+        super().__init__()
+        self._markdown = markdown
+
+    def event(self, event: ev.Event) -> None:
+        pass
+
+    def ended(self, result: Result) -> None:
+        self._rest()
+        if self._markdown:
+            return say(summary.markdown(result))
+        first, *more = summary.lines(result)
+        problems = result.proof["problems"] if result.proof and result.outcome == "failed" else []
+        pieces: list[Piece] = [
+            *(f"{problem}\n\n" for problem in problems),
+            (first, _COLOURS.get(result.outcome, "red")),
+        ]
+        return say(*pieces, *(f"\n  {line}" for line in more))
+
+
+def gate_pieces(gate: dict[str, Any], *, most_lines: int | None) -> list[Piece]:
+    pieces: list[Piece] = [(gate["question"], "bold")]
+    detail = gate["detail"].splitlines()
+    pieces += [(f"\n  {line}", {"+": "green", "-": "red"}.get(line[:1], "")) for line in detail[:most_lines]]
+    if most_lines is not None and len(detail) > most_lines:
+        pieces.append((f"\n  … `stride inbox` shows all {len(detail):,} lines", "dim"))
+    for answer, meaning in gate["answers"].items():
+        pieces += [(f"\n  {answer:<24}", "cyan"), (meaning, "dim")]
+    return pieces
+
+
+def _show_answer(answer: str) -> None:
+    if not sys.stdout.isatty():
+        return say(answer)
+    from rich.console import Console
+    from rich.markdown import Markdown
+
+    return Console().print(Markdown(inert(answer).replace("&#", "&amp;#"), hyperlinks=False))
+
+
+async def _typed_line() -> str:
+    """Without blocking, so that jobs, the time ceiling and Ctrl-C still work."""
+    loop = asyncio.get_running_loop()
+    readable = asyncio.Event()
+    loop.add_reader(sys.stdin, readable.set)
+    try:
+        await readable.wait()
+        return os.read(sys.stdin.fileno(), 65536).decode(errors="replace")
+    finally:
+        loop.remove_reader(sys.stdin)

@@ -1,0 +1,50 @@
+"""Driving a run from the command line, to its exit code."""
+
+import asyncio
+import ctypes
+import signal
+import sys
+from collections.abc import Coroutine, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from longstride.agent.observer import Observer
+from longstride.agent.result import Result
+from longstride.surfaces.cli.lines import Lines
+from longstride.surfaces.cli.progress import Progress
+
+
+def view(as_json: bool) -> Observer:
+    return Lines() if as_json else Progress()
+
+
+def finish(work: Coroutine[Any, Any, Result]) -> NoReturn:
+    """The first signal ends the run in good order. A second kills it, which a session survives too."""
+
+    async def interruptible() -> int:
+        loop, task = asyncio.get_running_loop(), asyncio.ensure_future(work)
+        numbers = [it for it in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(it) != signal.SIG_IGN]
+
+        def cancel() -> None:
+            task.cancel()
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            for number in numbers:
+                loop.add_signal_handler(number, lambda: None)
+
+        for number in (signal.SIGINT, *numbers):
+            loop.add_signal_handler(number, cancel)
+        try:
+            return (await task).exit_code
+        except asyncio.CancelledError:
+            return 130
+
+    sys.exit(asyncio.run(interruptible()))
+
+
+def hide_arguments(hidden_checks: Sequence[str]) -> None:
+    """Without a process namespace, a command could read the hidden checks from our command line."""
+    if hidden_checks:
+        with suppress(OSError):
+            start, end = map(int, Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[45:47])
+            ctypes.memmove(start, b"stride".ljust(end - start, b"\0"), end - start)

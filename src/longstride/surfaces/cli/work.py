@@ -1,0 +1,91 @@
+"""The commands that do work."""
+
+import sys
+from typing import Any
+
+import click
+
+from longstride.surfaces.cli import options
+
+
+@click.command()
+@click.argument("task")
+@options.agent
+def run(task: str, cwd: str | None, as_json: bool, **flags: Any) -> None:
+    """Work on TASK until it is proved, or cannot be. TASK may be - for standard input."""
+    from longstride.agent import sessions
+    from longstride.surfaces.cli import running
+
+    if task == "-":
+        task = sys.stdin.buffer.read(sessions.LONGEST_TASK * 4 + 1).decode("utf-8-sig", "replace")
+    running.hide_arguments(flags["hidden_checks"])
+    running.finish(sessions.start(task, options.given(flags), cwd=cwd, observer=running.view(as_json)))
+
+
+@click.command()
+@options.session
+@click.option("--message", metavar="TEXT", help="Say this to the agent first.")
+@options.agent
+def resume(session: str | None, message: str | None, cwd: str | None, as_json: bool, **flags: Any) -> None:
+    """Go on with a session, by default this workspace's latest. It keeps its settings, unless flags change them."""
+    from longstride.agent import sessions
+    from longstride.surfaces.cli import running
+
+    running.hide_arguments(flags["hidden_checks"])
+    running.finish(sessions.resume(session, message, options.given(flags), cwd=cwd, observer=running.view(as_json)))
+
+
+@click.command()
+@options.proof
+@click.option("--base", metavar="REF", help="Default: HEAD if files have changed, else the merge base with main.")
+@options.sandbox
+@options.folder
+@options.as_json
+@click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request.")
+@click.option("--hook", is_flag=True, help="Act as a stop hook of Claude Code or Codex.")
+def verify(base: str | None, cwd: str | None, as_json: bool, markdown: bool, hook: bool, **flags: Any) -> None:
+    """Prove the working tree, whoever changed it. It needs no model."""
+    from longstride.agent import verification
+    from longstride.surfaces.cli import running, stop_hook
+    from longstride.surfaces.cli.progress import Report
+
+    if as_json + markdown + hook > 1:
+        raise click.UsageError("Pass only one of --json, --markdown and --hook.")
+    if hook:
+        stop_hook.answer(base, options.given(flags), cwd)
+        return
+    view = running.view(as_json=True) if as_json else Report(markdown=markdown)
+    running.finish(verification.verify(base, options.given(flags), cwd=cwd, observer=view))
+
+
+@click.command()
+@options.model
+@options.as_json
+def demo(as_json: bool, **flags: Any) -> None:
+    """Watch a real bug being fixed and proved, in a small project of its own."""
+    from longstride.surfaces import demo
+    from longstride.surfaces.cli import running
+
+    running.finish(demo.play(options.given(flags), running.view(as_json)))
+
+
+@click.command()
+@options.folder
+@options.as_json
+def doctor(cwd: str | None, as_json: bool) -> None:
+    """Say what works here, and how to mend the rest."""
+    import asyncio
+
+    from longstride.surfaces.cli.output import emit, say
+    from longstride.surfaces.doctor import Health, examine
+
+    findings = asyncio.run(examine(cwd))
+    if as_json:
+        emit(findings)
+    for finding in findings * (not as_json):
+        colour = {Health.GOOD: "green", Health.LIMITED: "yellow", Health.BROKEN: "red"}[finding.health]
+        say((f"{finding.health:<8}", colour), f"{finding.topic:<10}" + finding.text.replace("\n", "\n" + " " * 18))
+    sys.exit(any(finding.health is Health.BROKEN for finding in findings))
+
+
+COMMANDS = (run, resume, verify, demo, doctor)

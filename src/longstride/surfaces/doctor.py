@@ -1,0 +1,115 @@
+"""What works on this machine, found by trying it."""
+
+import os
+import shutil
+import tempfile
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from longstride.agent.catalogue import Folder
+from longstride.errors import StrideError
+from longstride.home import Home
+from longstride.journal.store import Journal
+from longstride.models.choice import choose
+from longstride.models.client import Model
+from longstride.policy import config
+from longstride.settings import Backend, Settings
+from longstride.workspace.git import git
+from longstride.workspace.place import Place
+from longstride.workspace.sandbox import backends, bubblewrap
+from longstride.workspace.sandbox.rules import Rules
+from longstride.workspace.shell import Shell
+from longstride.workspace.workspace import rules_for
+
+
+class Health(StrEnum):
+    GOOD = "ok"
+    LIMITED = "limited"
+    BROKEN = "broken"
+
+
+@dataclass(frozen=True)
+class Finding:
+    topic: str
+    health: Health
+    text: str
+
+
+async def examine(cwd: Folder) -> list[Finding]:
+    place, environ = Place.find(cwd), dict(os.environ)
+    home, settings, findings = Home.find(environ), Settings(), []
+    topic = "git"
+    try:
+        findings.append(Finding(topic, Health.GOOD, git("--version", cwd=place.cwd).decode().strip()))
+        topic = "journal"
+        with Journal(home) as journal:
+            free = shutil.disk_usage(home.state).free
+            findings.append(Finding(topic, _good(free > 2**28), f"{journal.path}, {free / 2**30:.1f} GB free"))
+            topic = "settings"
+            settings, notes = config.load(journal, place.root, config.ProjectSettings.read(place.root), environ)
+            findings.append(Finding(topic, _good(not notes), "\n".join([f"yours go in {home.config}", *notes])))
+    except (StrideError, OSError) as error:
+        findings.append(Finding(topic, Health.BROKEN, str(error)))
+    try:
+        rules_for(place, home, environ, settings)
+        findings.append(Finding("workspace", Health.GOOD, f"{place.root}{'' if place.git_dir else ' (outside git)'}"))
+    except StrideError as error:
+        findings.append(Finding("workspace", Health.LIMITED, str(error)))
+    search = "ripgrep" if shutil.which("rg") else "git grep; installing ripgrep makes it faster"
+    return [
+        *findings,
+        await _model(settings, environ),
+        await _sandbox(settings, place),
+        Finding("search", Health.GOOD, search),
+    ]
+
+
+def _good(good: bool) -> Health:
+    return Health.GOOD if good else Health.LIMITED
+
+
+async def _model(settings: Settings, environ: dict[str, str]) -> Finding:
+    try:
+        choice = await choose(settings.model, settings.base_url, environ)
+        await Model(choice, environ=environ, key_command=settings.key_command).aclose()
+    except StrideError as error:
+        return Finding("model", Health.LIMITED, str(error))
+    return Finding("model", Health.GOOD, f"{choice.note or choice.model} (no request was sent)")
+
+
+async def _sandbox(settings: Settings, place: Place) -> Finding:
+    try:
+        backend = backends.choose(settings.sandbox, place.root)
+        if backend is not Backend.NONE and not await _stops_a_write(backend):
+            return Finding("sandbox", Health.BROKEN, f"{backend} starts, but did not behave. Try another --sandbox.")
+    except StrideError as error:
+        return Finding("sandbox", Health.BROKEN, str(error))
+    holds = (
+        "none, so `auto` asks before each change"
+        if backend is Backend.NONE
+        else f"{backend}: an outside write was stopped"
+    )
+    lines = [holds, *(f"but {gap}" for gap in backends.gaps(backend))]
+    if backend in (Backend.LANDLOCK, Backend.NONE) and (cause := bubblewrap.fault()):
+        lines.append(
+            f"For more, use bubblewrap ({cause}). Install the `bubblewrap` package; "
+            "Ubuntu 24.04 also needs an AppArmor profile for it, and a container needs user namespaces."
+        )
+    elif backend is Backend.BUBBLEWRAP and not bubblewrap.has_overlays():
+        lines.append("but proofs use copied checkouts; bubblewrap 0.11 mounts them in place, which is more faithful")
+    return Finding("sandbox", _good(len(lines) == 1), "\n".join(lines))
+
+
+async def _stops_a_write(backend: Backend) -> bool:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name).resolve()
+        shell = await Shell({}, bytes, None).open(backend, Rules().showing([folder]))
+        try:
+            job = shell.start(1, "echo ran; echo x > escaped", folder, folder / "log")
+            await job.wait(10)
+            output, _ = job.news(1000)
+            job.close()
+        finally:
+            await shell.close()
+        return output.startswith("ran") and not (folder / "escaped").exists()

@@ -1,0 +1,133 @@
+import asyncio
+import os
+import zlib
+from pathlib import Path
+from typing import Annotated, BinaryIO
+
+from msgspec import Meta
+
+from longstride.journal.blobs import digest
+from longstride.journal.records import Image, Observation, Status
+from longstride.policy.permissions import Action
+from longstride.text import count, valid
+from longstride.tools import paths
+from longstride.tools.changes import LARGEST_EDITED
+from longstride.tools.registry import Context, Reach, Tool, ToolError, register
+from longstride.workspace.files import open_file
+
+MOST_LINES = 2000
+MOST_BYTES = 36_000
+LONGEST_LINE = 4000
+LARGEST_FILE = 2**31
+LARGEST_IMAGE = 3_750_000  # five million bytes in base64, which is the strictest provider's limit
+_CHUNK = 2**18
+Positive = Annotated[int, Meta(ge=0)]
+
+
+@register(Reach.READ)
+class Read(Tool):
+    """Read a file with line numbers, from line `offset` (the first is 1) for `limit` lines, or its last `tail` lines.
+    Also shows an image, lists a folder, or reads a command's saved `output:N`."""
+
+    path: str
+    offset: Positive = 0
+    limit: Positive = 0
+    tail: Positive = 0
+
+    def action(self, context: Context) -> Action:
+        return paths.reading(context, self.path)
+
+    async def run(self, context: Context) -> Observation:
+        path = paths.locate(context, self.path)
+        if not os.path.lexists(path):
+            raise paths.missing(context, path)
+        context.secrets.learn(path)
+        return await asyncio.to_thread(self._list if path.is_dir() else self._read, context, path)
+
+    def _list(self, context: Context, path: Path) -> Observation:
+        names = sorted(valid(entry.name) + "/" * entry.is_dir() for entry in os.scandir(path))
+        first, last = self._window(len(names), most=500)
+        rest = f"Go on with offset={last + 1}." if last < len(names) else None
+        summary = f"{context.workspace.name(path)}/ has {count(len(names), 'name')}"
+        return Observation(Status.OK, summary, "\n".join(names[first - 1 : last]), rest)
+
+    def _read(self, context: Context, path: Path) -> Observation:
+        name = context.workspace.name(path)
+        with open_file(path) as file:
+            size = os.fstat(file.fileno()).st_size
+            if size > LARGEST_FILE:
+                raise ToolError(f"{name} has {size:,} bytes, too many to read. Use `head` or `tail` in the shell.")
+            whole = file.read() if size <= LARGEST_EDITED else None
+            seen = None if whole is None else (valid(str(path)), digest(whole))
+            if whole and size <= LARGEST_IMAGE and (media_type := _image_type(whole)):
+                image = Image(media_type, context.blobs.put(whole))
+                return Observation(Status.OK, f"{name} is an image of {size:,} bytes", images=(image,), seen=seen)
+            if b"\0" in os.pread(file.fileno(), 8192, 0) and path.parent != context.workspace.outputs:
+                raise ToolError(
+                    f"{name} ({size:,} bytes) is not UTF-8 text, nor a whole image of up to {LARGEST_IMAGE:,} bytes. "
+                    "In the shell, `file` tells what it is and `iconv` converts text."
+                )
+            total = _count_lines(file)
+            first, last = self._window(total, most=MOST_LINES)
+            if first > max(total, 1):
+                raise ToolError(f"{name} has only {count(total, 'line')}.")
+            lines, long_lines = _numbered(file, first, last, from_end=bool(self.tail))
+        if not lines:
+            return Observation(Status.OK, f"{name} is empty", seen=seen)
+        shown_first, shown_last = min(lines), max(lines)
+        advice = [f"Go on with offset={shown_last + 1}."] * (shown_last < (last if self.limit else total))
+        advice += [f"Earlier lines: offset={first}."] * (shown_first > first)
+        advice += ["Lines that end in […] are longer; `cut -c` in the shell shows the rest."] * long_lines
+        body = "\n".join(f"{number}\t{line}" for number, line in lines.items())
+        summary = f"{name}, lines {shown_first}-{shown_last} of {total}"
+        return Observation(Status.OK, summary, body, " ".join(advice) or None, seen=seen)
+
+    def _window(self, total: int, *, most: int) -> tuple[int, int]:
+        first = max(1, total - min(self.tail, most) + 1) if self.tail else max(1, self.offset)
+        return first, min(total, first + min(self.tail or self.limit or most, most) - 1)
+
+
+def _count_lines(file: BinaryIO) -> int:
+    file.seek(0)
+    total, last = 0, b"\n"
+    while chunk := file.read(_CHUNK):
+        total, last = total + chunk.count(b"\n"), chunk[-1:]
+    return total + (last != b"\n")
+
+
+def _numbered(file: BinaryIO, first: int, last: int, *, from_end: bool) -> tuple[dict[int, str], bool]:
+    file.seek(0)
+    to_skip = first - 1
+    while to_skip and (chunk := file.read(_CHUNK)):
+        if (ends := chunk.count(b"\n")) >= to_skip:
+            file.seek(-len(chunk.split(b"\n", to_skip)[-1]), os.SEEK_CUR)
+        to_skip -= min(ends, to_skip)
+    lines: dict[int, str] = {}
+    size, long_lines = 0, False
+    for number in range(first, last + 1):
+        start = more = file.readline(LONGEST_LINE * 4)
+        while more and not more.endswith(b"\n"):
+            more = file.readline(_CHUNK)
+        line = start.decode("utf-8-sig" if number == 1 else "utf-8", "replace").removesuffix("\n").removesuffix("\r")
+        if len(line) > LONGEST_LINE:
+            line, long_lines = line[:LONGEST_LINE] + "[…]", True
+        size += len(line.encode()) + 6
+        if size > MOST_BYTES and not from_end:
+            break
+        lines[number] = line
+        while size > MOST_BYTES:
+            size -= len(lines.pop(next(iter(lines))).encode()) + 6
+    return lines, long_lines
+
+
+def _image_type(content: bytes) -> str | None:
+    """By both ends, since a provider refuses the whole request over a file that only starts like an image."""
+    if content.startswith(b"\x89PNG\r\n\x1a\n") and content.endswith(b"IEND\xaeB`\x82") and b"IDAT" in content:
+        return "image/png" if zlib.crc32(content[12:29]).to_bytes(4, "big") == content[29:33] else None
+    if content.startswith(b"\xff\xd8\xff") and b"\xff\xda" in content and content.rstrip(b"\0\n").endswith(b"\xff\xd9"):
+        return "image/jpeg"
+    if content.startswith((b"GIF87a", b"GIF89a")) and content.endswith(b"\0;"):
+        return "image/gif"
+    if content[:4] + content[8:15] == b"RIFFWEBPVP8" and int.from_bytes(content[4:8], "little") + 8 == len(content):
+        return "image/webp"
+    return None

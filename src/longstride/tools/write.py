@@ -1,0 +1,32 @@
+from longstride.text import count
+from longstride.tools.changes import FileTool, Target
+from longstride.tools.registry import Context, Reach, ToolError, register
+
+_BOM = "\ufeff"
+
+
+@register(Reach.WRITE)
+class Write(FileTool):
+    """Create a file, with its folders, or replace all of it. For a part of a file, use `edit`."""
+
+    content: str
+
+    @property
+    def replaces_all(self) -> bool:
+        return True
+
+    def changed(self, context: Context, target: Target) -> tuple[str, str]:
+        new = self.content
+        size = count(len(new.splitlines()), "line")
+        if (old := target.text) is None:
+            return new, f"created {target.name}, {size}"
+        # A file that the model never read may still be one that it saw through a command, earlier in the session.
+        unread_and_old = str(target.path) not in context.seen and target.path.stat().st_ctime < context.since
+        if not (target.known or unread_and_old or old == new):
+            raise ToolError(f"{target.name} has changed since you last saw it, so nothing was written. Read it first.")
+        # `read` shows neither line ends nor the mark, so the model cannot be expected to keep them.
+        if "\r" not in new and old.count("\r\n") == old.count("\n") > 0:
+            new, size = new.replace("\n", "\r\n"), f"{size}, with CRLF line ends as before"
+        if old.startswith(_BOM):
+            new = _BOM + new.removeprefix(_BOM)
+        return new, f"replaced {target.name}, {size}"

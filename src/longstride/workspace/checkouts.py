@@ -1,0 +1,117 @@
+"""Isolated checkouts: a snapshot's files, with the workspace's ignored ones laid in, for commands to run on.
+
+With overlays the checkout is mounted at the workspace's own path, so absolute paths and editable installs lead into
+it. Without, it stands elsewhere, imports are pointed at it, and the workspace is hidden: a command that would have
+tested the wrong tree fails.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from longstride.workspace.ignored import Survey
+from longstride.workspace.place import Place
+from longstride.workspace.sandbox.rules import Access, Mount, Rules
+from longstride.workspace.snapshots import Snapshots
+
+_LARGEST_COPY = 64 * 2**20
+_MOST_MOUNTS = 200
+
+
+@dataclass(frozen=True)
+class Checkout:
+    place: Place
+    folder: Path
+    mounted: bool
+    borrowed: tuple[str, ...]
+    """Ignored files and folders that are the workspace's own, not copies."""
+
+    @property
+    def root(self) -> Path:
+        """As commands see it."""
+        return self.place.root if self.mounted else self.folder
+
+    @property
+    def cwd(self) -> Path:
+        return self.root / self.place.cwd.relative_to(self.place.root)
+
+    def rules(self, rules: Rules) -> Rules:
+        originals = [self.place.root / name for name in self.borrowed]
+        if not self.mounted:
+            rules = rules.giving(Access.HIDDEN, [self.place.root]).giving(Access.READ, originals)
+            return rules.giving(Access.WRITE, [self.folder])
+        mounts = [Mount(path, path, Access.READ, overlay=path.is_dir()) for path in originals]
+        return replace(rules, mounts=(Mount(self.folder, self.root, Access.WRITE), *mounts))
+
+    def command(self, command: str) -> str:
+        return re.sub(rf"{re.escape(str(self.place.root))}(?![\w.-])", lambda _: str(self.root), command)
+
+    def environ(self, environ: Mapping[str, str], command: str) -> dict[str, str]:
+        if self.mounted:
+            return dict(environ)
+        named = [Path(word).parent for word in command.split() if word.startswith("/")]
+        programs = [*map(Path, environ.get("PATH", "").split(os.pathsep)), *named]
+        prefixes = [folder.parent for folder in programs] + [self.place.root / name for name in self.borrowed]
+        paths = [*environ.get("PYTHONPATH", "").split(os.pathsep), *_editable(self.place.root, prefixes)]
+        moved = os.pathsep.join(self.command(path) for path in dict.fromkeys(paths) if path)
+        return {**environ, "PYTHONPATH": moved} if moved else dict(environ)
+
+
+def lay_out(
+    snapshots: Snapshots, tree: str, folder: Path, ignored: Survey, *, without: Collection[str], overlays: bool
+) -> Checkout:
+    """`without` names ignored files to leave out."""
+    place = snapshots.place
+    folder.mkdir(parents=True)
+    snapshots.write_out(tree, folder)
+    split = {str(above) for name in without for above in Path(name).parents}
+    borrowed: list[str] = []
+
+    def lay(name: str, *, copy: bool) -> None:
+        source, target = place.root / name, folder / name
+        if name in without or os.path.lexists(target) or target.parent.resolve() != target.parent:
+            return
+        package = "node_modules" in source.parts or os.path.exists(source / "pyvenv.cfg")
+        # Packages of a monorepo are relative links in node_modules, and those must lead into the checkout.
+        holds_links = not overlays and (source.name == "node_modules" or source.name[0] == "@")
+        if source.is_dir() and not source.is_symlink():
+            if name in split or holds_links or (copy and not package and not overlays):
+                for below in os.listdir(source):
+                    lay(f"{name}/{below}", copy=copy and not package)
+                return
+        elif source.is_symlink() or source.stat().st_size <= _LARGEST_COPY:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with suppress(OSError):  # a socket, a pipe, or not ours to read
+                shutil.copy2(source, target, follow_symlinks=False)
+            return
+        borrowed.append(name)
+
+    for entry in ignored.entries:
+        with suppress(FileNotFoundError, NotADirectoryError, FileExistsError):
+            lay(entry, copy=ignored.sizes[entry] <= _LARGEST_COPY)
+    mounted = overlays and len(borrowed) <= _MOST_MOUNTS
+    if not mounted:
+        for name in borrowed:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).symlink_to(place.root / name)
+        if place.git_dir:
+            (folder / ".git").write_text(f"gitdir: {place.git_dir}\n")
+    (folder / place.cwd.relative_to(place.root)).mkdir(parents=True, exist_ok=True)
+    return Checkout(place, folder, mounted, tuple(borrowed))
+
+
+def _editable(root: Path, prefixes: list[Path]) -> list[str]:
+    """The folders of the workspace that editable installs put on Python's path."""
+    inside = re.escape(str(root))
+    found: list[str] = []
+    for prefix in dict.fromkeys(prefixes):
+        for file in prefix.glob("lib/python*/site-packages/*.pth"):
+            found += re.findall(rf"(?m)^{inside}(?:/.*)?$", file.read_text(errors="replace"))
+        for file in prefix.glob("lib/python*/site-packages/_*editable*.py"):
+            modules = re.findall(rf"""['"]({inside}/[^'"]*?)(?:/__init__\.py)?['"]""", file.read_text(errors="replace"))
+            found += map(os.path.dirname, modules)
+    return found

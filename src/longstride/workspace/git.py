@@ -1,0 +1,57 @@
+"""Our own calls to git, which run nothing that a repository configures."""
+
+import os
+import subprocess
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+
+from longstride.errors import StrideError, UsageError
+
+# Settings on the command line win over every file. Callers use only plumbing that runs no filter.
+_INERT = ("core.fsmonitor=false", "core.hooksPath=/dev/null", "protocol.allow=never", "gc.auto=0", "safe.directory=*")
+
+
+class GitError(StrideError):
+    pass
+
+
+def git(
+    *args: str | Path, cwd: Path, env: Mapping[str, str] = {}, input: bytes = b"", ok: Collection[int] = (0,)
+) -> bytes:
+    clean = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    clean |= {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1", "GIT_NO_REPLACE_OBJECTS": "1"}
+    command = ["git", *(word for setting in _INERT for word in ("-c", setting)), *args]
+    try:
+        # In its own session, so that Ctrl-C does not cut a snapshot short.
+        done = subprocess.run(
+            command, cwd=cwd, env=clean | dict(env), input=input, capture_output=True, start_new_session=True
+        )
+    except FileNotFoundError as error:
+        if error.filename == "git":
+            raise UsageError("Longstride needs git, which is not on PATH. Install it and try again.") from error
+        raise
+    if done.returncode not in ok:
+        raise GitError(f"git {args[0]} failed in {cwd}: {done.stderr.decode(errors='replace').strip()[-500:]}")
+    return done.stdout
+
+
+def split(output: bytes) -> list[str]:
+    """The names in `-z` output."""
+    return [os.fsdecode(name) for name in output.split(b"\0") if name]
+
+
+def joined(names: Iterable[str]) -> bytes:
+    return b"".join(os.fsencode(name) + b"\0" for name in names)
+
+
+def read_blobs(names: Iterable[str], *, cwd: Path, env: Mapping[str, str] = {}) -> list[bytes]:
+    output = git("cat-file", "--batch", cwd=cwd, env=env, input="".join(f"{name}\n" for name in names).encode())
+    blobs, at = [], 0
+    while at < len(output):
+        start = output.index(b"\n", at) + 1
+        header = output[at:start].split()
+        if header[-1] == b"missing":
+            raise GitError(f"Object {header[0].decode()} is missing from {cwd}. In a partial clone, fetch it first.")
+        blobs.append(output[start : start + int(header[2])])
+        at = start + int(header[2]) + 1
+    return blobs

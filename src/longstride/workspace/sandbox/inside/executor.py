@@ -1,0 +1,87 @@
+"""Starts commands when told to and reports their ends. It leaves when its channel closes, whatever closed it."""
+
+import json
+import os
+import select
+import signal
+import socket
+
+from longstride.workspace.sandbox.inside import family, frames
+
+
+def serve(channel: socket.socket, shell: str) -> None:
+    family.adopt_orphans()
+    woken, wake = os.pipe()
+    os.set_blocking(wake, False)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.signal(signal.SIGINT, lambda *_: None)
+    leaders: dict[int, int] = {}
+    running: dict[int, int] = {}
+    try:
+        frames.send(channel, {"event": "ready"})
+        while True:
+            ready, _, _ = select.select([channel.fileno(), woken], [], [])
+            if woken in ready:
+                os.read(woken, 4096)
+                _reap(channel, running)
+            if channel.fileno() in ready:
+                body, files = frames.receive(channel)
+                if not body:
+                    return
+                _obey(channel, shell, body, files, leaders, running)
+    except ConnectionError:
+        return
+    finally:
+        family.end()
+        family.signal_each([-pid for pid in running], signal.SIGKILL)
+
+
+def _obey(
+    channel: socket.socket, shell: str, body: bytes, files: list[int], leaders: dict[int, int], running: dict[int, int]
+) -> None:
+    order = json.loads(body)
+    job = order.get("job")
+    if order["do"] == "start":
+        try:
+            leaders[job] = _spawn(shell, order["command"], order["cwd"], order["environ"], job, *files)
+            running[leaders[job]] = job
+        except (OSError, ValueError) as error:
+            os.write(files[1], f"The command could not start: {error}\n".encode(errors="replace"))
+            frames.send(channel, {"event": "ended", "job": job, "code": 126})
+        for file in files:
+            os.close(file)
+    elif order["do"] == "kill" and job in leaders:
+        family.end(leaders[job], job)
+        family.signal_each([-leaders[job]] * (leaders[job] in running), signal.SIGKILL)
+    elif order["do"] == "signal":
+        family.signal_each([-pid for pid in running] + family.descendants(), order["number"])
+        frames.send(channel, {"event": "answer"})
+    elif order["do"] == "socket":
+        # A socket belongs to the network of whoever made it, so with this the runtime can listen or connect in here.
+        with socket.socket() as made:
+            frames.send(channel, {"event": "answer"}, (made.fileno(),))
+
+
+def _spawn(shell: str, command: str, cwd: str, environ: dict[str, str], job: int, stdin: int, output: int) -> int:
+    os.chdir(cwd)
+    return os.posix_spawn(
+        shell,
+        ["bash", "-c", command],
+        environ | {"PWD": cwd, family.JOB_VARIABLE: str(job)},
+        file_actions=[(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate((stdin, output, output))],
+        setsid=True,
+        setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT),
+    )
+
+
+def _reap(channel: socket.socket, running: dict[int, int]) -> None:
+    codes, idle = {}, False
+    try:
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            if ended[0] in running:
+                codes[running.pop(ended[0])] = os.waitstatus_to_exitcode(ended[1])
+    except ChildProcessError:
+        idle = True
+    for job, code in codes.items():
+        frames.send(channel, {"event": "ended", "job": job, "code": code if code >= 0 else 128 - code, "idle": idle})

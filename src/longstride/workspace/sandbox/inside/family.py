@@ -1,0 +1,57 @@
+"""Finding and signalling all that descends from this process. Without /proc it finds nothing."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+
+JOB_VARIABLE = "STRIDE_JOB"
+_SET_DUMPABLE, _SET_CHILD_SUBREAPER = 4, 36
+
+
+def adopt_orphans() -> None:
+    """Also makes this process one that a command cannot attach to, or take files from."""
+    if sys.platform == "linux":
+        prctl = ctypes.CDLL(None).prctl
+        prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        prctl(_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def descendants(leader: int | None = None, job: int | None = None) -> list[int]:
+    """All of them, or those of one job: its leader's session, orphans that carry its mark, and all below those."""
+    children: dict[int, list[tuple[int, int]]] = {}
+    for name in os.listdir("/proc") if sys.platform == "linux" else ():
+        with contextlib.suppress(OSError, ValueError), open(f"/proc/{int(name)}/stat", "rb") as stat:
+            state, parent, _, session = stat.read().rpartition(b")")[2].split()[:4]
+            if state != b"Z":
+                children.setdefault(int(parent), []).append((int(name), int(session)))
+    found = [pid for pid, session in children.get(os.getpid(), []) if leader in (None, session) or _marked(pid, job)]
+    for pid in found:
+        found += [child for child, _ in children.get(pid, [])]
+    return found
+
+
+def signal_each(pids: list[int], number: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            os.kill(pid, number)
+
+
+def end(leader: int | None = None, job: int | None = None) -> None:
+    """Stop them all first, so that none can fork its way out, and then kill them."""
+    stopped: set[int] = set()
+    for _ in range(100):
+        if not (new := [pid for pid in descendants(leader, job) if pid not in stopped]):
+            break
+        signal_each(new, signal.SIGSTOP)
+        stopped.update(new)
+    signal_each(list(stopped), signal.SIGKILL)
+
+
+def _marked(pid: int, job: int | None) -> bool:
+    try:
+        with open(f"/proc/{pid}/environ", "rb") as environ:
+            return f"{JOB_VARIABLE}={job}".encode() in environ.read().split(b"\0")
+    except OSError:
+        return False

@@ -1,0 +1,102 @@
+"""What a command may reach. Every back end enforces these rules, and the file tools obey the same ones."""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from pathlib import Path
+
+from longstride.home import Home
+from longstride.workspace.place import Place
+
+TMP = Path("/tmp").resolve()
+PACKAGE = Path(__file__).resolve().parents[2]
+
+# In the home folder. Shell start-up files and histories are here because that is where people export their keys.
+CREDENTIALS = """
+    .ssh .gnupg .aws .azure .kube .docker .oci .netrc .pgpass .my.cnf .vault-token .password-store .git-credentials
+    .npmrc .pypirc .gem/credentials .cargo/credentials .cargo/credentials.toml .terraform.d .m2/settings-security.xml
+    .config/gcloud .config/gh .config/glab-cli .config/hub .config/git/credentials .config/op .config/rclone
+    .config/github-copilot .config/sops .cache/huggingface/token .cache/huggingface/stored_tokens .local/share/keyrings
+    .claude .claude.json .codex .gemini .pi .local/share/opencode .ollama/id_ed25519 .env .envrc
+    .bashrc .bash_profile .profile .zshrc .zshenv .zprofile .config/fish .bash_history .zsh_history .python_history
+    .mozilla .config/google-chrome .config/chromium Library/Keychains Library/Cookies
+""".split()  # noqa: SIM905
+
+
+class Access(StrEnum):
+    HIDDEN = "hidden"
+    READ = "read"
+    WRITE = "write"
+
+
+@dataclass(frozen=True)
+class Mount:
+    """Shows `source` at `target`. Writes to an overlay vanish with the sandbox."""
+
+    source: Path
+    target: Path
+    access: Access
+    overlay: bool = False
+
+
+@dataclass(frozen=True)
+class Rules:
+    paths: Mapping[Path, Access] = field(default_factory=dict)
+    """The deepest entry above a path decides. With none, it can be read."""
+    mounts: tuple[Mount, ...] = ()
+    """For bubblewrap alone."""
+    ports: tuple[int, ...] = ()
+    sockets: tuple[Path, ...] = ()
+
+    def access(self, path: Path) -> Access:
+        return self.stated(path) or Access.READ
+
+    def stated(self, path: Path) -> Access | None:
+        return next((self.paths[above] for above in (path, *path.parents) if above in self.paths), None)
+
+    def having(self, access: Access) -> list[Path]:
+        return [path for path, given in self.paths.items() if given is access]
+
+    def giving(self, access: Access, paths: Iterable[Path]) -> "Rules":
+        return replace(self, paths={**self.paths, **dict.fromkeys(paths, access)})
+
+    def showing(self, paths: Iterable[Path]) -> "Rules":
+        """Keep what is in the machine's temporary or socket folders in view, though the sandbox has its own."""
+        covered = (TMP, Path("/run"))
+        wanted = [path for path in paths if any(top in path.parents for top in covered) and os.path.exists(path)]
+        return self.giving(Access.READ, [path for path in wanted if not self.stated(path)])
+
+
+def base_rules(place: Place, home: Home, environ: Mapping[str, str], *, writable: bool) -> Rules:
+    user = Path(environ.get("HOME") or Path.home())
+    hidden = [(user / name).resolve() for name in CREDENTIALS] + [home.state, home.config.resolve()]
+    rules = Rules().giving(Access.HIDDEN, hidden)
+    repository = [folder for folder in (place.git_dir, place.common_dir) if folder]
+    rules = rules.giving(Access.WRITE if writable else Access.READ, [place.root, *repository])
+    rules = rules.giving(Access.READ, git_controls(place))
+    return rules.showing([user.resolve()]).showing(_toolchains(environ))
+
+
+def git_controls(place: Place) -> list[Path]:
+    """The files through which a repository makes git run programs, and so would run them as the user."""
+    if not (place.git_dir and place.common_dir):
+        return []
+    folders = [place.common_dir, place.git_dir]
+    for folder, below, names in os.walk(place.git_dir / "modules"):
+        if "HEAD" in names:
+            folders.append(Path(folder))
+            below[:] = [name for name in below if name == "modules"]
+    controls = [folder / name for folder in folders for name in ("config", "config.worktree", "commondir", "hooks")]
+    pointer = place.root / ".git"
+    return list(dict.fromkeys(controls + [pointer] * pointer.is_file()))
+
+
+def _toolchains(environ: Mapping[str, str]) -> list[Path]:
+    folders = [Path(sys.base_prefix), PACKAGE]
+    for variable in ("PATH", "PYTHONPATH", "NODE_PATH", "VIRTUAL_ENV", "CARGO_HOME", "RUSTUP_HOME", "SSL_CERT_FILE"):
+        for entry in map(Path, environ.get(variable, "").split(os.pathsep)):
+            if entry.is_absolute():
+                folders += [entry.parent, entry] if entry.name in ("bin", ".bin") else [entry]
+    return [folder.resolve() for folder in folders]

@@ -1,0 +1,251 @@
+"""Snapshots: the workspace's files as trees in a private git directory.
+
+The store borrows nothing from the user's repository, so it holds raw bytes whatever their attributes say, and
+outlives their `git gc`. Files of submodules and nested repositories are ordinary files here.
+"""
+
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from longstride.errors import StrideError
+from longstride.workspace.files import PARTIAL
+from longstride.workspace.git import GitError, git, joined, read_blobs, split
+from longstride.workspace.place import Place
+
+LARGEST_UNTRACKED = 10 * 2**20
+MOST_NEW_FILES = 200_000
+MOST_UNTRACKED_BYTES = 2**30
+FILE, EXECUTABLE, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
+
+_CONFIG = "[core]\nrepositoryformatversion = 0\nfilemode = true\ncompression = 1\nquotePath = false\n"
+_RAW = "* -text -filter -ident -working-tree-encoding !eol !diff !merge\n"
+_ALWAYS_IGNORED = ("__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", "node_modules/", ".venv/")
+_EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
+
+
+class Version(NamedTuple):
+    mode: str
+    blob: str
+
+
+Changes = dict[str, tuple[Version | None, Version | None]]
+
+
+class Snapshots:
+    """Blocking, and for one thread at a time."""
+
+    def __init__(self, place: Place, store: Path, index: Path) -> None:
+        self.place, self._store, self._index = place, store / "git", index
+        self._env = {
+            "GIT_DIR": str(self._store),
+            "GIT_WORK_TREE": str(place.root),
+            "GIT_INDEX_FILE": str(index),
+            "GIT_CONFIG_GLOBAL": os.devnull,
+            "GIT_CONFIG_NOSYSTEM": "1",
+        }
+        self._excludes = [f"--exclude={pattern}" for pattern in (*_ALWAYS_IGNORED, f"*{PARTIAL}")]
+        self._tree: str | None = None
+        self.tracked: frozenset[str] = frozenset()
+        """What the user's repository tracks."""
+        self.left_out: set[str] = set()
+
+    def open(self) -> None:
+        self._create_store()
+        Path(f"{self._index}.lock").unlink(missing_ok=True)
+        root = self.place.root
+        ignore_files = []
+        if self.place.common_dir:
+            self.tracked = frozenset(split(git("ls-files", "-z", cwd=root)))
+            own = git("config", "--path", "core.excludesFile", cwd=root, ok=(0, 1)).strip()
+            usual = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git/ignore")
+            ignore_files = [root / os.fsdecode(own) if own else usual, self.place.common_dir / "info/exclude"]
+        self._excludes += [f"--exclude-from={path}" for path in ignore_files if path.is_file()]
+        self._excludes.append("--exclude-per-directory=.gitignore")
+        if not self._index.exists():
+            self._begin_index()
+
+    def take(self, also: Collection[str] = ()) -> str:
+        """The files as they are. Those in `also` are taken even if ignored, now and from now on."""
+        paths = self._affordable(self._differing()) | set(also)
+        if paths:
+            self._update(paths)
+        if paths or self._tree is None:
+            self._tree = self._git("write-tree").decode().strip()
+        return self._tree
+
+    def files(self, tree: str) -> dict[str, Version]:
+        return parse_listing(self._git("ls-tree", "-r", "-z", tree))
+
+    def changes(self, before: str, after: str) -> Changes:
+        if before == after:
+            return {}
+        fields = split(self._git("diff-tree", "-r", "-z", "--no-renames", before, after))
+        changes: Changes = {}
+        for header, path in zip(fields[::2], fields[1::2], strict=True):
+            old_mode, new_mode, old, new, _ = header[1:].split()
+            changes[path] = (
+                Version(old_mode, old) if int(old_mode) else None,
+                Version(new_mode, new) if int(new_mode) else None,
+            )
+        return changes
+
+    def patch(self, before: str, after: str, *, binary: bool = True) -> bytes:
+        return self._git("diff-tree", "-r", "-p", "--no-renames", *["--binary"] * binary, before, after)
+
+    def read(self, *versions: Version) -> list[bytes]:
+        return read_blobs((version.blob for version in versions), cwd=self.place.root, env=self._env)
+
+    def store(self, content: bytes, mode: str = FILE) -> Version:
+        return Version(mode, self._git("hash-object", "-w", "--stdin", input=content).decode().strip())
+
+    def edited(self, tree: str, edits: Mapping[str, Version | None]) -> str:
+        """`tree` with some files replaced or removed."""
+        if not edits:
+            return tree
+        lines = [
+            f"{version.mode} {version.blob}\t{path}" if version else f"0 {_EMPTY_BLOB}\t{path}"
+            for path, version in sorted(edits.items(), key=lambda edit: edit[1] is not None)
+        ]
+        with self._index_of(tree) as env:
+            self._git("update-index", "-z", "--index-info", input=joined(lines), env=env)
+            return self._git("write-tree", env=env).decode().strip()
+
+    def write_out(self, tree: str, folder: Path) -> None:
+        with self._index_of(tree) as env:
+            self._git("checkout-index", "-a", f"--prefix={folder}/", env=env)
+
+    def ignored(self) -> list[str]:
+        """What is in the workspace but in no snapshot. A folder stands for all that is in it."""
+        listed = split(self._git("ls-files", "-z", "-o", "-i", "--directory", *self._excludes))
+        names = {name.rstrip("/") for name in listed} | self.left_out
+        return sorted(name for name in names if not any(str(above) in names for above in Path(name).parents))
+
+    def ignored_but_taken(self) -> set[str]:
+        return set(split(self._git("ls-files", "-z", "-c", "-i", *self._excludes))) - self.tracked
+
+    def _git(self, *args: str, input: bytes = b"", env: Mapping[str, str] = {}) -> bytes:
+        return git(*args, cwd=self.place.root, env=self._env | dict(env), input=input)
+
+    def _create_store(self) -> None:
+        if self._store.exists():
+            return
+        draft = Path(tempfile.mkdtemp(dir=self._store.parent))
+        for folder in ("objects", "refs", "info"):
+            (draft / folder).mkdir()
+        for name, text in {"HEAD": "ref: refs/heads/none\n", "config": _CONFIG, "info/attributes": _RAW}.items():
+            (draft / name).write_text(text)
+        try:
+            draft.rename(self._store)
+        except OSError:  # another session was first
+            shutil.rmtree(draft)
+
+    def _begin_index(self) -> None:
+        """Start from the last session's index, so that only the files that changed since are hashed."""
+        shared = self._store / "index"
+        if shared.exists():
+            shutil.copy2(shared, self._index)
+            self._git("update-index", "-z", "--force-remove", "--stdin", input=joined(self.ignored_but_taken()))
+        self.take()
+        # Tracked files that an ignore rule matches are part of the project, and `.env` files cannot be made again.
+        wanted = self.tracked | {path.name for path in self.place.root.glob(".env*")}
+        missing = wanted - set(split(self._git("ls-files", "-z")))
+        self.take([path for path in missing if os.path.isfile(self.place.root / path)])
+        if self._index.exists():
+            draft = shared.with_name(f"index-{os.urandom(4).hex()}")
+            shutil.copy2(self._index, draft)
+            draft.rename(shared)
+
+    def _differing(self) -> set[str]:
+        while True:
+            listed = set(split(self._git("ls-files", "-z", "-t", "-o", "-m", *self._excludes)))
+            # Git enters a nested repository only if the index has a file in it, so it is given one that is not there.
+            nested = [f"{FILE} {_EMPTY_BLOB}\t{name[2:]}{PARTIAL}" for name in listed if name.endswith("/")]
+            if not nested:
+                return listed
+            self._git("update-index", "-z", "--index-info", input=joined(nested))
+
+    def _affordable(self, listed: Collection[str]) -> set[str]:
+        """From `ls-files -t` lines to paths, without new untracked files that would fill the disk."""
+        paths = {line[2:] for line in listed}
+        sizes = {}
+        for path in paths - self.tracked:
+            try:
+                sizes[path] = os.lstat(self.place.root / path).st_size
+            except OSError:
+                continue
+        if len(sizes) > MOST_NEW_FILES:
+            raise StrideError(
+                f"{self.place.root} has {len(sizes):,} files that git neither tracks nor ignores; snapshots take "
+                f"{MOST_NEW_FILES:,}. Work in a project's own folder, or name the bulk in a .gitignore."
+            )
+        self.left_out, total = set(), 0
+        for path in sorted(sizes, key=sizes.__getitem__):
+            total += sizes[path]
+            if f"? {path}" in listed and (sizes[path] > LARGEST_UNTRACKED or total > MOST_UNTRACKED_BYTES):
+                self.left_out.add(path)
+        return paths - self.left_out
+
+    def _update(self, paths: Collection[str]) -> None:
+        # Many files go into one pack, which is several times faster than a loose object each.
+        bulk = ("-c", "core.bigFileThreshold=1") if len(paths) > 200 else ()
+        for tries_left in (2, 1, 0):
+            present = self._readable(paths)
+            try:
+                if gone := set(paths) - present:
+                    self._git("update-index", "-z", "--force-remove", "--stdin", input=joined(gone))
+                if present:
+                    add = ("update-index", "-z", "--add", "--remove", "--replace", "--stdin")
+                    self._git(*bulk, *add, input=joined(sorted(present)))
+                return
+            except GitError:  # a running job may have changed a file under git's hands
+                if not tries_left:
+                    raise
+
+    def _readable(self, paths: Iterable[str]) -> set[str]:
+        found = set()
+        for path in paths:
+            full = self.place.root / path
+            try:
+                mode = full.lstat().st_mode
+            except OSError:
+                continue
+            if os.path.realpath(full.parent) != str(full.parent):
+                continue
+            if stat.S_ISLNK(mode) or (stat.S_ISREG(mode) and os.access(full, os.R_OK)):
+                found.add(path)
+            elif not stat.S_ISDIR(mode):
+                self.left_out.add(path)
+        return found
+
+    @contextmanager
+    def _index_of(self, tree: str) -> Iterator[dict[str, str]]:
+        with tempfile.TemporaryDirectory(dir=self._index.parent) as folder:
+            env = {"GIT_INDEX_FILE": f"{folder}/index"}
+            self._git("read-tree", tree, env=env)
+            yield env
+
+
+def parse_listing(output: bytes) -> dict[str, Version]:
+    """The output of `ls-tree -r -z`."""
+    files = {}
+    for line in split(output):
+        header, path = line.split("\t", 1)
+        mode, _, blob = header.split()
+        files[path] = Version(mode, blob)
+    return files
+
+
+def merged(spans: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Spans of (tree before, tree after), joined wherever nobody else changed a file in between."""
+    result: list[tuple[str, str]] = []
+    for before, after in spans:
+        if result and result[-1][1] == before:
+            before = result.pop()[0]
+        result.append((before, after))
+    return result

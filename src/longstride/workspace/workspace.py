@@ -1,0 +1,212 @@
+"""One session's hold on a workspace: its sandboxes, its jobs and its snapshots."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+from enum import Enum, auto
+from pathlib import Path
+from typing import TypeVar
+
+from longstride.errors import UsageError
+from longstride.home import Home
+from longstride.settings import Backend, Mode, Settings
+from longstride.workspace import environment, history
+from longstride.workspace.bridges import local_services
+from longstride.workspace.git_guard import GitGuard
+from longstride.workspace.jobs import Job
+from longstride.workspace.place import Place
+from longstride.workspace.sandbox import backends
+from longstride.workspace.sandbox.rules import TMP, Access, Rules, base_rules, git_controls
+from longstride.workspace.shell import Gateway, Shell
+from longstride.workspace.snapshots import Snapshots
+
+T = TypeVar("T")
+OUTPUT = "output:"
+
+
+class Level(Enum):
+    """How far a command is trusted. Each level has its own sandbox, started when first needed."""
+
+    CONFINED = auto()
+    APPROVED = auto()
+    """As confined, but it may change git's hooks and config."""
+    OUTSIDE = auto()
+
+
+class Workspace:
+    def __init__(
+        self, place: Place, home: Home, session: str, environ: Mapping[str, str], mask: Callable[[bytes], bytes]
+    ) -> None:
+        self.place, self.home, self.environ, self.mask = place, home, environ, mask
+        self.folder = home.session(session)
+        self.outputs = home.session(session, "outputs")
+        self.snapshots = Snapshots(place, home.project(place.root), self.folder / "index")
+        self.guard = GitGuard(place, self.folder)
+        self.jobs: dict[int, Job] = {}
+        self.gateway: Gateway | None = None
+        self.rules = Rules()
+        self._settings = Settings()
+        self._backend: Backend | None = None
+        self._shells: dict[Level, Shell] = {}
+        self._opening = asyncio.Lock()
+        self._git = ThreadPoolExecutor(1)
+        self._opened = False
+
+    async def configure(self, settings: Settings) -> None:
+        await self.end_commands()
+        self._settings = settings
+        self.rules = rules_for(self.place, self.home, self.environ, settings).giving(Access.READ, [self.outputs])
+
+    @property
+    def backend(self) -> Backend:
+        self._backend = self._backend or backends.choose(self._settings.sandbox, self.place.root)
+        return self._backend
+
+    @property
+    def package_cache(self) -> Path:
+        return self.home.project(self.place.root, "cache", "commands")
+
+    @property
+    def idle(self) -> bool:
+        return all(shell.sandbox.idle or not shell.sandbox.alive for shell in self._shells.values())
+
+    async def shell(self, level: Level = Level.CONFINED) -> Shell:
+        async with self._opening:
+            if (shell := self._shells.get(level)) and shell.sandbox.alive:
+                return shell
+            if shell:
+                await self._shells.pop(level).close()
+            backend = Backend.NONE if level is Level.OUTSIDE else await asyncio.to_thread(lambda: self.backend)
+            if backend is Backend.NONE:
+                opening = Shell(environment.unconfined(self.environ), self.mask, None).open(backend, Rules())
+            else:
+                rules = self.rules.giving(Access.WRITE, [self.package_cache])
+                if level is Level.APPROVED:
+                    controls = git_controls(self.place)
+                    rules = replace(rules, paths={path: it for path, it in rules.paths.items() if path not in controls})
+                environ = environment.confined(self.environ, self.package_cache, self.place.root, also_packages=None)
+                publish = self._settings.publish if level is Level.CONFINED else ()
+                opening = Shell(environ, self.mask, self.gateway).open(backend, rules, publish)
+            shell = self._shells[level] = await opening
+            return shell
+
+    async def start(self, id: int, command: str, level: Level, *, takes_input: bool) -> Job:
+        shell = await self.shell(level)
+        self.jobs[id] = shell.start(id, command, self.place.cwd, self.outputs / str(id), takes_input=takes_input)
+        return self.jobs[id]
+
+    @asynccontextmanager
+    async def paused(self) -> AsyncIterator[None]:
+        """No job runs meanwhile, so none can change the files under a check."""
+        async with AsyncExitStack() as stack:
+            for shell in list(self._shells.values()):
+                if not shell.sandbox.idle:
+                    await stack.enter_async_context(shell.sandbox.paused())
+            yield
+
+    async def with_snapshots(self, work: Callable[[Snapshots], T]) -> T:
+        """Git works on one thread, in order, so a cancelled caller leaves nothing half done for the next."""
+
+        def opened() -> T:
+            if not self._opened:
+                self.snapshots.open()
+                self._opened = True
+            return work(self.snapshots)
+
+        return await asyncio.get_running_loop().run_in_executor(self._git, opened)
+
+    async def snapshot(self, also: Collection[str] = ()) -> str:
+        return await self.with_snapshots(lambda snapshots: snapshots.take(also))
+
+    async def keep_history(self) -> dict[str, str]:
+        await asyncio.to_thread(history.keep, self.place, self.home.project(self.place.root, "history"))
+        return await asyncio.to_thread(history.refs, self.place)
+
+    def locate(self, name: str) -> Path:
+        """The real path of what a command would mean by `name`, with every link resolved."""
+        if name.startswith(OUTPUT):
+            return self.outputs / (Path(name.removeprefix(OUTPUT).strip()).name.strip(".") or "?")
+        user = self.environ.get("HOME") or str(Path.home())
+        path = self.place.cwd / (user + name[1:] if name == "~" or name.startswith("~/") else name)
+        real = Path(os.path.realpath(path))
+        if (shell := self._shells.get(Level.CONFINED)) and shell.sandbox.own_network:  # noqa: SIM102
+            if real.is_relative_to(TMP) and not self.rules.stated(real):
+                private = Path(os.path.realpath(shell.sandbox.scratch / real.relative_to(TMP)))
+                if os.path.exists(private) or not os.path.exists(real):
+                    return private
+        return real
+
+    def access(self, path: Path) -> Access:
+        """What the file tools may do with a located path. They run outside the sandbox, so they ask here."""
+        if any(path.is_relative_to(top) for top in ("/proc", "/sys", "/dev")) and not self.rules.stated(path):
+            return Access.HIDDEN
+        if self.is_scratch(path):
+            return Access.WRITE
+        access = self.rules.access(path)
+        return Access.READ if access is Access.WRITE and ".git" in map(str.lower, path.parts) else access
+
+    def is_scratch(self, path: Path) -> bool:
+        return any(path.is_relative_to(shell.sandbox.scratch) for shell in self._shells.values())
+
+    def is_near(self, path: Path) -> bool:
+        """In the workspace, an added folder, or the session's own files."""
+        return self.is_scratch(path) or any(map(path.is_relative_to, [*self.roots, self.outputs]))
+
+    @property
+    def roots(self) -> list[Path]:
+        return [self.place.root, *(Path(folder).resolve() for folder in self._settings.add_dirs)]
+
+    def name(self, path: Path) -> str:
+        """The way back from `locate`."""
+        if path.parent == self.outputs:
+            return OUTPUT + path.name
+        return self.place.name(self.inside(path))
+
+    def inside(self, path: Path) -> Path:
+        """A located path as commands know it."""
+        if (shell := self._shells.get(Level.CONFINED)) and path.is_relative_to(shell.sandbox.scratch):
+            return shell.sandbox.tmp / path.relative_to(shell.sandbox.scratch)
+        return path
+
+    def forget(self, job: Job, *, keep_log: bool) -> None:
+        self.jobs.pop(job.id, None)
+        job.close()
+        if not keep_log:
+            job.log.unlink(missing_ok=True)
+
+    async def end_commands(self) -> None:
+        async with self._opening:
+            while self._shells:
+                await self._shells.popitem()[1].close()
+        for job in self.jobs.values():
+            job.close()
+        self.jobs.clear()
+
+    async def close(self) -> None:
+        await self.end_commands()
+        self._git.shutdown()
+
+
+def rules_for(place: Place, home: Home, environ: Mapping[str, str], settings: Settings) -> Rules:
+    """Raises if the settings ask for something that is not there, or would put our own state in reach."""
+    writable = settings.mode is not Mode.READ_ONLY
+    folders = [Path(folder).resolve() for folder in settings.add_dirs]
+    for folder in folders:
+        if not folder.is_dir():
+            raise UsageError(f"--add-dir: {folder} is not a folder. Make it first, or name another.")
+    user = Path(environ.get("HOME") or Path.home()).resolve()
+    for folder in [place.root, *folders] * writable:
+        if user.is_relative_to(folder):
+            raise UsageError(
+                f"{folder} holds your whole home folder, which the agent would be free to change. "
+                "Work in a project's folder (-C DIR), or pass --mode read-only."
+            )
+        if home.state.is_relative_to(folder) or home.config.is_relative_to(folder):
+            raise UsageError(f"Longstride's own state is inside {folder}. Set STRIDE_HOME to a folder outside it.")
+    rules = base_rules(place, home, environ, writable=writable)
+    rules = rules.giving(Access.WRITE if writable else Access.READ, folders)
+    ports, sockets = local_services(settings.allow_local)
+    return replace(rules, ports=ports, sockets=sockets)

@@ -1,0 +1,42 @@
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("scratch")
+
+from models.real_ollama import ollama  # noqa: E402, F401
+from scratch import Project  # noqa: E402
+
+from longstride.settings import Backend  # noqa: E402
+from longstride.testing import ScriptedModel  # noqa: E402
+from longstride.workspace.sandbox import backends  # noqa: E402
+
+
+@pytest.fixture
+def model():
+    with ScriptedModel() as scripted:
+        yield scripted
+
+
+@pytest.fixture
+def project(tmp_path, model):
+    made = Project(tmp_path.resolve(), model)
+    yield made
+    made.close()
+
+
+@pytest.fixture(params=[Backend.BUBBLEWRAP, Backend.LANDLOCK])
+def backend(request, project):
+    """Runs a test under each sandbox of Linux."""
+    if cause := backends.fault(request.param):
+        pytest.skip(cause)
+    project.configure(f'sandbox = "{request.param}"\n')
+    return request.param
+
+
+def pytest_sessionfinish(session):
+    """In CI everything that a test needs is installed, so a skip would hide a fault."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("CI") and reporter and reporter.stats.get("skipped"):
+        reporter.write_line("\nA skipped test fails CI.")
+        session.exitstatus = 1

@@ -1,0 +1,165 @@
+"""A scratch project and a scratch user, with the real `stride` command run between them."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from longstride.testing import call, edit
+
+PYTHON = shlex.quote(sys.executable)
+PYTEST = f"{PYTHON} -m pytest -q"
+CALC = {
+    "calc.py": "def add(a, b):\n    return a - b\n",
+    "tests/test_calc.py": (
+        "from calc import add\n\n\ndef test_add():\n    assert add(2, 3) == 5\n\n\n"
+        "def test_zero():\n    assert add(2, 0) == 2\n"
+    ),
+    ".gitignore": "__pycache__/\n.env\nlocal/\n",
+}
+FIX = call("read", path="calc.py") + edit("calc.py", "a - b", "a + b")
+_TOOLCHAINS = {"RUSTUP_HOME": ".rustup", "PYENV_ROOT": ".pyenv"}
+
+
+@dataclass
+class Finished:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def lines(self):
+        return [json.loads(line) for line in self.out.splitlines()]
+
+    @property
+    def result(self):
+        assert self.out and self.lines[-1]["type"] == "result", self.err
+        return self.lines[-1]
+
+    @property
+    def outcome(self):
+        return self.result["outcome"]
+
+
+class Project:
+    def __init__(self, folder, model, files=CALC):
+        self.folder, self.model = folder, model
+        self.root, self.home, self.state = folder / "project", folder / "home", folder / "state"
+        self.root.mkdir()
+        self.home.mkdir()
+        (self.home / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.com\n")
+        self.env = {
+            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "HOME": str(self.home),
+            "LANG": "C.UTF-8",
+            "STRIDE_HOME": str(self.state),
+            "STRIDE_MODEL": "compatible/scripted",
+            "STRIDE_BASE_URL": model.base_url,
+            # The scripted model is no Ollama, so a search for one ends here and finds nothing.
+            "OLLAMA_HOST": model.origin,
+            # Third-party plug-ins of our own environment would only slow each check down.
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+            **{name: os.environ.get(name, str(Path.home() / usual)) for name, usual in _TOOLCHAINS.items()},
+        }
+        self._processes = []
+        self.git("init", "-q", "-b", "main")
+        self.commit(files)
+
+    def close(self):
+        for process in self._processes:
+            process.kill()
+            process.communicate()
+
+    def git(self, *args, cwd=None):
+        return self.sh(shlex.join(["git", *map(str, args)]), cwd=cwd)
+
+    def sh(self, command, cwd=None):
+        """As the user, outside any sandbox."""
+        done = subprocess.run(["bash", "-c", command], cwd=cwd or self.root, env=self.env, capture_output=True)
+        assert done.returncode == 0, (done.stdout + done.stderr).decode(errors="replace")
+        return done.stdout.decode(errors="replace")
+
+    def write(self, files, under=None):
+        for name, content in files.items():
+            path = (under or self.root) / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+
+    def commit(self, files):
+        self.write(files)
+        self.git("add", "-A")
+        self.git("commit", "-q", "--allow-empty", "-m", "Work")
+
+    def configure(self, text):
+        self.write({"config.toml": text}, under=self.state)
+
+    def read(self, name):
+        return (self.root / name).read_text()
+
+    def has(self, name):
+        return os.path.lexists(self.root / name)
+
+    def start(self, *args, cwd=None, stdin=subprocess.DEVNULL, wrapper=()):
+        command = [*wrapper, sys.executable, "-P", "-m", "longstride", *map(str, args)]
+        pipes = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        process = subprocess.Popen(command, cwd=cwd or self.root, env=self.env, start_new_session=True, **pipes)
+        self._processes.append(process)
+        return process
+
+    def finish(self, process, input=None):
+        out, err = (text.decode(errors="replace") for text in process.communicate(input, timeout=300))
+        self._processes.remove(process)
+        assert "Traceback (most recent call last)" not in err, err
+        assert not self.model.refused, self.model.refused
+        return Finished(process.returncode, out, err)
+
+    def stride(self, *args, cwd=None, input=None):
+        stdin = subprocess.DEVNULL if input is None else subprocess.PIPE
+        return self.finish(self.start(*args, cwd=cwd, stdin=stdin), input)
+
+    def run(self, *steps, flags=(), cwd=None):
+        """With no check."""
+        self.model.script(*steps)
+        return self.stride("run", "Do the task", "--json", "--no-check", *flags, cwd=cwd)
+
+    def prove(self, *steps, check=PYTEST, flags=()):
+        self.model.script(*steps)
+        return self.stride("run", "Do the task", "--json", *["--check", check] * bool(check), *flags)
+
+    def resume(self, *flags):
+        return self.stride("resume", "--json", *flags)
+
+    def answer(self, *words):
+        """The one open gate; and then go on."""
+        [gate] = self.stride("inbox", "--json").json
+        assert self.stride("answer", gate["id"], *words).code == 0
+        return self.resume()
+
+    def told(self, request=-1):
+        """What the model was told just before one of its replies."""
+        return self.model.requests[request].last_message
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+
+
+def processes_with(marker):
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        try:
+            found += [int(path.parent.name)] * (marker.encode() in path.read_bytes().replace(b"\0", b" "))
+        except OSError:
+            continue
+    return found
