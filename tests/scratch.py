@@ -107,9 +107,10 @@ class Project:
     def has(self, name):
         return os.path.lexists(self.root / name)
 
-    def start(self, *args, cwd=None, stdin=subprocess.DEVNULL, wrapper=()):
+    def start(self, *args, cwd=None, stdin=subprocess.DEVNULL, wrapper=(), quiet=False):
         command = [*wrapper, sys.executable, "-P", "-m", "longstride", *map(str, args)]
-        pipes = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        output = subprocess.DEVNULL if quiet else subprocess.PIPE
+        pipes = {"stdin": stdin, "stdout": output, "stderr": output}
         process = subprocess.Popen(command, cwd=cwd or self.root, env=self.env, start_new_session=True, **pipes)
         self._processes.append(process)
         return process

@@ -1,4 +1,4 @@
-"""A real Ollama with a tiny model. Use it with `from models.real_ollama import ollama`, and mark the test `real`.
+"""A real Ollama with a tiny model. A test that takes the `ollama` fixture is marked `real`.
 
 The model proves the wires and cannot code. Told "Read calc.py", `small` calls `read` with that path, and then
 repeats the result. `short` is the same with an output limit of five tokens. `toolless` has no tool template.

@@ -4,7 +4,7 @@ import asyncio
 import json
 
 import pytest
-from models.real_ollama import WINDOW, ollama  # noqa: F401
+from models.real_ollama import WINDOW
 
 from longstride.journal.records import Call, Reply
 from longstride.models.choice import choose
@@ -16,7 +16,7 @@ on_each_wire = pytest.mark.parametrize("provider", ["ollama", "openai", "anthrop
 
 
 @pytest.fixture
-def ask(talk, ollama):  # noqa: F811
+def ask(talk, ollama):
     def start(name, words):
         chat = talk(name, base_url=ollama.base_url, retries=0)
         chat.messages = [UserMessage(words)]
@@ -68,6 +68,6 @@ def test_the_window_is_known_and_a_silent_cut_is_caught(ask, provider):
         chat.step()
 
 
-def test_the_model_with_tools_is_found(ollama):  # noqa: F811
+def test_the_model_with_tools_is_found(ollama):
     choice = asyncio.run(choose(None, None, {"OLLAMA_HOST": ollama.origin}))
     assert choice.model in ("ollama/small:latest", "ollama/short:latest")

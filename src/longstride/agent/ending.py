@@ -41,7 +41,7 @@ async def end(run: Run, stop: Stop, handoff: Sequence[ev.Event] = ()) -> ev.RunE
             changed = await workspace.with_snapshots(lambda snapshots: net_changes(snapshots, spans))
             ended = msgspec.structs.replace(ended, changed=tuple(map(valid, changed)))
         if run.snapshotted:
-            tree, left_out = await run.snapshot(), tuple(sorted(map(valid, workspace.snapshots.left_out))[:100])
+            tree, left_out = await run.snapshot(), tuple(sorted(map(valid, workspace.snapshots.ever_left_out))[:100])
             ended = msgspec.structs.replace(ended, tree=tree, left_out=left_out, refs=history.refs(workspace.place))
         if stop.outcome is Outcome.FAILED:
             told = [event.reply.text for event in handoff if isinstance(event, ev.Replied)]

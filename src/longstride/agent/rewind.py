@@ -136,8 +136,8 @@ def _look_after_the_repository(
     for name, commit in before.items():
         if name.startswith("refs/") and now.get(name, commit) != commit:
             result.caveats.append(f"{name} was at {commit[:12]} and has moved; undo changes files, not commits")
-    if ends and ends[-1].left_out:
-        result.caveats.append(f"too large or unreadable to be covered: {some(list(ends[-1].left_out))}")
+    if left_out := sorted({name for end in ends for name in end.left_out}):
+        result.caveats.append(f"too large or unreadable to be covered: {some(left_out)}")
 
 
 def _spans(session: Session, *, after: int) -> list[undo.Span]:

@@ -10,6 +10,7 @@ from longstride.journal.records import Permission
 from longstride.policy import shell
 from longstride.policy.hosts import REGISTRIES, matches
 from longstride.settings import Mode
+from longstride.text import valid
 from longstride.workspace.sandbox.rules import Access
 from longstride.workspace.workspace import Level
 
@@ -75,18 +76,16 @@ class Refusal:
 
 def needs(action: Action, mode: Mode, *, sandboxed: bool) -> list[Permission] | Refusal:
     match action:
-        case Reading(access=Access.HIDDEN) | Writing(access=Access.HIDDEN):
-            return Refusal(
-                "The sandbox hides this path, since it may hold credentials. Do without it, or ask the user."
-            )
+        case Reading(path, Access.HIDDEN) | Writing(path, Access.HIDDEN):
+            return Refusal(f"The sandbox hides {valid(str(path))}, which may hold credentials. Do without it.")
         case Reading(path, near=False) if mode is Mode.ASK:
-            return [Permission(Need.READ, str(path))]
+            return [Permission(Need.READ, valid(str(path)))]
         case Writing() if mode is Mode.READ_ONLY:
             return Refusal("This session is read-only. Describe the change in your answer.")
         case Writing(path, Access.READ):
-            return [Permission(Need.WRITE, str(path))]
+            return [Permission(Need.WRITE, valid(str(path)))]
         case Writing(path) if mode is Mode.ASK:
-            return [Permission(Need.EDIT, str(path))]
+            return [Permission(Need.EDIT, valid(str(path)))]
         case Feeding(command, text) if mode is Mode.ASK or (mode is Mode.READ_ONLY and not sandboxed):
             return [Permission(Need.COMMAND, f"{command} <<< {shlex.quote(text)}")]
         case Running(command, reading, outside, hosts):

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from contextlib import suppress
 from typing import Any
 
 from longstride.agent import sessions
@@ -25,8 +26,7 @@ async def run_async(task: str, *, cwd: str | os.PathLike[str] | None = None, **s
 
 def run(task: str, *, cwd: str | os.PathLike[str] | None = None, **settings: Any) -> Result:
     """As `run_async`, for code with no event loop running."""
-    try:
+    with suppress(RuntimeError):
         asyncio.get_running_loop()
-    except RuntimeError:
-        return asyncio.run(run_async(task, cwd=cwd, **settings))
-    raise UsageError("An event loop is running here, as in a notebook. Use `await longstride.run_async(...)`.")
+        raise UsageError("An event loop is running here, as in a notebook. Use `await longstride.run_async(...)`.")
+    return asyncio.run(run_async(task, cwd=cwd, **settings))

@@ -45,7 +45,7 @@ class Read(Tool):
         return await asyncio.to_thread(self._list if path.is_dir() else self._read, context, path)
 
     def _list(self, context: Context, path: Path) -> Observation:
-        names = sorted(valid(entry.name) + "/" * entry.is_dir() for entry in os.scandir(path))
+        names = sorted(valid(entry.name) + "/" * os.path.isdir(entry) for entry in os.scandir(path))
         first, last = self._window(len(names), most=500)
         rest = f"Go on with offset={last + 1}." if last < len(names) else None
         summary = f"{context.workspace.name(path)}/ has {count(len(names), 'name')}"

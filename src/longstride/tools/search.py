@@ -50,7 +50,7 @@ class Search(Tool):
             if job.exit_code is None:
                 await job.kill()
                 raise ToolError(f"The search took more than {SECONDS} s. Narrow `path`, or simplify the pattern.")
-            output, _ = job.news(_MOST_GATHERED * 2)
+            (output, _), whole = job.news(_MOST_GATHERED * 2), job.log.stat().st_size < _MOST_GATHERED - 1000
         finally:
             workspace.forget(job, keep_log=False)
         if self.pattern:
@@ -59,7 +59,7 @@ class Search(Tool):
             found = [(name.rpartition("\n")[2], 0, "") for name in output.split("\0")[:-1]]
         if not found and job.exit_code not in (0, 1) and output.strip():
             raise ToolError(f"The search failed.\n{one_line(output, 400)}")
-        return self._observe(context, folder, sorted(found), whole=job.exit_code != 141)
+        return self._observe(context, folder, sorted(found), whole=whole)
 
     def _observe(
         self, context: Context, folder: Path, found: list[tuple[str, int, str]], *, whole: bool

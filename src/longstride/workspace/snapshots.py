@@ -54,6 +54,8 @@ class Snapshots:
         self.tracked: frozenset[str] = frozenset()
         """What the user's repository tracks."""
         self.left_out: set[str] = set()
+        """What the last snapshot could not take."""
+        self.ever_left_out: set[str] = set()
 
     def open(self) -> None:
         self._create_store()
@@ -75,6 +77,7 @@ class Snapshots:
         paths = self._affordable(self._differing()) | set(also)
         if paths:
             self._update(paths)
+        self.ever_left_out |= self.left_out
         if paths or self._tree is None:
             self._tree = self._git("write-tree").decode().strip()
         return self._tree

@@ -39,7 +39,7 @@ def confine(
     rules = checked(_libc.syscall(_CREATE, struct.pack("QQQ", handled, net, scope), 24, 0))
 
     _allow(rules, "/", _READ_DIR)
-    for path in (*_around("/", hidden), *read):
+    for path in (part for top in ("/", *read) for part in _around(top, hidden)):
         _allow(rules, path, _EXECUTE | _READ_FILE)
     for path in write:
         _allow(rules, path, handled & ~(_MAKE_DEVICES | _RESOLVE_UNIX))

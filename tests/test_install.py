@@ -1,0 +1,27 @@
+"""The package works outside the checkout, installed the two ways that people do it."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+CHECKOUT = Path(__file__).parent.parent
+
+
+@pytest.mark.real
+def test_a_wheel_built_from_a_git_url_runs_the_demo(project):
+    source, wheels, venv = (project.folder / name for name in ("source", "wheels", "venv"))
+    shutil.copytree(CHECKOUT / "src", source / "src")
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(CHECKOUT / name, source)
+    project.sh("git init -q && git add -A && git commit -qm Source", cwd=source)
+    subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+    subprocess.run([venv / "bin/pip", "wheel", "-q", "--no-deps", "-w", wheels, f"git+{source.as_uri()}"], check=True)
+    subprocess.run([venv / "bin/pip", "install", "-q", "--no-compile", *wheels.iterdir()], check=True)
+    shutil.rmtree(source)
+    del project.env["STRIDE_MODEL"], project.env["STRIDE_BASE_URL"]
+    assert '"outcome": "verified"' in project.sh(
+        f"TMPDIR={project.home} {venv}/bin/stride demo --json", cwd=project.home
+    )
