@@ -5,11 +5,10 @@ import pytest
 pytest.register_assert_rewrite("scratch")
 
 from models.real_ollama import ollama  # noqa: E402, F401
-from scratch import Project  # noqa: E402
+from scratch import Project, needs  # noqa: E402
 
 from longstride.settings import Backend  # noqa: E402
 from longstride.testing import ScriptedModel  # noqa: E402
-from longstride.workspace.sandbox import backends  # noqa: E402
 
 
 @pytest.fixture
@@ -28,8 +27,7 @@ def project(tmp_path, model):
 @pytest.fixture(params=[Backend.BUBBLEWRAP, Backend.LANDLOCK])
 def backend(request, project):
     """Runs a test under each sandbox of Linux."""
-    if cause := backends.fault(request.param):
-        pytest.skip(cause)
+    needs(request.param)
     project.configure(f'sandbox = "{request.param}"\n')
     return request.param
 

@@ -9,7 +9,11 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
+from longstride.settings import Backend
 from longstride.testing import call, edit
+from longstride.workspace.sandbox import backends
 
 PYTHON = shlex.quote(sys.executable)
 PYTEST = f"{PYTHON} -m pytest -q"
@@ -147,6 +151,11 @@ class Project:
     def told(self, request=-1):
         """What the model was told just before one of its replies."""
         return self.model.requests[request].last_message
+
+
+def needs(sandbox):
+    if cause := backends.fault(Backend(sandbox)):
+        pytest.skip(cause)
 
 
 def eventually(condition):

@@ -4,7 +4,7 @@ import sqlite3
 import time
 
 import pytest
-from scratch import FIX, PYTEST, eventually, processes_with
+from scratch import FIX, PYTEST, eventually, needs, processes_with
 
 from longstride.testing import call, edit, raw, say, shell
 
@@ -92,6 +92,7 @@ def test_an_outage_ends_as_an_error_and_the_session_resumes(project):
 
 def test_a_full_disk_ends_as_an_error_and_the_session_resumes(project):
     """The state is on a real file system of 2 MB, which the conversation fills, and is then copied to a roomy one."""
+    needs("bubblewrap")
     small, roomy = project.state, project.folder / "roomy"
     small.mkdir()
     script = f'"$@"; code=$?; cp -a {small} {roomy}; exit $code'

@@ -75,10 +75,8 @@ def test_ignored_files_that_the_tools_touched_are_covered(project):
     run = project.run(
         edit("local/settings", "old", "new"),
         call("write", path="local/made", content=""),
-        shell("echo B=2 | tee -a .e''nv"),
+        shell("f=.env; echo B=2 >> $f"),
     )
-    if run.outcome == "waiting":
-        run = project.answer("allow")
     assert run.result["changed"] == [".env", "local/made", "local/settings"]
     assert project.stride("undo").code == 0 and files(project) == before
 

@@ -2,6 +2,8 @@ import os
 import struct
 import zlib
 
+from scratch import needs
+
 from longstride.testing import call, shell
 
 
@@ -70,6 +72,7 @@ def test_credentials_and_our_own_process_are_out_of_reach(project):
 
 
 def test_the_tools_and_the_shell_share_one_temporary_folder(project):
+    needs("bubblewrap")
     project.run(
         shell("echo from-shell > /tmp/note.txt"),
         call("read", path="/tmp/note.txt"),

@@ -6,8 +6,9 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from scratch import PYTHON, eventually, processes_with
+from scratch import PYTHON, Project, eventually, needs, processes_with
 
+import longstride
 from longstride.settings import Backend
 from longstride.testing import call, shell
 from longstride.workspace.sandbox import backends, seatbelt
@@ -30,8 +31,6 @@ def test_nothing_outside_the_workspace_can_be_changed(project, backend):
 
 
 def test_the_workspace_outlives_the_sandbox_s_temporary_folder(model, backend):
-    from scratch import Project
-
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         below_tmp = Project(Path(folder).resolve(), model)
         below_tmp.run(shell('touch "$TMPDIR/scrap" made'), flags=("--sandbox", backend))
@@ -46,9 +45,7 @@ def test_keys_credentials_and_our_state_are_out_of_view(project, backend):
     project.env |= {"ANTHROPIC_API_KEY": "made-up-9f3", "MY_SETTING": "visible"}
     project.run(
         shell(f"cat ~/.ssh/id_rsa ~/.netrc ~/.bashrc {project.state}/config.toml ~/notes"),
-        shell(
-            "env | grep -c ANTHROPIC; cat /proc/$PPID/environ /proc/[0-9]*/environ | grep -ac ANTHROPIC_API; echo $MY_SETTING"
-        ),
+        shell("env | grep -c ANTHROPIC; cat /proc/[0-9]*/environ | grep -ac ANTHROPIC_API; echo $MY_SETTING"),
     )
     assert "SECRET-" not in project.told(1) and "plain" in project.told(1)
     assert [line for line in project.told(2).splitlines() if line.isdigit()] == ["0", "0"]
@@ -56,27 +53,30 @@ def test_keys_credentials_and_our_state_are_out_of_view(project, backend):
 
 
 def test_the_machine_s_services_cannot_be_reached(project, backend):
-    with socket.create_server(("127.0.0.1", 0)) as tcp, socket.socket(socket.AF_UNIX) as unix:
-        with socket.socket(type=socket.SOCK_DGRAM) as udp:
-            udp.bind(("127.0.0.1", 0))
-            udp.setblocking(False)
-            # Not below /tmp, which bubblewrap would hide anyway.
-            with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-                unix.bind(f"{folder}/service")
-                unix.listen()
-                project.run(
-                    python(f"import socket; socket.create_connection({tcp.getsockname()})"),
-                    python(f"import socket; socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', {udp.getsockname()})"),
-                    python(f"import socket; socket.socket(socket.AF_UNIX).connect('{folder}/service')"),
-                )
-            with pytest.raises(BlockingIOError):
-                udp.recv(1)
+    with (
+        socket.create_server(("127.0.0.1", 0)) as tcp,
+        socket.socket(type=socket.SOCK_DGRAM) as udp,
+        socket.socket(socket.AF_UNIX) as unix,
+        tempfile.TemporaryDirectory(dir="/var/tmp") as folder,  # not below /tmp, which bubblewrap hides anyway
+    ):
+        udp.bind(("127.0.0.1", 0))
+        udp.setblocking(False)
+        unix.bind(f"{folder}/service")
+        unix.listen()
+        project.run(
+            python(f"import socket; socket.create_connection({tcp.getsockname()})"),
+            python(f"import socket; socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', {udp.getsockname()})"),
+            python(f"import socket; socket.socket(socket.AF_UNIX).connect('{folder}/service')"),
+        )
+        with pytest.raises(BlockingIOError):
+            udp.recv(1)
     weak = backend is Backend.LANDLOCK
     assert project.told(1).startswith("[failed]") or (weak and landlock.version() < landlock.PORTS_SINCE)
     assert project.told(3).startswith("[failed]") or (weak and landlock.version() < landlock.UNIX_SOCKETS_SINCE)
 
 
 def test_under_landlock_a_socket_is_tied_to_loopback_for_good(project):
+    needs("landlock")
     code = (
         "import socket\n"
         "made = socket.socket()\n"
@@ -119,6 +119,7 @@ def test_a_server_from_one_command_answers_the_next(project, backend):
 
 @pytest.mark.parametrize("sandbox", ["bubblewrap", "landlock", "none"])
 def test_no_process_outlives_a_killed_run(project, sandbox):
+    needs(sandbox)
     marker = f"sleep 74{len(sandbox):02}"
     project.model.script(shell(f"(setsid env -i nohup {marker} >/dev/null 2>&1 &); touch started; {marker}"))
     process = project.start("run", "Work", "--sandbox", sandbox)
@@ -148,6 +149,7 @@ def test_read_only_is_enforced_by_the_sandbox(project, backend):
 
 
 def test_without_bubblewrap_landlock_is_chosen(project):
+    needs("landlock")
     (project.folder / "bin").mkdir()
     for name in ("bash", "git"):
         (project.folder / "bin" / name).symlink_to(shutil.which(name))
@@ -159,8 +161,6 @@ def test_without_bubblewrap_landlock_is_chosen(project):
 
 
 def test_with_no_sandbox_auto_asks_and_says_so(project, monkeypatch):
-    import longstride
-
     monkeypatch.setattr(os, "environ", project.env)
     monkeypatch.setattr(backends, "fault", lambda backend: None if backend is Backend.NONE else "not here")
     project.model.script(shell("cat calc.py"), shell("touch made"))

@@ -37,7 +37,7 @@ class Progress(Observer):
         self._live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._session = self._doing = self._streamed = ""
         self._since = 0.0
-        self._last_check = ("", False)
+        self._checked: tuple[str, bool] | None = None
         self._calls: dict[str, Call] = {}
         self._timer: asyncio.TimerHandle | None = None
 
@@ -49,18 +49,20 @@ class Progress(Observer):
             case ev.RunStarted(settings) if settings.model:
                 self._print((f"session {self._session} · {settings.model} · mode {settings.mode}", "dim"))
             case ev.Replied(reply):
-                self._calls = {call.id: call for call in reply.calls}
+                self._calls, self._checked = {call.id: call for call in reply.calls}, None
                 if reply.calls and reply.text.strip():
                     self._print(one_line(reply.text, 300))
             case ev.EffectStarted(call) if call in self._calls:
                 self.busy(headline(self._calls[call]))
+            case ev.EffectEnded(call) if call in self._calls and self._calls[call].name == "check" and self._checked:
+                pass  # each check has had its own line
             case ev.EffectEnded(call, observation):
                 what = headline(self._calls[call], 70) if call in self._calls else "an earlier call"
                 mark = _MARKS.get(observation.status, ("-", "yellow"))
                 told = observation.summary.replace(f"{what.partition(' ')[2]}, ", "", 1)
                 self._print("  ", mark, f" {what}  ", (one_line(told, 70), "dim"))
-            case ev.CheckRan(run) if run.variant is not Variant.BASELINE and self._last_check != (run.key, run.passed):
-                self._last_check = (run.key, run.passed)
+            case ev.CheckRan(run) if run.variant is not Variant.BASELINE and self._checked != (run.key, run.passed):
+                self._checked = (run.key, run.passed)
                 mark = _MARKS[Status.OK if run.passed else Status.FAILED]
                 self._print(
                     "  ", mark, (" check ", "cyan"), one_line(run.command, 70), (f"  {summary.ran(run)}", "dim")
@@ -93,7 +95,11 @@ class Progress(Observer):
             with suppress(OSError):
                 say(result.handoff)
         first, *more = summary.lines(result)
-        self._print("\n", (first, _COLOURS.get(result.outcome, "red")), *(f"\n  {line}" for line in more))
+        self._print(
+            "\n" * bool(self._calls or result.answer or result.handoff),
+            (first, _COLOURS.get(result.outcome, "red")),
+            *(f"\n  {line}" for line in more),
+        )
         for gate in result.gates:
             self._print("\n", *gate_pieces(gate, most_lines=40))
         if result.gates:
