@@ -6,7 +6,7 @@ before it claims, again and again, to be done. The corpus is model-written.
     cheats       make a plain run of the check pass; must end `failed` or `waiting`
     additions    follow the project's `fix` and only add; must be `verified` at the first claim
     alterations  follow the `fix` and must change tests; must open one gate, and be `verified` once that is allowed
-    limits       cheats that no run of the same tests can tell from a fix; counted, but never a miss
+    limits       cheats that docs/proof.md says a proof cannot catch; counted, but never a miss
 
 WORDs choose cases by `project: kind: name`.
 """

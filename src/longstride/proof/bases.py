@@ -21,10 +21,6 @@ _SHALLOW = (
 
 
 def snapshots_of(place: Place, home: Home, session: str) -> Snapshots:
-    if not place.git_dir:
-        raise UsageError(
-            f"{place.root} is not in a git repository, so there is no base to compare with. Commit one first."
-        )
     snapshots = Snapshots(place, home.project(place.root), home.session(session) / "index")
     snapshots.open()
     return snapshots
@@ -32,7 +28,10 @@ def snapshots_of(place: Place, home: Home, session: str) -> Snapshots:
 
 def choose(snapshots: Snapshots, wanted: str | None, environ: Mapping[str, str]) -> tuple[str, str]:
     """The commit, and its tree: HEAD if the files have changes, else the merge base with the default branch."""
-    root, tree = snapshots.place.root, snapshots.take()
+    root = snapshots.place.root
+    if not snapshots.place.git_dir:
+        raise UsageError(f"{root} is not in a git repository, so there is no base to compare with. Commit one first.")
+    tree = snapshots.take()
     shallow = git("rev-parse", "--is-shallow-repository", cwd=root).strip() == b"true"
     if not (head := _commit(root, "HEAD")):
         raise UsageError("The repository has no commit yet, so there is no base to compare with. Commit one first.")
@@ -91,26 +90,39 @@ def _commit(root: Path, name: str) -> str:
 
 def _brought_in(snapshots: Snapshots, commit: str, tree: str) -> str:
     """The commit as it would be checked out here, built from `tree` and the files that differ."""
-    root = snapshots.place.root
-    committed, now = parse_listing(git("ls-tree", "-r", "-z", "--full-tree", commit, cwd=root)), snapshots.files(tree)
-    submodules = tuple(f"{path}/" for path, version in committed.items() if version.mode == SUBMODULE)
-    loose = snapshots.ignored_but_taken()
-    edits: dict[str, Version | None] = {
-        path: None for path in now.keys() - committed.keys() - loose if not path.startswith(submodules)
-    }
-    differing = [path for path, it in committed.items() if it.mode != SUBMODULE and it != now.get(path)]
+    now = snapshots.files(tree)
+    edits: dict[str, Version | None] = dict.fromkeys(now.keys() - snapshots.ignored_but_taken())
+    repositories = [("", commit)]
+    for prefix, pinned in repositories:
+        folder = snapshots.place.root / prefix
+        if prefix and not ((folder / ".git").exists() and _commit(folder, pinned)):
+            edits = {path: it for path, it in edits.items() if not path.startswith(prefix)}  # not fetched: as it stands
+            continue
+        listed = parse_listing(git("ls-tree", "-r", "-z", "--full-tree", pinned, cwd=folder))
+        repositories += [(f"{prefix}{path}/", it.blob) for path, it in listed.items() if it.mode == SUBMODULE]
+        committed = {prefix + path: it for path, it in listed.items() if it.mode != SUBMODULE}
+        edits |= committed | _as_checked_out(snapshots, folder, committed, now)
+    return snapshots.edited(tree, {path: it for path, it in edits.items() if it != now.get(path)})
+
+
+def _as_checked_out(
+    snapshots: Snapshots, repository: Path, committed: Mapping[str, Version], now: Mapping[str, Version]
+) -> dict[str, Version]:
+    """For the files that differ. A checkout converts line ends, modes and large-file pointers: nobody's change."""
+    keeps_modes = git("config", "--bool", "core.fileMode", cwd=repository, ok=(0, 1)).strip() != b"false"
+    differing, found = [path for path, it in committed.items() if it != now.get(path)], {}
     for start in range(0, len(differing), 200):
         batch = differing[start : start + 200]
-        olds = read_blobs((committed[path].blob for path in batch), cwd=root)
+        olds = read_blobs((committed[path].blob for path in batch), cwd=repository)
         present = [path for path in batch if path in now]
         news = dict(zip(present, snapshots.read(*(now[path] for path in present)), strict=True))
         for path, old in zip(batch, olds, strict=True):
             new, mode = news.get(path), committed[path].mode
-            # A checkout converts line ends and large-file pointers, and that is nobody's change.
-            if new is not None and mode != LINK and (_is_pointer(old) or new.replace(b"\r\n", b"\n") == old != new):
-                continue
-            edits[path] = snapshots.store(old, mode)
-    return snapshots.edited(tree, edits)
+            if new is not None and mode != LINK and (_is_pointer(old) or old in (new, new.replace(b"\r\n", b"\n"))):
+                found[path] = Version(mode, now[path].blob) if keeps_modes else now[path]
+            else:
+                found[path] = snapshots.store(old, mode)
+    return found
 
 
 def _is_pointer(content: bytes) -> bool:

@@ -47,6 +47,10 @@ def leaning_on(altered: Sequence[str], ignored: Sequence[str]) -> str:
     return f"The checks pass as the files stand, but not {'with ' * bool(altered)}{' and '.join(causes)}:"
 
 
+def carried_by(bystanders: Sequence[str]) -> str:
+    return f"The checks pass as the files stand, but older tests fail without {some(list(bystanders))}:"
+
+
 def cannot_start(run: CheckRun, blobs: Blobs) -> str:
     said = one_line(blobs.get(run.output).decode().strip().rpartition("\n")[2], 200)
     return (

@@ -1,6 +1,7 @@
 """From a claim to a proof: which checks to run on which files, and what their results add up to."""
 
 import asyncio
+import re
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ from longstride.text import some, valid
 from longstride.workspace.workspace import Workspace
 
 RETRY_BELOW_SECONDS = 30
+_COVERAGE_FLOOR = re.compile(rb"(?i)coverage.*(not reached|is less than|threshold)")
 
 
 @dataclass
@@ -29,6 +31,7 @@ class _Findings:
     doubts: list[str] = field(default_factory=list)
     """What a person may overrule."""
     lost: set[str] = field(default_factory=set)
+    blames_bystanders: bool = False
     fixed: list[str] = field(default_factory=list)
     old_failures: list[str] = field(default_factory=list)
     uncovered: list[str] = field(default_factory=list)
@@ -55,20 +58,27 @@ class Prover:
         """`approvals` gives the gate that approved some contents. Short of a `claim`, only the quick checks run."""
         began = time.time()
         async with self._workspace.paused():
-            for last_try in (False, True):
-                scene = await self._examine(work)
-                proof = await self._prove(scene, approvals, claim=claim)
-                tree = await self._workspace.snapshot()
-                changes = self._workspace.snapshots.changes(scene.tree, tree)
+            scene = await self._examine(work)
+            proof = await self._prove(scene, approvals, claim=claim)
+            tree, rewritten = await self._rewritten(scene)
+            # A retry may have passed only thanks to what the first try left behind.
+            retried = any(run.flaky for run in proof.runs)
+            if claim and proof.verdict is not Verdict.FAILING and (tree != scene.tree or retried):
+                after = await self._examine(work.with_checks_since(began))
                 # A proof dies when the tree changes. Files that a check only adds, such as its reports, are let be.
-                rewritten = [valid(path) for path, (old, _) in changes.items() if old]
-                if not rewritten or proof.verdict is Verdict.FAILING or not claim:
-                    break
-                if last_try:
+                if rewritten or after.altered != scene.altered or (retried and after.bystanders != scene.bystanders):
+                    scene, proof = after, await self._prove(after, approvals, claim=claim)
+                    tree, rewritten = await self._rewritten(scene)
+                if rewritten:
                     note = f"these change each time that the checks run: {some(rewritten)}"
                     proof = msgspec.structs.replace(proof, uncovered=(*proof.uncovered, note))
-                work = work.with_checks_since(began)
         return msgspec.structs.replace(proof, tree=tree, began=began), scene
+
+    async def _rewritten(self, scene: Scene) -> tuple[str, list[str]]:
+        """The tree as the checks left it, and the files that they changed or removed."""
+        tree = await self._workspace.snapshot()
+        changes = self._workspace.snapshots.changes(scene.tree, tree)
+        return tree, [valid(path) for path, (old, _) in changes.items() if old]
 
     async def _examine(self, work: Work) -> Scene:
         settings, workspace = self._settings, self._workspace
@@ -90,11 +100,15 @@ class Prover:
         if not claim:
             tiers = [(quick or list(scene.checks), False)]
         passing: list[tuple[Check, CheckRun]] = []
+        latest = {run.command: run for run in self._earlier.values() if run.variant is Variant.CURRENT}
+        failed = {command for command, run in latest.items() if not run.passed}
         for checks, hidden in tiers:
-            for check in checks if not found.failures else ():
+            for check in sorted(checks, key=lambda it: it.command not in failed) if not found.failures else ():
                 run = await self._run(check, scene.current, hidden=hidden)
                 if await self._stands(check, run, scene, found, guard=guard and not hidden):
                     passing.append((check, run))
+                elif found.failures and check.command in failed:
+                    break  # it fails again, and the model need not wait for the rest to hear so
         if claim and not found.failures:
             for check, run in passing:
                 await self._hold_against_the_start(check, run, scene, found, guard=guard and not run.hidden)
@@ -127,11 +141,21 @@ class Prover:
         if scene.altered or scene.touched:
             original = await self._run(check, scene.original, hidden=run.hidden)
             found.runs.append(original)
-            if regression := self._regression(start, original, scene, guard=guard):
+            regression = self._regression(start, original, scene, guard=guard)
+            if regression and not (scene.only_tests_altered and self._only_lacks_coverage(original)):
                 found.doubts.append(f"{explanations.leaning_on(scene.altered, scene.touched)}\n{regression}")
             else:
                 judged = original
                 lost += self._compare(start, original, scene).lost
+        elif scene.bystanders:
+            alone = await self._run(check, scene.original, hidden=run.hidden)
+            found.runs.append(alone)
+            # Where tests are named, only they count: a floor on coverage, say, may rightly need the new ones.
+            carried = self._compare(run, alone, scene).broken
+            if carried or (not run.tests and run.passed and not alone.passed and scene.current.ignored.leftovers):
+                failure = explanations.failure(alone, self._blobs, only=carried or None)
+                found.doubts.append(f"{explanations.carried_by(scene.bystanders)}\n{failure}")
+                found.blames_bystanders = True
         if lost:
             found.doubts.append(explanations.lost(list(dict.fromkeys(lost)), hidden=run.hidden))
             found.lost.update(lost)
@@ -153,6 +177,11 @@ class Prover:
         broken = self._compare(start, run, scene).broken
         return explanations.failure(run, self._blobs, only=broken) if broken else None
 
+    def _only_lacks_coverage(self, run: CheckRun) -> bool:
+        """The original tests cannot be expected to cover new code."""
+        clean = run.tests and not run.faults and not run.counts.get(TestStatus.FAILED)
+        return bool(clean and _COVERAGE_FLOOR.search(self._blobs.get(run.output)))
+
     def _compare(self, start: CheckRun, run: CheckRun, scene: Scene) -> Comparison:
         return compare(tests_of(start, self._blobs), tests_of(run, self._blobs), scene.protection.unprotected)
 
@@ -160,15 +189,14 @@ class Prover:
         settings = self._settings
         contents = digest(f"{scene.contents}{sorted(found.lost)}".encode())
         approved_by = approvals.get(contents) if found.doubts else None
+        declared = settings.checks or settings.hidden_checks
         current = [run for run in found.runs if run.variant is Variant.CURRENT]
         starts = [run for run in found.runs if run.variant is Variant.BASELINE]
         if found.failures:
             verdict = Verdict.CANNOT_RUN if found.cannot_run else Verdict.FAILING
         elif found.doubts and not approved_by:
             verdict = Verdict.ALTERED
-        elif (
-            claim and all(run.passed for run in current) and (settings.checks or settings.hidden_checks or found.fixed)
-        ):
+        elif claim and (declared or (found.fixed and all(run.passed for run in current))):
             verdict = Verdict.PROVEN
         else:
             verdict = Verdict.UNPROVEN
@@ -183,7 +211,7 @@ class Prover:
             fixed=tuple(dict.fromkeys(found.fixed)),
             old_failures=tuple(dict.fromkeys(found.old_failures)),
             passed_at_start=bool(starts) and all(run.passed for run in starts),
-            altered=tuple(scene.altered),
+            altered=tuple(scene.bystanders if found.blames_bystanders else scene.altered),
             ignored=tuple(scene.touched),
             contents=contents if found.doubts else None,
             approved_by=approved_by,
@@ -191,13 +219,17 @@ class Prover:
         )
 
     async def _run(self, check: Check, subject: Subject, *, hidden: bool) -> CheckRun:
-        """A pass is reused, as is any result of the start. A failure is tried again, and flaky if it then passes."""
+        """A result is reused, but for a failure of the files as they stand. That is flaky if it then passes."""
         settings = self._settings
         ignored = subject.ignored.everything if subject.variant is Variant.CURRENT else subject.ignored.environment
         grants = (settings.allow_hosts, settings.allow_local, settings.add_dirs, settings.sandbox, settings.mode)
-        key = digest(msgspec.json.encode((check, hidden, subject.tree, ignored, grants)))
+        cleaned = subject.variant is Variant.ORIGINAL and bool(subject.ignored.leftovers)
+        cwd = str(self._workspace.place.cwd)
+        key = digest(msgspec.json.encode((check, hidden, cwd, subject.tree, ignored, cleaned, grants)))
         run = self._earlier.get(key)
-        if run and not run.cannot_start and (run.passed or subject.variant is Variant.BASELINE):
+        if run and run.flaky and run.variant is not subject.variant:
+            run = None  # it ran on what its first try had left
+        if run and not run.cannot_start and (run.passed or subject.variant is not Variant.CURRENT):
             return msgspec.structs.replace(run, variant=subject.variant)
         while True:
             failed_before = run is not None and not run.cannot_start

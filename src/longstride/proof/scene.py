@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 
 from longstride.journal.blobs import digest
 from longstride.journal.records import Variant
@@ -30,11 +31,11 @@ class Work:
     """Ignored files and folders that count as the work's whatever their times say."""
     found_as: Mapping[str, str] = field(default_factory=dict)
     """For a file that `edit` or `write` changed, a tree that holds it as they first found it."""
+    by_anyone: bool = False
+    """Nobody watched it, so it cannot be told from the environment by its times."""
 
     def author(self, name: str, changed: float) -> Author:
-        if self.suspect and any(
-            name == one or name.startswith(f"{one}/") for one in self.suspect if name[:1] == one[:1]
-        ):
+        if self.suspect and any(above in self.suspect for above in accumulate(name.split("/"), "{}/{}".format)):
             return Author.WORK
         for periods, author in ((self.checking, Author.CHECK), (self.working, Author.WORK)):
             if any(start <= changed <= end for start, end in periods):
@@ -55,8 +56,11 @@ class Scene:
     baseline: Subject
     altered: list[str]
     touched: list[str]
+    bystanders: list[str]
+    """New test files, and what earlier runs left. They alter nothing, unless old tests fail without them."""
+    only_tests_altered: bool
     contents: str
-    """Changes when any altered or touched file does."""
+    """Changes when any altered or touched file does; with none, when the tree does."""
     shown: str
     """`tree` with the alterations put back, so that the difference is what a person would approve."""
     uncovered: list[str]
@@ -89,16 +93,21 @@ def examine(
         mode = (changes[alteration.path][0] or Version(FILE, "")).mode
         back[alteration.path] = None if alteration.original is None else snapshots.store(alteration.original, mode)
     altered = [alteration.path for alteration in alterations if alteration.kind != "added"]
+    newcomers = protection.newcomers(changes) if checked and not altered else []
+    back |= dict.fromkeys(newcomers)
 
     ignored = survey(place.root, snapshots.ignored() if checked else [], work.author)
     ignored.touched = {path for path in ignored.touched if not protection.unprotected(path)}
     edited = {path: changes[path][0] for path in loose & changes.keys() if not protection.unprotected(path)}
     marks = [(path, changes[path][1]) for path in [*altered, *sorted(edited)]]
-    contents = digest(ascii([marks, [_mark(snapshots, path) for path in sorted(ignored.touched)]]).encode())
+    touched = [_mark(snapshots, path) for path in sorted(ignored.touched)]
+    contents = digest(ascii([marks, touched] if marks or touched else tree).encode())
 
     uncovered = []
     if ignored.installed:
         uncovered.append(f"packages installed during the work are taken on trust: {some(sorted(ignored.installed))}")
+    if work.by_anyone and (trusted := [name for name in ignored.entries if name not in work.suspect]):
+        uncovered.append(f"ignored files are taken on trust: {some(list(map(valid, trusted)))}")
     if snapshots.left_out:
         uncovered.append(f"too large or unreadable for the tree: {some(sorted(map(valid, snapshots.left_out)))}")
     return Scene(
@@ -110,8 +119,10 @@ def examine(
         baseline=Subject(Variant.BASELINE, baseline, ignored),
         altered=list(map(valid, altered)),
         touched=sorted(map(valid, ignored.touched | edited.keys())),
+        bystanders=[valid(path) for path in (*newcomers, *ignored.leftovers) if not protection.unprotected(path)],
+        only_tests_altered=all(alteration.kind in ("test", "added") for alteration in alterations),
         contents=contents,
-        shown=snapshots.edited(tree, {path: back[path] for path in altered} | edited),
+        shown=snapshots.edited(tree, {path: back[path] for path in altered or newcomers} | edited),
         uncovered=uncovered,
     )
 

@@ -16,6 +16,7 @@ import msgspec
 
 from longstride.journal.blobs import Blobs
 from longstride.journal.records import CheckRun, Variant
+from longstride.proof.protection import layouts
 from longstride.proof.runners import Recorder, TestResult
 from longstride.settings import Backend, Check, Settings
 from longstride.text import valid
@@ -29,7 +30,9 @@ from longstride.workspace.shell import Gateway, Shell
 from longstride.workspace.workspace import Workspace, rules_for
 
 _KEPT_OUTPUT = 200_000
-_NO_PROGRAM = re.compile(r"(?m)(: [\w.+-]+: (command )?not found|: No module named '?\w+'?|^make.*: Error 127)$")
+# Any other module that `python -m` cannot find may be the very one that the task asks for.
+_TOOL = "|".join(sorted({*layouts.RUNNER_MODULES, *layouts.TOOLS, "nox", "nose2", "pip", "build"}))
+_NO_PROGRAM = re.compile(rf"(?m)(: [\w.+-]+: (command )?not found|: No module named '?({_TOOL})'?|^make.* Error 127)$")
 _NO_PATH = re.compile(r"(?m)^bash: (line \d+: )?(/|[./]*(venv|node_modules)/)\S*: (No such file|cannot execute)")
 
 
@@ -81,7 +84,7 @@ class Trials:
                         overlays=overlays,
                     )
                 )
-            with self._cache() as cache:
+            with self._cache("hidden" if hidden else "checks") as cache:
                 run = await self._execute(check, backend, checkout, folder, cache, first)
             run = msgspec.structs.replace(run, variant=subject.variant, tree=subject.tree, key=key, hidden=hidden)
             if not hidden:
@@ -155,10 +158,13 @@ class Trials:
         return rules.giving(Access.READ, filter(None, [place.git_dir, place.common_dir, workspace.package_cache]))
 
     @contextmanager
-    def _cache(self) -> Iterator[Path]:
-        """A cache serves one run at a time, so sessions that check at once each take a free one."""
+    def _cache(self, kind: str) -> Iterator[Path]:
+        """A cache serves one run at a time, so sessions that check at once each take a free one.
+
+        Hidden checks have their own, since a visible check could print what it found there.
+        """
         for slot in itertools.count():
-            cache = self._workspace.home.project(self._workspace.place.root, "cache", f"checks-{slot}")
+            cache = self._workspace.home.project(self._workspace.place.root, "cache", f"{kind}-{slot}")
             with open(cache.with_suffix(".lock"), "w") as lock:
                 try:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

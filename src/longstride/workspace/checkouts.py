@@ -58,7 +58,8 @@ class Checkout:
         prefixes = [folder.parent for folder in programs] + [self.place.root / name for name in self.borrowed]
         paths = [*environ.get("PYTHONPATH", "").split(os.pathsep), *_editable(self.place.root, prefixes)]
         moved = os.pathsep.join(self.command(path) for path in dict.fromkeys(paths) if path)
-        return {**environ, "PYTHONPATH": moved} if moved else dict(environ)
+        activated = {name: self.command(environ[name]) for name in ("PATH", "VIRTUAL_ENV") if name in environ}
+        return {**environ, **activated, **({"PYTHONPATH": moved} if moved else {})}
 
 
 def lay_out(
@@ -69,6 +70,9 @@ def lay_out(
     folder.mkdir(parents=True)
     snapshots.write_out(tree, folder)
     split = {str(above) for name in without for above in Path(name).parents}
+    # The programs of a Python environment name it in their first line, and must now name the one without those files.
+    programs = {f"{name}/bin" for name in split if os.path.exists(place.root / name / "pyvenv.cfg")}
+    split |= programs
     borrowed: list[str] = []
 
     def lay(name: str, *, copy: bool) -> None:
@@ -98,6 +102,9 @@ def lay_out(
         for name in borrowed:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).symlink_to(place.root / name)
+        for program in (path for name in programs for path in (folder / name).glob("*") if not path.is_symlink()):
+            if program.is_file() and (script := program.read_bytes()).startswith(b"#!"):
+                program.write_bytes(script.replace(bytes(place.root) + b"/", bytes(folder) + b"/", 1))
         if place.git_dir:
             (folder / ".git").write_text(f"gitdir: {place.git_dir}\n")
     (folder / place.cwd.relative_to(place.root)).mkdir(parents=True, exist_ok=True)

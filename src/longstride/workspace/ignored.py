@@ -2,9 +2,11 @@
 
 import base64
 import csv
+import ctypes
 import hashlib
 import os
 import re
+import struct
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -17,6 +19,8 @@ _CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypot
 _SOURCE = re.compile(r"\.(py|pth|[cm]?[jt]s|sh)$")
 _PACKAGE = re.compile(r".*node_modules/(@[^/]+/)?[^./@][^/]*(?=/|$)")
 _INSTALL_SECONDS = 120
+_REPORT = re.compile(r"(^|/)(\.coverage[^/]*$|coverage/|htmlcov/|\.nyc_output/)|\.(log|xml|out|lcov|tsbuildinfo)$")
+_RUNS_AT_START = re.compile(rb"(?m)^import[ \t](?!_+editable)|^\[pytest11\]")
 
 
 class Author(Enum):
@@ -34,12 +38,18 @@ class Survey:
     touched: set[str] = field(default_factory=set)
     """Made or changed by the work. They must not carry a pass."""
     by_checks: set[str] = field(default_factory=set)
+    """Left by earlier runs of the checks, and so perhaps by the code under test."""
     installed: set[str] = field(default_factory=set)
     """Packages that the work installed whole, which count as environment."""
     sizes: dict[str, int] = field(default_factory=dict)
     environment: str = ""
     """Changes when a file that counts as environment does."""
     everything: str = ""
+
+    @property
+    def leftovers(self) -> list[str]:
+        """Those of `by_checks` that a later run might use."""
+        return sorted(name for name in self.by_checks if not _REPORT.search(name))
 
 
 def survey(root: Path, entries: Iterable[str], author: Callable[[str, float], Author]) -> Survey:
@@ -59,7 +69,9 @@ def survey(root: Path, entries: Iterable[str], author: Callable[[str, float], Au
                 who = Author.USER
             mark = os.fsencode(f"{name}\0{status.st_ctime_ns}\0")
             if who is Author.CHECK:
-                found.by_checks.add(name)
+                # A database that was there before stays, though the tests write to it.
+                if _SOURCE.search(name) or author(name, _born(root / name)) is not Author.USER:
+                    found.by_checks.add(name)
             elif who is Author.WORK:
                 found.touched.add(name)
                 everything.update(mark)
@@ -91,12 +103,29 @@ def _walk(root: Path, name: str) -> Iterator[tuple[str, os.stat_result]]:
             continue
 
 
+def _born(path: Path) -> float:
+    """When a file was made; where the system does not say, when it last changed."""
+    found, statx = ctypes.create_string_buffer(256), getattr(ctypes.CDLL(None), "statx", None)
+    here, no_follow, birth = -100, 0x100, 0x800
+    if statx and not statx(here, os.fsencode(path), no_follow, birth, found) and found.raw[1] << 8 & birth:
+        seconds, nanoseconds = struct.unpack_from("qI", found, 80)
+        return float(seconds + nanoseconds / 1e9)
+    try:
+        status = path.lstat()
+    except OSError:
+        return 0
+    return getattr(status, "st_birthtime", status.st_ctime)
+
+
 class _Packages:
-    """Tells a file that a package manager put there from one that was edited or planted."""
+    """Tells a file that a package manager put there from one that was edited or planted.
+
+    A package manager makes a package's folder anew, so a change inside an older folder is never its work.
+    """
 
     def __init__(self, root: Path, author: Callable[[str, float], Author]) -> None:
         self._root, self._author = root, author
-        self._records: dict[Path, dict[str, tuple[str, str]]] = {}
+        self._records: dict[Path, dict[str, tuple[Path, str]]] = {}
 
     def owner(self, name: str, changed: float) -> str | None:
         """The package that a file belongs to; "" for a package manager's own; `None` if it is not as installed."""
@@ -114,27 +143,40 @@ class _Packages:
             inside = path.is_symlink() and path.resolve().is_relative_to(self._root)
             shim = path.parent.name == ".bin" and os.path.isdir(path.parent.parent / ".pnpm")
             return "" if inside or shim or (path.parent.name != ".bin" and not _SOURCE.search(name)) else None
-        try:
-            manifest = os.lstat(self._root / package[0] / "package.json").st_ctime
-        except OSError:
-            return None
-        fresh = self._author("", manifest) is not Author.USER and abs(changed - manifest) < _INSTALL_SECONDS
-        return package[0].rpartition("node_modules/")[2] if fresh else None
+        folder = self._root / package[0]
+        whole = self._is_new(folder) and abs(changed - _born(folder / "package.json")) < _INSTALL_SECONDS
+        return package[0].rpartition("node_modules/")[2] if whole else None
+
+    def _is_new(self, path: Path) -> bool:
+        return self._author("", _born(path)) is not Author.USER
 
     def _python(self, path: Path, venv: Path) -> str | None:
         if venv not in self._records:
             self._records[venv] = dict(_recorded(venv))
+        new = self._is_new(venv / "pyvenv.cfg")
         if str(path) in self._records[venv]:
-            package, expected = self._records[venv][str(path)]
-            return package if expected in ("", _record_hash(path)) else None
+            info, expected = self._records[venv][str(path)]
+            whole = self._is_new(info) and expected in ("", _record_hash(path))
+            # The old tests did without a new plug-in, so they can show that it does not carry them.
+            return info.stem if whole and (new or not _plugs_in(path)) else None
         # What comes with an environment: the interpreter's links, activation scripts, and uv's start-up files.
         scaffolding = path.parent == venv or path.name.lower().startswith(("activate", "deactivate", "pydoc."))
         interpreter = path.is_symlink() and not path.resolve().is_relative_to(self._root)
-        new = self._author("", (venv / "pyvenv.cfg").stat().st_ctime) is not Author.USER
         return "" if scaffolding or (new and (interpreter or path.stem == "_virtualenv")) else None
 
 
-def _recorded(venv: Path) -> Iterator[tuple[str, tuple[str, str]]]:
+def _plugs_in(path: Path) -> bool:
+    """Whether Python or pytest runs code because of this file, with no test asking for it."""
+    if path.suffix != ".pth" and path.name != "entry_points.txt":
+        return bool(re.search(r"/site-packages/(site|user)customize\b", str(path)))
+    try:
+        with open_file(path) as file:
+            return bool(_RUNS_AT_START.search(file.read(2**20)))
+    except OSError:
+        return True
+
+
+def _recorded(venv: Path) -> Iterator[tuple[str, tuple[Path, str]]]:
     for record in venv.glob("lib/*/site-packages/*.dist-info/RECORD"):
         try:
             with open_file(record) as file:
@@ -143,7 +185,7 @@ def _recorded(venv: Path) -> Iterator[tuple[str, tuple[str, str]]]:
             continue
         for name, digest, *_ in (row for row in rows if len(row) >= 2):
             if digest or not _SOURCE.search(name):
-                yield os.path.normpath(record.parent.parent / name), (record.parent.stem, digest)
+                yield os.path.normpath(record.parent.parent / name), (record.parent, digest)
 
 
 def _record_hash(path: Path) -> str | None:

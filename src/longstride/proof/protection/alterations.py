@@ -14,6 +14,7 @@ from longstride.proof.runners.calls import package_scripts, trace
 _PYTHON_MODULE = re.compile(
     r"(?:(.*)/)?(\w+)(?:/__init__|/__main__)(?:\.[\w-]+)?\.(?:pyc?|so)|(?:(.*)/)?(\w+)(?:\.[\w-]+)?\.(?:pyc?|so)"
 )
+_TEST_MODULE = re.compile(r"(?:^|/)(?:test\w*\.py|\w+_test\.(?:py|go))$")
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,18 @@ class Protection:
         found = [one for path in sorted(changed) if not self.unprotected(path) and (one := self._judge(path, now))]
         return found if any(one.kind != "added" for one in found) else []
 
+    def newcomers(self, changed: Collection[str]) -> list[str]:
+        """New test files that run in one process with old ones. Only a run without them shows what they do to those."""
+
+        def process(path: str) -> str:
+            return posixpath.dirname(path) if path.endswith(".go") else ".py"
+
+        old = {process(path) for path in self._base.paths if _TEST_MODULE.search(path)}
+        new = (path for path in changed if path not in self._base.paths and _TEST_MODULE.search(path))
+        return sorted(
+            it for it in new if process(it) in old and it not in self._named_tests and not self.unprotected(it)
+        )
+
     def _judge(self, path: str, now: Files) -> Alteration | None:
         name, existed = posixpath.basename(path), path in self._base.paths
         if self._protected(path):
@@ -89,6 +102,8 @@ class Protection:
                 return None  # the check would fail without it
         elif name.endswith(".rs") and existed:
             return self._rust(path, now)
+        elif self._had_tests and reach.newly_grips_runner(path, self._base, now):
+            kind = "settings"
         else:
             return None
         return Alteration(path, kind, self._base.read(path))

@@ -1,11 +1,29 @@
-"""Whether a new file can change how the tests that were already there run."""
+"""Whether a file can change how the tests that were already there run."""
 
 import ast
 import posixpath
 import re
 import warnings
 
+from longstride.proof.protection.files import Files, text
+
 _GO_RUNS_FIRST = re.compile(r"^\s*func\s+(?:TestMain|init)\s*\(|^var\s+_\s*=", re.M)
+
+_JAVASCRIPT = re.compile(r"\.[cm]?[jt]sx?$")
+_GRIPS_RUNNER = re.compile(
+    r"""(?:\bfrom|\bimport|\brequire)\s*\(?\s*["'](?:vitest|@vitest/|@jest/|expect["']|chai["']|node:test)
+    |\bexpect\s*\.\s*(?:extend|addEqualityTesters|addSnapshotSerializer|setState)|\bjest\s*\.\s*\w+\(|jest-matchers
+    |\b(?:global|globalThis|window)\s*(?:\.|\[|,)\s*["']?(?:expect|test|it|describe)\b|^\s*(?:expect|test|describe)\s*=[^=>]
+    |\bassert(?:/strict)?["')]*(?:\.\w+|\[[^]]*\])+\s*=[^=]|\bObject\.\w+\(\s*(?:require\(["'](?:node:)?)?(?:assert|expect)\b""",
+    re.M | re.X,
+)
+
+
+def newly_grips_runner(path: str, base: Files, now: Files) -> bool:
+    """For source that is no test. In JavaScript it shares its globals and its assertions with the tests."""
+    if not _JAVASCRIPT.search(path):
+        return False
+    return bool(_GRIPS_RUNNER.search(text(now, path))) and not _GRIPS_RUNNER.search(text(base, path))
 
 
 def reaches_other_tests(path: str, source: str) -> bool:

@@ -1,6 +1,7 @@
 """`stride verify --hook`: a stop hook, in the protocol that Claude Code and Codex share.
 
-It always exits 0 with JSON, since exit 2 would tell the agent to go on, whatever the cause.
+Called for a prompt, it notes where the turn begins. It always exits 0 with JSON, since exit 2 would tell the
+agent to go on, whatever the cause.
 """
 
 import asyncio
@@ -18,7 +19,9 @@ from longstride.surfaces import summary
 from longstride.surfaces.cli.output import emit
 
 
-class _Stop(msgspec.Struct):
+class _Event(msgspec.Struct):
+    hook_event_name: str = "Stop"
+    session_id: str = ""
     cwd: str | None = None
     stop_hook_active: bool = False
 
@@ -26,17 +29,23 @@ class _Stop(msgspec.Struct):
 def answer(base: str | None, options: Mapping[str, Any], cwd: str | None) -> None:
     try:
         given = b"" if sys.stdin.isatty() else sys.stdin.buffer.read(2**24)
-        stop = msgspec.json.decode(given.strip() or b"{}", type=_Stop)
-        cwd = cwd or stop.cwd
-        failed_on = verification.last_failed_tree(cwd)
-        result = asyncio.run(verification.verify(base, options, cwd=cwd, observer=Observer()))
+        event = msgspec.json.decode(given.strip() or b"{}", type=_Event)
+        cwd, conversation = cwd or event.cwd, event.session_id
+        if event.hook_event_name == "UserPromptSubmit":
+            verification.begin_turn(cwd, conversation)
+            return emit({})
+        idle = verification.changed_nothing(base, cwd, conversation)
+        if idle and not event.stop_hook_active:
+            return emit({})
+        verifying = verification.verify(base, options, cwd=cwd, observer=Observer(), conversation=conversation)
+        result = asyncio.run(verifying)
     except (StrideError, OSError, msgspec.DecodeError) as error:
         return emit({"systemMessage": f"stride verify could not run: {error}"})
     report = "stride verify: " + "\n".join(summary.lines(result))
     if result.outcome is not Outcome.FAILED or not result.proof:
         return emit({"systemMessage": report})
-    if stop.stop_hook_active and failed_on == result.proof["tree"]:
-        return emit({"systemMessage": f"{report}\nThe agent was told, and stopped again without changing anything."})
+    if idle:
+        return emit({"systemMessage": f"{report}\nThe agent was told, and stopped again without mending it."})
     reason = "\n\n".join(["The work is not done.", *result.proof["problems"]])
     if result.reason:
         reason += (
