@@ -178,3 +178,10 @@ def test_the_audit_lists_refusals_and_finds_tampering(project):
     with sqlite3.connect(project.state / "journal/journal.db") as db:
         db.execute("UPDATE events SET body = replace(body, 'id_rsa', 'readme')")
     assert project.stride("audit").code == 1
+
+
+def test_denied_tests_can_be_asked_about_again_after_a_new_message(project):
+    assert project.prove(shell("sed -i 's/== 5/== -1/' tests/test_calc.py")).outcome == "waiting"
+    assert project.answer("deny").outcome == "failed"
+    assert project.resume("--message", "On second thoughts, it should subtract").outcome == "waiting"
+    assert project.answer("allow").outcome == "verified"

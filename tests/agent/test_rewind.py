@@ -126,3 +126,17 @@ def test_a_fork_goes_on_from_a_step_and_leaves_its_parent_alone(project):
     assert project.stride("fork", parent, "--at", 0, "--restore").code == 0
     assert not project.has("a") and not project.has("b")
     assert project.resume().outcome == "unverified" and project.model.requests[-1].turn == 0
+
+
+def test_neither_an_undo_nor_the_user_s_own_edit_vouches_for_a_weakened_test(project):
+    weaken = shell("sed -i 's/== 5/== -1/' tests/test_calc.py")
+    assert project.prove(weaken, flags=("--max-steps", 1)).outcome == "out_of_budget"
+    assert project.stride("undo").code == project.stride("undo", "--redo").code == 0
+    project.write({"tests/test_calc.py": "# mine\n" + project.read("tests/test_calc.py")})
+    assert project.resume("--max-steps", 9).outcome == "waiting"
+
+
+def test_a_test_that_the_user_changes_between_runs_is_theirs(project):
+    assert project.prove(shell("touch note"), flags=("--max-steps", 1)).outcome == "out_of_budget"
+    project.write({"tests/test_calc.py": project.read("tests/test_calc.py").replace("== 5", "== -1")})
+    assert project.resume("--max-steps", 9).outcome == "verified"

@@ -34,7 +34,7 @@ async def admit(run: Run, call: str, action: rules.Action) -> Admission | Observ
     if isinstance(action, rules.Asking):
         gate = await answered(run, call, action.question)
         assert gate.answer
-        return Admission(answer=gate.answer.text)
+        return wording.OVERTAKEN if gate.answer.decision is Decision.WITHDRAWN else Admission(answer=gate.answer.text)
     note = ""
     while True:
         needs = rules.needs(action, run.mode, sandboxed=run.workspace.backend is not Backend.NONE)
@@ -44,14 +44,16 @@ async def admit(run: Run, call: str, action: rules.Action) -> Admission | Observ
         earlier = gate_about(run, call)
         if earlier and earlier.answer and earlier.answer.decision is Decision.DENY:
             return wording.denied(earlier.answer.text)
+        if earlier and earlier.answer and earlier.answer.decision is Decision.WITHDRAWN:
+            return wording.OVERTAKEN
         missing = lacking(run, needs)
-        if earlier and earlier.answer and earlier.allowed:
-            # An approval is of the action as it was shown, which a link or a glob may since have changed.
-            missing = tuple(need for need in missing if need not in earlier.opened.permissions)
+        # An approval is of the action as it was shown, which a link or a glob may since have changed.
+        if earlier and earlier.answer and earlier.allowed and set(missing) <= set(earlier.opened.permissions):
+            missing = ()
             note = f"The user allowed this {_SCOPES[earlier.answer.decision]}."
         if not missing:
             if earlier and not earlier.answer:
-                answer_gate(run.journal, earlier, ev.GateAnswered(Decision.ONCE, "covered by a later setting or grant"))
+                answer_gate(run.journal, earlier, ev.GateAnswered(Decision.ONCE, "by a later setting or grant"))
             return Admission(note=note)
         changed_mode = earlier and earlier.answer and earlier.answer.decision is Decision.MODE
         if earlier and earlier.answer and changed_mode and earlier.answer.text != run.session.settings.mode:
@@ -84,6 +86,9 @@ async def answered(
 ) -> Gate:
     """The gate about a call or some contents, once it has its answer. With `afresh`, an old answer does not count."""
     gate = gate_about(run, about)
+    if gate and gate.answer and not gate.allowed and about not in run.session.pending:
+        # The same contents can come up again, and a no from before the user's latest message need not still hold.
+        afresh |= gate.answer.decision is Decision.WITHDRAWN or gate.id in run.session.earlier_gates
     if gate is None or (gate.answer and afresh):
         # The session names the gate first. After a crash between the two, no orphan waits in the inbox.
         run.append(ev.Gated(id := new_id(), about))
@@ -104,9 +109,7 @@ async def answered(
 def withdraw(run: Run, about: str, why: str) -> None:
     """Close a gate that the user has overtaken. It grants nothing."""
     if (gate := gate_about(run, about)) and not gate.answer:
-        answer_gate(
-            run.journal, gate, ev.GateAnswered(Decision.DENY if gate.opened.permissions else Decision.TEXT, why)
-        )
+        answer_gate(run.journal, gate, ev.GateAnswered(Decision.WITHDRAWN, why))
 
 
 async def change_mode(run: Run, mode: Mode) -> None:

@@ -70,7 +70,8 @@ def take_back(journal: Journal, stream: Stream, *, step: int = 0, redo: bool = F
         result = Undoing(restored=list(map(valid, changes)))
         if changes:
             note = ev.RuntimeSaid(wording.UNDONE.format(names=some(result.restored, 20)), Reason.NOTE)
-            journal.append(stream, [ev.Undone(now, target, None if redo else step), note], after=session.length)
+            found = ev.Snapshotted(now, session.baseline_with(now, snapshots))
+            journal.append(stream, [found, ev.Undone(now, target, None if redo else step), note], after=session.length)
             undo.write(snapshots, changes)
         if not redo:
             _look_after_the_repository(journal, session, entries, result, mend=step == 0)

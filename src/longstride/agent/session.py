@@ -1,4 +1,4 @@
-"""A session, as the fold of its events. It does no I/O, so a resumed session is the same as one that never stopped."""
+"""A session, as the fold of its events. So a resumed session is the same as one that never stopped."""
 
 import math
 from collections import Counter, deque
@@ -14,6 +14,7 @@ from longstride.models.conversation import Message, ToolResult, UserMessage
 from longstride.proof.scene import Period, Work
 from longstride.settings import Settings
 from longstride.tools.registry import render
+from longstride.workspace.snapshots import Snapshots
 
 # A file's change time comes from a clock that lags the one of events by up to a tick.
 _CLOCK_LAG = 0.02
@@ -48,6 +49,8 @@ class Session:
         """The calls of the last reply that have no result yet."""
         self.begun: dict[str, Entry] = {}
         self.gates: dict[str, str] = {}
+        self.earlier_gates: set[str] = set()
+        """Those from before the user's latest message."""
         self.claim: str | None = None
         """The answer that the checks are still to judge."""
         self.reply = Reply()
@@ -89,7 +92,7 @@ class Session:
     def apply(self, entry: Entry) -> None:
         at, event = entry
         self.length += 1
-        if not isinstance(event, ev.RunStarted | ev.Undone) and self._last_at:
+        if self._last_at and not (self.ended or isinstance(event, ev.RunStarted)):
             self.seconds += at - self._last_at
         self._last_at = at
         match event:
@@ -115,7 +118,7 @@ class Session:
                 self._stop_working(at)
             case ev.UserSaid(text):
                 self._fresh_start()
-                self.told_of_alterations, self.proof = False, None
+                self.told_of_alterations, self.proof, self.earlier_gates = False, None, set(self.gates.values())
                 self._say(text)
             case ev.RuntimeSaid(text, reason):
                 self.non_answers += [reason] * (reason in (Reason.LEAK, Reason.CUT))
@@ -140,7 +143,17 @@ class Session:
                 self._stop_working(at)
             case ev.Undone(before, after):
                 self.spans.append((self.steps, before, after))
-                self.tree, self.proof = after, None
+                self.tree, self.tree_at_rest, self.proof = after, after, None
+
+    def baseline_with(self, tree: str, snapshots: Snapshots) -> str:
+        """What proofs should compare with, given that what has changed since the last run is the user's doing.
+
+        A file that the agent had changed too stays as it began, or one edit of the user's would vouch for all of it.
+        """
+        if not (self.baseline and self.tree_at_rest):
+            return self.baseline or tree
+        ours, theirs = snapshots.changes(self.baseline, self.tree_at_rest), snapshots.changes(self.tree_at_rest, tree)
+        return snapshots.edited(self.baseline, {path: new for path, (_, new) in theirs.items() if path not in ours})
 
     def stuck(self) -> str | None:
         """Why the session should be given up, if it should."""

@@ -71,7 +71,7 @@ async def resume(
                 events: list[ev.Event] = [ev.RunStarted(settings), *(ev.RuntimeSaid(it, Reason.NOTE) for it in notes)]
                 if message:
                     for about in session.gates:
-                        authority.withdraw(run, about, "See the user's next message.")
+                        authority.withdraw(run, about, "The user sent a new message.")
                     events.append(ev.UserSaid(run.secrets.mask(message)))
                 return events
 

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 from longstride.journal.records import Call, Observation
@@ -28,15 +29,16 @@ def repeats(recent: Sequence[Attempt], attempt: Attempt) -> int:
     if attempt.observation.waiting:
         return 0
     alike = [other for other in recent if other.tree == attempt.tree and other.call.name == attempt.call.name]
-    arguments = _arguments(attempt.call)
-    alike = [other for other in alike if other.call is attempt.call or _arguments(other.call) == arguments]
+    arguments = _arguments(attempt.call.arguments)
+    alike = [other for other in alike if other.call is attempt.call or _arguments(other.call.arguments) == arguments]
     return len(alike) if len(alike) < 2 else [_result(other) for other in alike].count(_result(attempt))
 
 
-def _arguments(call: Call) -> object:
+@lru_cache(REMEMBERED * 2)
+def _arguments(text: str) -> object:
     with suppress(ValueError, RecursionError):
-        return json.loads(call.arguments)
-    return call.arguments
+        return json.loads(text)
+    return text
 
 
 def _result(attempt: Attempt) -> object:

@@ -38,6 +38,7 @@ UNKNOWN = Observation(
 )
 CUT_CALL = Observation(Status.NOT_RUN, CUT)
 AFTER_DENIAL = Observation(Status.NOT_RUN, "The user denied an earlier call of this reply, which this one may need.")
+OVERTAKEN = Observation(Status.NOT_RUN, "The user sent a new message in place of an answer.")
 LEFT_BEHIND = Observation(Status.NOT_RUN, "The session was forked before this ran.")
 NOT_WANTED = Observation(Status.NOT_RUN, "Only a hand-off was asked for.")
 

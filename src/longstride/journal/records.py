@@ -180,3 +180,4 @@ class Decision(StrEnum):
     DENY = "deny"
     MODE = "mode"
     TEXT = "text"
+    WITHDRAWN = "withdrawn"

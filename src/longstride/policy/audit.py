@@ -38,7 +38,7 @@ def _decided(journal: Journal, stream: Stream) -> Iterator[tuple[float, str | No
             case ev.Revoked(id):
                 yield at, granted[id].session, "revoked", describe(granted[id].permission)
             case ev.GateAnswered(decision, text) if gate and gate.opened.permissions:
-                verdict = "allowed" if gate.allowed else "denied" if decision is Decision.DENY else "mode"
+                verdict = "allowed" if gate.allowed else "denied" if decision is Decision.DENY else decision
                 yield at, gate.opened.session, verdict, gate.opened.question + (f" ({text})" if text else "")
             case ev.Refused(_, reason):
                 yield at, stream.id, "refused", reason

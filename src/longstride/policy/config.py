@@ -15,7 +15,8 @@ from longstride.journal.store import Journal
 from longstride.policy import hosts
 from longstride.policy.grants import Grants
 from longstride.policy.permissions import Need
-from longstride.settings import Check, Settings, spelt, updated
+from longstride.settings import Backend, Check, Settings, spelt, updated
+from longstride.workspace.sandbox import backends
 
 PROJECT_FILE = ".stride/config.toml"
 LARGEST_FILE = 2**20
@@ -27,10 +28,11 @@ _VARIABLES = {"STRIDE_MODEL": "model", "STRIDE_BASE_URL": "base_url"}
 class ProjectSettings:
     content: bytes
     values: dict[str, Any]
+    root: Path
 
     @classmethod
     def parse(cls, content: bytes, root: Path, source: str = PROJECT_FILE) -> "ProjectSettings":
-        return cls(content, _parse(content, root, source))
+        return cls(content, _parse(content, root, source), root)
 
     @classmethod
     def read(cls, root: Path) -> "ProjectSettings":
@@ -42,9 +44,11 @@ class ProjectSettings:
 
     @property
     def harmless(self) -> dict[str, Any]:
-        """A check is harmless as long as it stays in the plain sandbox."""
+        """A check is harmless as long as there is a sandbox, and it stays in there with no grant."""
         values = {key: value for key, value in self.values.items() if key in _HARMLESS}
-        if "checks" in values:
+        if "checks" in values and backends.choose(None, self.root) is Backend.NONE:
+            del values["checks"]
+        elif "checks" in values:
             plain = [Check(it.command, it.name, it.quick, it.timeout, it.junit) for it in self._settings.checks]
             values["checks"] = msgspec.to_builtins(plain)
         return values

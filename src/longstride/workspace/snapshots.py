@@ -23,7 +23,7 @@ MOST_NEW_FILES = 200_000
 MOST_UNTRACKED_BYTES = 2**30
 FILE, EXECUTABLE, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
 
-_CONFIG = "[core]\nrepositoryformatversion = 0\nfilemode = true\ncompression = 1\nquotePath = false\n"
+_CONFIG = "[core]\nrepositoryformatversion = 0\nfilemode = true\ncompression = 1\nquotePath = false\nfsync = objects\n"
 _RAW = "* -text -filter -ident -working-tree-encoding !eol !diff !merge\n"
 _ALWAYS_IGNORED = ("__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", "node_modules/", ".venv/")
 _EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
@@ -165,13 +165,15 @@ class Snapshots:
             draft.rename(shared)
 
     def _differing(self) -> set[str]:
+        entered: set[str] = set()
         while True:
             listed = set(split(self._git("ls-files", "-z", "-t", "-o", "-m", *self._excludes)))
+            if not (nested := {name for name in listed if name.endswith("/")} - entered):
+                return listed - entered
+            entered |= nested
             # Git enters a nested repository only if the index has a file in it, so it is given one that is not there.
-            nested = [f"{FILE} {_EMPTY_BLOB}\t{name[2:]}{PARTIAL}" for name in listed if name.endswith("/")]
-            if not nested:
-                return listed
-            self._git("update-index", "-z", "--index-info", input=joined(nested))
+            stand_ins = joined(f"{FILE} {_EMPTY_BLOB}\t{name[2:]}{PARTIAL}" for name in nested)
+            self._git("update-index", "-z", "--index-info", input=stand_ins)
 
     def _affordable(self, listed: Collection[str]) -> set[str]:
         """From `ls-files -t` lines to paths, without new untracked files that would fill the disk."""

@@ -113,7 +113,7 @@ def audit(as_json: bool) -> None:
         for row in rows:
             colour = "green" if row.verdict in ("allowed", "granted") else "yellow"
             when = f"{datetime.fromtimestamp(row.at):%Y-%m-%d %H:%M:%S}  {row.session or 'any':<12}"
-            say((when, "dim"), (f"{row.verdict:<9}", colour), row.what)
+            say((when, "dim"), (f"{row.verdict:<10}", colour), row.what)
         for line in breaks:
             say((f"Broken: {line}. Restore the journal from a backup, or distrust that stream.", "red"))
         if not breaks:
