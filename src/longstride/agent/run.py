@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
-from itertools import chain
 from typing import Self
 
 from longstride.agent.observer import Observer
@@ -39,7 +38,6 @@ class Run:
         lent = [loan.partition("=")[0] for loan in settings.lend]
         self.secrets = Secrets(environ, [place.root, place.cwd], lent)
         self._loans = Loans(settings.lend, self.secrets.values)
-        environ = {name: value for name, value in environ.items() if name not in lent}
         self.workspace = Workspace(place, journal.home, session.id, environ, self.secrets.mask_bytes)
         self.workspace.gateway = self.proxy()
         self._settings = settings
@@ -112,20 +110,21 @@ class Run:
     def proxy(self, also: Sequence[str] = ()) -> Proxy:
         workspace = self.workspace
 
-        def granted() -> list[str]:
-            jobs = workspace.jobs
-            once = [names for id, names in self.passing_hosts.items() if id not in jobs or jobs[id].exit_code is None]
-            standing = [it.subject for it in self.grants.held_by(self.session.id) if it.kind == Need.HOST]
-            names = [*self.session.settings.allow_hosts, *map(hosts.tidy, also), *standing, *chain(*once)]
-            return names + (
-                hosts.registries(workspace.place.root, workspace.environ) if hosts.REGISTRIES in names else []
-            )
+        def lasts(command: int) -> bool:
+            if job := workspace.jobs.get(command):
+                return job.exit_code is None
+            return command == self.session.effects and bool(self.session.begun)  # it is about to start
 
-        return Proxy(granted, self._host_decided, workspace.environ, self._loans)
+        def granted() -> list[str]:
+            once = [name for command, names in self.passing_hosts.items() if lasts(command) for name in names]
+            standing = [it.subject for it in self.grants.held_by(self.session.id) if it.kind == Need.HOST]
+            return [*self.session.settings.allow_hosts, *map(hosts.tidy, also), *standing, *once]
+
+        return Proxy(granted, self._host_decided, workspace.place.root, workspace.environ, self._loans)
 
     def _host_decided(self, decision: ev.HostDecided) -> None:
         if not decision.allowed:
-            if (note := f"{decision.host} ({decision.reason})") in self.denied_hosts:
+            if (note := f"{hosts.joined(decision.host, decision.port)} ({decision.reason})") in self.denied_hosts:
                 return  # a client's retries must not fill the journal
             self.denied_hosts.append(note)
         self.append(decision)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
+from string import Template
 from urllib.parse import urlsplit
 
 REGISTRIES = "registries"
@@ -22,8 +23,16 @@ _PUBLIC_REGISTRIES = {
 _INDEX_VARIABLE = re.compile(
     r"(?i)PIP_(EXTRA_)?INDEX_URL|UV_((EXTRA_)?INDEX_URL|(DEFAULT_)?INDEX)|P?NPM_CONFIG_REGISTRY|CARGO_REGISTRIES_\w+_INDEX"
 )
-_INDEX_LINE = re.compile(r"(?im)^\s*(?:[@\w-]+:)?(?:(?:extra-)?index[-_]url|registry|index|url)\s*=(.*)")
-_USER_SETTINGS = (".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml", ".npmrc", ".cargo/config.toml")
+# A value goes on over indented lines, as in pip's settings.
+_INDEX_LINE = re.compile(
+    r"(?im)^\s*(?:[@\w-]+:)?(?:(?:extra-)?index[-_]url|registry|index|url)\s*[=:](.*(?:\n[ \t]+[\"']?https?:.*)*)"
+)
+_USER_SETTINGS = (
+    "$PIP_CONFIG_FILE $XDG_CONFIG_HOME/pip/pip.conf $HOME/.pip/pip.conf /etc/pip.conf "
+    "$UV_CONFIG_FILE $XDG_CONFIG_HOME/uv/uv.toml /etc/uv/uv.toml "
+    "$NPM_CONFIG_USERCONFIG $HOME/.npmrc $XDG_CONFIG_HOME/pnpm/rc $XDG_CONFIG_HOME/pnpm/config.yaml "
+    "$CARGO_HOME/config.toml $CARGO_HOME/config"
+)
 _INTERNAL = tuple(
     map(
         ipaddress.ip_network,
@@ -52,6 +61,10 @@ def split_port(name: str) -> tuple[str, int | None]:
     return host.strip("[]").rstrip("."), port
 
 
+def joined(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
 def matches(grant: str, name: str) -> bool:
     (pattern, allowed_port), (host, port) = split_port(grant), split_port(name)
     if allowed_port not in (None, port):
@@ -66,25 +79,32 @@ def address_allowed(address: Address, host: str, port: int, grants: Collection[s
     address = getattr(address, "ipv4_mapped", None) or address
     if not any(address in network for network in _INTERNAL) or (host == "localhost" and address.is_loopback):
         return True
-    return any(matches(grant, f"[{address}]:{port}") for grant in grants)
+    return any(matches(grant, joined(str(address), port)) for grant in grants)
 
 
 def registries(root: Path, environ: Mapping[str, str]) -> list[str]:
-    """The public registries of the project's languages, and the user's own mirrors.
-
-    The project's files name none: the agent can write those.
-    """
-    found = [
+    """The public registries of the project's languages, and the user's own mirrors."""
+    public = [
         host
         for signs, hosts in _PUBLIC_REGISTRIES.items()
         if any(any(root.glob(f"{depth}{sign}")) for sign in signs for depth in ("", "*/"))
         for host in hosts
     ]
+    return public + mirrors(root, environ)
+
+
+def mirrors(root: Path, environ: Mapping[str, str]) -> list[str]:
+    """Those that the user's own settings name. The project's files name none: the agent can write those."""
     settings = [value for name, value in environ.items() if _INDEX_VARIABLE.fullmatch(name)]
-    for name in _USER_SETTINGS:
-        with suppress(OSError):
-            settings += _INDEX_LINE.findall(Path(environ.get("HOME", "/"), name).read_text("utf-8-sig", "replace"))
+    user = environ.get("HOME") or Path.home()
+    places = {"HOME": user, "XDG_CONFIG_HOME": f"{user}/.config", "CARGO_HOME": f"{user}/.cargo", **environ}
+    for name in _USER_SETTINGS.split():
+        with suppress(OSError, KeyError):
+            if not (path := Path(Template(name).substitute(places)).resolve()).is_relative_to(root):
+                settings += _INDEX_LINE.findall(path.read_text("utf-8-sig", "replace"))
+    found = []
     for url in re.findall(r"https?://[^\s\"']+", " ".join(settings)):
         with suppress(ValueError):
-            found.append(tidy(url))
-    return found
+            host, port = split_port(tidy(url))
+            found.append(joined(host, port or (443 if url.startswith("https") else 80)))
+    return list(dict.fromkeys(found))

@@ -29,8 +29,10 @@ class Loans:
         for name, host in (loan.split("=", 1) for loan in loans):
             if not values.get(name) or not values[name].isprintable():
                 raise UsageError(f"--lend: {name} is not set to one line of text. Export it, or put it in .env.")
-            self._stand_ins.setdefault(name, f"lent-{os.urandom(16).hex()}")
-            self._loans.append((host, self._stand_ins[name], values[name]))
+            stand_in = self._stand_ins.get(name) or f"lent-{os.urandom(16).hex()}"
+            # One token is often exported under two names, such as GH_TOKEN and GITHUB_TOKEN.
+            self._stand_ins |= {other: stand_in for other, value in values.items() if value == values[name]}
+            self._loans.append((host, stand_in, values[name]))
         self.hosts = [host for host, _, _ in self._loans]
 
     def for_host(self, name: str) -> dict[str, str]:
@@ -51,11 +53,13 @@ class Loans:
     def environ(self, tmp: Path) -> dict[str, str]:
         return self._stand_ins | dict.fromkeys(_BUNDLE_VARIABLES.split() if self._loans else (), str(tmp / _BUNDLE))
 
-    def files(self) -> dict[str, bytes]:
+    def files(self, environ: Mapping[str, str]) -> dict[str, bytes]:
+        """One bundle replaces all of the user's, so it holds all that they hold."""
         if not self._loans:
             return {}
-        usual = ssl.get_default_verify_paths().cafile
-        return {_BUNDLE: (Path(usual).read_bytes() if usual else b"") + b"\n" + self._authority.cert_pem.bytes()}
+        bundles = {ssl.get_default_verify_paths().cafile, *map(environ.get, _BUNDLE_VARIABLES.split())}
+        trusted = [Path(name).read_bytes() for name in bundles if name and os.path.isfile(name)]
+        return {_BUNDLE: b"\n".join([*trusted, self._authority.cert_pem.bytes()])}
 
     def impersonating(self, host: str) -> ssl.SSLContext:
         """To put a secret into an HTTPS request, the proxy must be the other end of the command's connection."""

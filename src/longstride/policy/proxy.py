@@ -8,8 +8,9 @@ import os
 import socket
 import ssl
 from collections.abc import Callable, Collection, Mapping
+from contextlib import closing, suppress
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from longstride.journal.events import HostDecided
 from longstride.policy import hosts
@@ -29,14 +30,15 @@ class Proxy:
         self,
         granted: Callable[[], Collection[str]],
         record: Callable[[HostDecided], None],
+        root: Path,
         environ: Mapping[str, str],
         loans: Loans,
     ) -> None:
-        self._granted, self._record, self._environ, self._loans = granted, record, environ, loans
+        self._granted, self._record, self._root, self._environ, self._loans = granted, record, root, environ, loans
         self._password = os.urandom(12).hex()
 
     def files(self) -> Mapping[str, bytes]:
-        return self._loans.files()
+        return self._loans.files(self._environ)
 
     def environ(self, port: int, tmp: Path) -> Mapping[str, str]:
         """Nothing until a host is granted, since some test suites trip over proxy variables."""
@@ -61,92 +63,107 @@ class Proxy:
     async def _serve(self, client: Connection) -> None:
         method, target, version, headers = await _read_head(client[0])
         expected = _basic("stride", self._password).encode()
-        if not any(hmac.compare_digest(value.encode(), expected) for value in _values(headers, "proxy-authorization")):
+        logins = [value.encode() for key, value in headers if key.lower() == "proxy-authorization"]
+        if not any(hmac.compare_digest(login, expected) for login in logins):
             raise _Turned("407 Proxy Authentication Required", "use the proxy variables as they are")
         tunnel = method == "CONNECT"
         try:
             url = urlsplit(f"//{target}" if tunnel else target)
             host, port = (url.hostname or "").rstrip("."), url.port or 80
-            name = hosts.tidy(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
+            name = hosts.tidy(hosts.joined(host, port))
         except ValueError as error:
             raise _Turned("400 Bad Request", "the request names no host") from error
-        server = await self._connect(host, port, name)
+        lent, upstream = self._loans.for_host(name), self._upstream(host, "https" if tunnel else "http")
+        authority = name.removesuffix(":443" if tunnel else ":80")
         try:
-            lent = self._loans.for_host(name)
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                server = await self._connect(host, port, upstream, tunnel=tunnel)
+        except (OSError, UnicodeError) as error:
+            raise _Turned("502 Bad Gateway", f"{name} is allowed but does not answer: {error}") from error
+        with closing(server[1]):
+            login = []
             if tunnel:
                 client[1].write(b"HTTP/1.1 200 Connection established\r\n\r\n")
                 if not lent:
                     return await splice(client, server)
                 await client[1].start_tls(self._loans.impersonating(host))
-                await server[1].start_tls(ssl.create_default_context(), server_hostname=host)
                 method, target, version, headers = await _read_head(client[0])
+                try:
+                    await server[1].start_tls(ssl.create_default_context(), server_hostname=host)
+                except OSError as error:
+                    raise _Turned("502 Bad Gateway", f"{name} did not prove who it is: {error}") from error
             else:
                 target = (url.path or "/") + (f"?{url.query}" if url.query else "")
                 lent = lent if host in _LOOPBACK else {}  # a secret never crosses a network in the clear
+                if upstream:  # most proxies open a tunnel for HTTPS alone
+                    target, login = f"http://{authority}{target}", _login(upstream)
             # One request a connection, with our own Host, so that a later or a disguised one cannot go elsewhere.
             own = ("host", "connection", "proxy-connection", "proxy-authorization")
             lines = [f"{key}: {self._loans.fill(value, lent)}" for key, value in headers if key.lower() not in own]
-            authority = name.removesuffix(":443" if tunnel else ":80")
-            head = [f"{method} {target} {version}", f"Host: {authority}", "Connection: close", *lines, "", ""]
+            head = [f"{method} {target} {version}", f"Host: {authority}", "Connection: close", *login, *lines, "", ""]
             server[1].write("\r\n".join(head).encode("latin-1", errors="replace"))
-            await splice(client, server)
-        finally:
-            server[1].close()
-        return None
+            return await splice(client, server)
 
     def _grants(self) -> list[str]:
-        return [*self._granted(), *self._loans.hosts]
+        names = [*self._granted(), *self._loans.hosts]
+        return names + (hosts.registries(self._root, self._environ) if hosts.REGISTRIES in names else [])
 
-    async def _connect(self, host: str, port: int, name: str) -> Connection:
-        grants = self._grants()
+    async def _connect(self, host: str, port: int, upstream: SplitResult | None, *, tunnel: bool) -> Connection:
+        grants, name = self._grants(), hosts.joined(host, port)
         if not any(hosts.matches(grant, name) for grant in grants):
             raise self._deny(host, port, "it is not an allowed host")
-        try:
-            async with asyncio.timeout(_CONNECT_SECONDS):
-                if upstream := self._upstream(host):
-                    self._record(HostDecided(host, port, True, "granted; through your own proxy"))
-                    return await _through(upstream, name)
-                found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
-                addresses = list(dict.fromkeys(str(info[4][0]) for info in found))
-                usable = [it for it in addresses if hosts.address_allowed(ipaddress.ip_address(it), host, port, grants)]
-                if not usable:
-                    raise self._deny(host, port, f"it resolves to the internal address {addresses[0]}")
-                self._record(HostDecided(host, port, True, f"granted; at {', '.join(usable[:4])}"))
-                # The address that was judged is the one connected to: the name is not looked up twice.
-                for address in usable[:-1]:
-                    try:
-                        return await asyncio.wait_for(asyncio.open_connection(address, port), 3)
-                    except OSError:
-                        continue
-                return await asyncio.open_connection(usable[-1], port)
-        except (OSError, UnicodeError) as error:
-            raise _Turned("502 Bad Gateway", f"{name} is allowed but does not answer: {error}") from error
+        if upstream:
+            self._record(HostDecided(host, port, True, "granted; through your own proxy"))
+            return await _through(upstream, name if tunnel else None)
+        found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        addresses = list(dict.fromkeys(str(info[4][0]) for info in found))
+        usable = [it for it in addresses if hosts.address_allowed(ipaddress.ip_address(it), host, port, grants)]
+        # A mirror is usually on the user's own network, and the user, not the agent, chose its name.
+        if not usable and name in hosts.mirrors(self._root, self._environ):
+            usable = addresses
+        if not usable:
+            raise self._deny(host, port, f"it resolves to the internal address {addresses[0]}")
+        self._record(HostDecided(host, port, True, f"granted; at {', '.join(usable[:4])}"))
+        # The address that was judged is the one connected to: the name is not looked up twice.
+        for address in usable[:-1]:
+            with suppress(OSError):
+                return await asyncio.wait_for(asyncio.open_connection(address, port), 3)
+        return await asyncio.open_connection(usable[-1], port)
 
     def _deny(self, host: str, port: int, reason: str) -> _Turned:
         self._record(HostDecided(host, port, False, reason))
-        return _Turned("403 Forbidden", f"{host} is denied, since {reason}")
+        return _Turned("403 Forbidden", f"{hosts.joined(host, port)} is denied, since {reason}")
 
-    def _upstream(self, host: str) -> str | None:
+    def _upstream(self, host: str, scheme: str) -> SplitResult | None:
+        """The user's own proxy, if this host is reached through one."""
+        settings = {name.lower(): value for name, value in sorted(self._environ.items())}
+        if host in _LOOPBACK or not (url := settings.get(f"{scheme}_proxy") or settings.get("all_proxy")):
+            return None
         from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
-        settings = {name.lower(): value for name, value in self._environ.items()}
-        direct = host in _LOOPBACK or proxy_bypass_environment(host, {"no": settings.get("no_proxy", "")})
-        return None if direct else settings.get("https_proxy") or settings.get("http_proxy")
+        if proxy_bypass_environment(host, {"no": settings.get("no_proxy", "")}):
+            return None
+        return urlsplit(url if "://" in url else f"http://{url}")
 
 
-async def _through(upstream: str, name: str) -> Connection:
-    url = urlsplit(upstream if "://" in upstream else f"http://{upstream}")
-    secure = url.scheme == "https"
-    reader, writer = await asyncio.open_connection(
-        url.hostname, url.port or (443 if secure else 80), ssl=secure or None
-    )
-    login = _basic(unquote(url.username), unquote(url.password or "")) if url.username else None
-    headers = f"Host: {name}\r\n" + (f"Proxy-Authorization: {login}\r\n" if login else "")
-    writer.write(f"CONNECT {name} HTTP/1.1\r\n{headers}\r\n".encode())
-    if (status := (await _read_head(reader))[1]) != "200":
-        writer.close()
-        raise ConnectionError(f"your own proxy answered {status}")
+async def _through(upstream: SplitResult, tunnel_to: str | None) -> Connection:
+    if upstream.scheme not in ("http", "https"):
+        raise ConnectionError(f"your own proxy speaks {upstream.scheme}, and only an HTTP proxy can be used")
+    secure = upstream.scheme == "https"
+    port = upstream.port or (443 if secure else 80)
+    reader, writer = await asyncio.open_connection(upstream.hostname, port, ssl=secure or None)
+    if tunnel_to:
+        head = [f"CONNECT {tunnel_to} HTTP/1.1", f"Host: {tunnel_to}", *_login(upstream), "", ""]
+        writer.write("\r\n".join(head).encode())
+        if (status := (await _read_head(reader))[1]) != "200":
+            writer.close()
+            raise ConnectionError(f"your own proxy answered {status}")
     return reader, writer
+
+
+def _login(upstream: SplitResult) -> list[str]:
+    user, password = unquote(upstream.username or ""), unquote(upstream.password or "")
+    return [f"Proxy-Authorization: {_basic(user, password)}"] if user else []
 
 
 async def _read_head(reader: asyncio.StreamReader) -> tuple[str, str, str, list[tuple[str, str]]]:
@@ -158,10 +175,6 @@ async def _read_head(reader: asyncio.StreamReader) -> tuple[str, str, str, list[
         return one, two, three, [(key, value.strip()) for key, value in (line.split(":", 1) for line in lines)]
     except (ValueError, EOFError, asyncio.LimitOverrunError) as error:
         raise _Turned("400 Bad Request", "this is an HTTP proxy, and that was not HTTP") from error
-
-
-def _values(headers: list[tuple[str, str]], wanted: str) -> list[str]:
-    return [value for key, value in headers if key.lower() == wanted]
 
 
 def _basic(user: str, password: str) -> str:

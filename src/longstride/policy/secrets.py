@@ -1,10 +1,14 @@
 """Known secret values, and masking them."""
 
 import io
+import json
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
+from urllib.parse import unquote
 
 from longstride.models.providers import KEY_VARIABLES
 from longstride.workspace.files import open_file
@@ -18,6 +22,8 @@ _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+=-][\w+/=-]{15,}")
 # Masking `postgres` or `true` wherever it stands would garble the project's own code.
 _ORDINARY = re.compile(r"[a-z]{0,11}|[\d.]{0,9}|.{0,5}|(?i:true|false)|[~.]*/.*")
 _SAMPLES = (".example", ".sample", ".template", ".dist")
+_NOT_THE_PROJECTS = ("node_modules", "target", "vendor", "venv", "build", "dist", "__pycache__")
+_MOST_FOLDERS = 200
 MASK = re.compile(r"\[secret:\w+\]")
 
 
@@ -25,32 +31,46 @@ class Secrets:
     def __init__(self, environ: Mapping[str, str], folders: Iterable[Path], lent: Iterable[str] = ()) -> None:
         self._masks: dict[str, str] = {}
         self._folders = list(dict.fromkeys(folders))
-        self._read: dict[str, int] = {}
+        self._read: dict[Path, int] = {}
         self.values: dict[str, str] = dict(environ)
         """By name, from the environment and then from `.env` files."""
         for name, value in environ.items():
             self.consider(name, value, secret=name in KEY_VARIABLES)
-        self.refresh()
+        self._search(self._folders, most=_MOST_FOLDERS)
         for name in lent:
             self.add(name, self.values.get(name, ""))
 
     def add(self, name: str, value: str) -> None:
+        """Line by line, and also as it looks between double quotes, in JSON or in a `.env` file."""
+        mask = f"[secret:{re.sub(r'[^A-Za-z0-9_]', '_', name)}]"
         for line in value.splitlines():
             if len(line) >= 6 and line not in self._masks and not line.startswith("-----"):
-                self._masks[line] = f"[secret:{re.sub(r'[^A-Za-z0-9_]', '_', name)}]"
-                self._masks = dict(sorted(self._masks.items(), key=lambda item: -len(item[0])))
+                forms = (line, json.dumps(line)[1:-1], json.dumps(line, ensure_ascii=False)[1:-1])
+                self._masks = dict.fromkeys(forms, mask) | self._masks
 
     def refresh(self) -> None:
         """Take in `.env` files that are new or have changed."""
-        for folder in self._folders:
-            for name in (".env", ".env.local", ".env.development", ".env.production", ".env.test", ".envrc"):
-                self.learn(folder / name)
+        for path in list(self._read):
+            self.learn(path)
+        self._search(self._folders, most=len(self._folders))
+
+    def _search(self, tops: list[Path], *, most: int) -> None:
+        """The nearest folders first. It is on the start-up path, so it looks into no more than `most`."""
+        folders = list(tops)
+        for folder in islice(folders, most):
+            with suppress(OSError):
+                for entry in sorted(islice(os.scandir(folder), 1000), key=lambda entry: entry.name):
+                    if entry.is_dir(follow_symlinks=False):
+                        if not entry.name.startswith(".") and entry.name not in _NOT_THE_PROJECTS:
+                            folders.append(folder / entry.name)
+                    elif ".env" in entry.name.lower():
+                        self.learn(folder / entry.name)
 
     def learn(self, path: Path) -> None:
         if not (path.name.lower().startswith(".env") or path.suffix == ".env") or path.name.endswith(_SAMPLES):
             return
         try:
-            if self._read.get(str(path)) == (changed := os.stat(path).st_ctime_ns):
+            if self._read.get(path) == (changed := os.stat(path).st_ctime_ns):
                 return
             with open_file(path.resolve()) as file:
                 text = file.read(2**20).decode("utf-8-sig", errors="replace")
@@ -58,27 +78,31 @@ class Secrets:
             return
         from dotenv.parser import parse_stream
 
-        self._read[str(path)] = changed
+        self._read[path] = changed
         for line in parse_stream(io.StringIO(text)):
             if line.key and line.value:
                 self.values.setdefault(line.key, line.value)
                 self.consider(line.key, line.value, secret=bool(_RANDOM.fullmatch(line.value)))
 
     def mask(self, text: str) -> str:
-        for value, mask in self._masks.items():
-            text = text.replace(value, mask)
-        return text
+        """In one pass, the longest value first, and sparing the masks: text is often masked twice."""
+        masks = self._masks
+        if not (present := sorted((value for value in masks if value in text), key=len, reverse=True)):
+            return text
+        pattern = "|".join(map(re.escape, [*set(masks.values()), *present]))
+        return re.sub(pattern, lambda found: masks.get(found[0], found[0]), text)
 
     def mask_bytes(self, content: bytes) -> bytes:
-        for value, mask in self._masks.items():
-            content = content.replace(os.fsencode(value), mask.encode())
-        return content
+        if not any(os.fsencode(value) in content for value in self._masks):
+            return content
+        return os.fsencode(self.mask(os.fsdecode(content)))
 
     def masks_in(self, text: str) -> list[str]:
         return [mask for mask in MASK.findall(text) if mask in self._masks.values()]
 
     def consider(self, name: str, value: str, *, secret: bool) -> None:
         named = _SECRET_NAME.search(name) and not _NAMES_A_PLACE.search(name)
-        for candidate in [value] * bool(secret or named) + _URL_PASSWORD.findall(value):
+        passwords = _URL_PASSWORD.findall(value)
+        for candidate in [value] * bool(secret or named) + passwords + list(map(unquote, passwords)):
             if not _ORDINARY.fullmatch(candidate):
                 self.add(name, candidate)

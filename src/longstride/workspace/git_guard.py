@@ -8,19 +8,28 @@ import os
 import re
 import stat
 import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
 from longstride.workspace.files import open_file, remove, replace_file
+from longstride.workspace.git import GitError, git, split
 from longstride.workspace.place import Place
 from longstride.workspace.sandbox.rules import git_controls
 
-Contents = dict[bytes, tuple[int, bytes]]
+Contents = dict[Path, tuple[int, bytes]]
 
-# What `git push -u` and editors write. It runs no program, and the user may be doing it at this moment.
-_TRACKING = re.compile(
-    rb'(?m)^\[branch "[^"\\\n]*"\]\n(\t(remote|merge|rebase|vscode-merge-base) = \w[\w./-]*\n)*(?=\[|\Z)'
+# Nothing tells who changed a file while a command ran. These settings run no program and send nothing elsewhere, so
+# they are taken for the user's. Matched against a key, a line end and a value.
+_INERT = re.compile(
+    r"(user\.(name|email)|(color|advice|pull|rerere|status|log|column|gui)\.(?!twohead|octopus|showsignature)[\w.]+"
+    r"|push\.(default|autosetupremote|followtags)|fetch\.prune|rebase\.auto\w+|merge\.(conflictstyle|ff)"
+    r"|core\.(autocrlf|eol|ignorecase|filemode|quotepath|whitespace)|diff\.(algorithm|renames|colormoved)"
+    r"|branch\..*\.(merge|rebase|description|vscode-merge-base|github-pr-[\w-]+))(\n(?s:.*))?"
+    r"|branch\..*\.remote\n(\w[\w-]*|\.)"
 )
 
 
@@ -29,57 +38,118 @@ class GitGuard:
         self._place, self._folder = place, folder
         self._record = folder / "git-controls"
         self._good: Contents | None = None
+        self.exposed = False
+        """Whether a process of the agent's was left at the last look, and so may have made any change since."""
 
     def accept(self) -> None:
         """What is there now is the user's."""
-        if (now := self._read()) != self._good:
-            self._good = now
-            replace_file(self._record, msgspec.msgpack.encode(now))
+        now = _read(self._controls())
+        self._keep(now | _read(self._submodule_pointers(now)))
 
     def recall(self) -> None:
         """Take up what a run that crashed had accepted."""
         if self._record.exists():
-            self._good = msgspec.msgpack.decode(self._record.read_bytes(), type=Contents)
+            stored = msgspec.msgpack.decode(self._record.read_bytes(), type=dict[bytes, tuple[int, bytes]])
+            self._good = {Path(os.fsdecode(name)): file for name, file in stored.items()}
 
     def restore(self) -> str | None:
         """Says what was put back, if anything was. Nothing is lost: the rejected files are kept."""
-        now, good = self._read(), self._good
-        if good is None or now == good:
+        if self._good is None or (now := _read([*self._controls(), *self._good])) == self._good:
             return None
-        names = sorted(name for name in now.keys() | good.keys() if _sense(now.get(name)) != _sense(good.get(name)))
+        good = self._tolerating(self._good, now)
+        paths = sorted(path for path in now.keys() | good.keys() if now.get(path) != good.get(path))
         kept = self._folder / f"rejected-{time.time_ns()}"
-        for name in names:
-            path = Path(os.fsdecode(name))
-            if name in now:
-                replace_file(kept / path.relative_to("/"), now[name][1])
+        for path in paths:
+            with suppress(OSError):  # a folder was made read-only, to keep a file in it
+                path.parent.chmod(path.parent.stat().st_mode | 0o200)
+            if path in now:
+                replace_file(kept / path.relative_to("/"), now[path][1])
             remove(path)
-        for name in filter(good.__contains__, names):
-            path, (mode, content) = Path(os.fsdecode(name)), good[name]
+        for path in filter(good.__contains__, paths):
+            mode, content = good[path]
             if stat.S_ISLNK(mode):
+                path.parent.mkdir(parents=True, exist_ok=True)
                 path.symlink_to(os.fsdecode(content))
             else:
                 replace_file(path, content)
                 path.chmod(stat.S_IMODE(mode))
-        shown = ", ".join(self._place.name(Path(os.fsdecode(name))) for name in names[:5])
-        return f"{shown} (the rejected files are in {kept})" if names else None
+        self._keep(good)
+        return f"{', '.join(map(self._place.name, paths[:5]))} (the rejected files are in {kept})" if paths else None
 
-    def _read(self) -> Contents:
-        found: Contents = {}
-        paths = git_controls(self._place)
-        for path in paths:
+    def _keep(self, good: Contents) -> None:
+        if good != self._good:
+            self._good = good
+            replace_file(self._record, msgspec.msgpack.encode({os.fsencode(path): it for path, it in good.items()}))
+
+    def _controls(self) -> list[Path]:
+        """Of every worktree, since a command can write to the folder that they share."""
+        if not (common := self._place.common_dir):
+            return []
+        folders = dict.fromkeys([self._place.git_dir, common, *common.glob("worktrees/*/")])
+        return [path for folder in folders for path in git_controls(replace(self._place, git_dir=folder))]
+
+    def _submodule_pointers(self, controls: Contents) -> list[Path]:
+        """`git status` follows each into its submodule, and obeys the config that it finds there."""
+        pointers = [
+            (path.parent / os.fsdecode(found[1])).resolve() / ".git"
+            for path, (_, content) in controls.items()
+            if (found := re.search(rb"(?m)^\tworktree = (.+)$", content))
+        ]
+        return [path for path in pointers if path.is_relative_to(self._place.root) and path.is_file()]
+
+    def _tolerating(self, good: Contents, now: Contents) -> Contents:
+        """`good`, with the changes that can do no harm."""
+        result = dict(good)
+        for path in now.keys() | good.keys():
+            old, new = good.get(path), now.get(path)
+            if path.match("worktrees/*/commondir") and path.parent != self._place.git_dir:
+                if not path.parent.exists():  # `git worktree remove`
+                    del result[path]
+                elif new and not old and stat.S_ISREG(new[0]):  # `git worktree add`
+                    result[path] = (new[0], b"../..\n")
+            elif path.name == "config" and old and new and old != new and old[0] == new[0] and stat.S_ISREG(old[0]):
+                with suppress(GitError):
+                    result[path] = (old[0], self._with_inert_settings(old[1], new[1]))
+        return result
+
+    def _with_inert_settings(self, old: bytes, new: bytes) -> bytes:
+        before, after = (
+            split(git("config", "--file", "-", "--no-includes", "--list", "-z", cwd=self._folder, input=content))
+            for content in (old, new)
+        )
+        if [it for it in before if not _INERT.fullmatch(it)] == [it for it in after if not _INERT.fullmatch(it)]:
+            return new
+        replace_file(draft := self._folder / "git-config", old)
+        for key, _, value in (it.partition("\n") for it in after if it not in before and _INERT.fullmatch(it)):
+            git("config", "--file", draft, "--replace-all", key, value, cwd=self._folder)
+        return draft.read_bytes()
+
+
+def _read(controls: Iterable[Path]) -> Contents:
+    found: Contents = {}
+    paths = list(dict.fromkeys(controls))
+    for path in paths:
+        with suppress(FileNotFoundError):
+            path, mode = _reach(path)
             try:
-                mode = path.lstat().st_mode
                 if stat.S_ISDIR(mode):
                     paths += [below for below in path.iterdir() if below.suffix != ".sample"]
                 elif stat.S_ISLNK(mode):
-                    found[os.fsencode(path)] = (mode, os.fsencode(path.readlink()))
+                    found[path] = (mode, os.fsencode(path.readlink()))
                 else:
                     with open_file(path) as file:
-                        found[os.fsencode(path)] = (mode, file.read(2**26))
-            except OSError:
-                continue
-        return found
+                        found[path] = (mode, file.read(2**26))
+            except OSError:  # git can run what cannot be read
+                found[path] = (mode, b"")
+    return found
 
 
-def _sense(file: tuple[int, bytes] | None) -> tuple[int, bytes] | None:
-    return file and (file[0], _TRACKING.sub(b"", file[1]))
+def _reach(path: Path) -> tuple[Path, int]:
+    """The path and its mode; or else whatever stands in place of one of its folders, which must not be followed."""
+    for step in (*reversed(path.parents), path):
+        mode = step.lstat().st_mode
+        if not stat.S_ISDIR(mode):
+            break
+        if ".git" in step.parts and mode & 0o500 != 0o500:
+            step.chmod(mode | 0o700)
+    return step, mode

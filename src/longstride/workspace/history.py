@@ -1,5 +1,6 @@
 """A spare copy of the repository's history, so that `stride undo` can mend what a disguised command destroyed."""
 
+import filecmp
 import os
 import re
 import shutil
@@ -7,19 +8,22 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from longstride.workspace.files import replace_file
-from longstride.workspace.git import git
+from longstride.workspace.files import open_file, parent_of, replace_file
+from longstride.workspace.git import GitError, git
 from longstride.workspace.place import Place
 
 _LARGEST_COPY = 32 * 2**20
 _STASH = "stash:"
+_OBJECT = re.compile(r"[0-9a-f]{38,}|pack-[0-9a-f]+\.(pack|idx|promisor)")
+# Not history, but a repository that has lost them is broken or changed.
+_SPARES = ("HEAD", "shallow", "info/exclude", "objects/info/alternates")
 
 
 def refs(place: Place) -> dict[str, str]:
-    """Branches and tags with their commits, stashes with their messages, and HEAD. Empty if git cannot tell."""
+    """Branches, tags and notes with their commits, stashes with their messages, and HEAD. Empty if git cannot tell."""
     if not place.git_dir:
         return {}
-    listed = _ask(place, "for-each-ref", "--format=%(refname) %(objectname)", "refs/heads", "refs/tags")
+    listed = _ask(place, "for-each-ref", "--format=%(refname) %(objectname)", "refs/heads", "refs/tags", "refs/notes")
     listed += _ask(
         place, "log", "--walk-reflogs", "--no-show-signature", f"--format={_STASH}%H %gs", "refs/stash", "--"
     )
@@ -30,66 +34,109 @@ def refs(place: Place) -> dict[str, str]:
 
 
 def keep(place: Place, vault: Path) -> None:
-    """Objects never change, so each is kept once for all sessions. A large pack is kept as a hard link."""
-    if place.common_dir:
-        _mirror(place.common_dir / "objects", vault)
+    """Objects never change, so each is kept once for all sessions."""
+    if not place.common_dir:
+        return
+    for name in _objects(place.common_dir / "objects") - _objects(vault):
+        _copy(place.common_dir / "objects" / name, vault / name)
+    for path, spare in _spares(place, vault):
+        spare.unlink(missing_ok=True)
+        _copy(path, spare)
 
 
 def mend(place: Place, vault: Path, lost: Mapping[str, str], before: Mapping[str, str]) -> list[str]:
-    """Bring back missing objects and the `lost` refs, and name those. No ref that exists is moved."""
-    if not place.git_dir:
-        if (place.root / ".git").is_file():
-            return []
-        (place.root / ".git").mkdir(exist_ok=True)
-        replace_file(place.root / ".git/HEAD", f"{before['HEAD']}\n".encode())
-        place = Place.at(place.root, place.cwd)
+    """Bring back missing or spoilt objects and the `lost` refs, and name those. No ref that exists is moved."""
+    place = _made_usable(place, vault, before["HEAD"])
+    assert place.git_dir and place.common_dir
+    objects, kept = place.common_dir / "objects", _objects(vault)
+    for name in kept & _objects(objects):
+        if not filecmp.cmp(vault / name, objects / name):
+            _copy(vault / name, objects / name)
+    commits = [name.removeprefix(_STASH) if name.startswith(_STASH) else it for name, it in before.items()]
+    wanted = "\n".join(commit for commit in commits if not commit.startswith("ref:")).encode()
+    # Only if need be: what `git gc` has packed is missing too, and is not wanted twice.
+    if _complaint(place, "rev-list", "--objects", "--indexed-objects", "--quiet", "--stdin", input=wanted):
+        for name in kept - _objects(objects):
+            _copy(vault / name, objects / name)
+    now = refs(place)
+    missing = [name for name in reversed(list(lost)) if name not in now]
+    if any(name.startswith(_STASH) for name in missing) and not any(name.startswith(_STASH) for name in now):
+        _unlink(place.common_dir / "refs/stash")  # half of a stash: its ref without its log, or the reverse
+        _unlink(place.common_dir / "logs/refs/stash")
+    for name in missing:
+        if name.startswith(_STASH):
+            _ask(place, "update-ref", "--create-reflog", "-m", lost[name], "refs/stash", name.removeprefix(_STASH))
+        else:
+            _unlink(place.common_dir / name)  # git will not replace a ref that it cannot read
+            _ask(place, "update-ref", name, lost[name])
+    now = refs(place)
+    return [name for name in missing if name in now]
+
+
+def _made_usable(place: Place, vault: Path, head: str) -> Place:
+    """Put back what git needs before it takes a folder for a repository."""
+    git_dir = place.root / ".git"
+    if git_dir.is_file():
+        git_dir = place.root / os.fsdecode(git_dir.read_bytes()).removeprefix("gitdir:").strip()
+    if not re.fullmatch(r"ref: refs/\S+|[0-9a-f]{40,}", refs(place).get("HEAD", "")):
+        replace_file(git_dir.resolve() / "HEAD", f"{head}\n".encode())
+    place = Place.at(place.root, place.cwd)
     assert place.git_dir and place.common_dir
     for folder in ("objects", "refs"):
         (place.common_dir / folder).mkdir(exist_ok=True)
-    if not re.fullmatch(r"ref: refs/\S+|[0-9a-f]{40,}", refs(place).get("HEAD", "")):
-        replace_file(place.git_dir / "HEAD", f"{before['HEAD']}\n".encode())
-    commits = [
-        name.removeprefix(_STASH) if name.startswith(_STASH) else before[name] for name in before.keys() - {"HEAD"}
-    ]
-    if not _whole(place, commits):
-        _mirror(vault, place.common_dir / "objects")
-    now, mended = refs(place), []
-    for name, value in reversed(list(lost.items())):
-        if name in now or name == "HEAD":
-            continue
-        if name.startswith(_STASH):
-            _ask(place, "update-ref", "--create-reflog", "-m", value, "refs/stash", name.removeprefix(_STASH))
-        else:
-            _ask(place, "update-ref", name, value)
-        mended.append(name)
-    if not (place.git_dir / "index").exists():
-        _ask(place, "read-tree", "HEAD")
-    now = refs(place)
-    return [name for name in mended if name in now]
+    ruined = not _objects(place.common_dir / "objects")
+    for path, spare in _spares(place, vault):
+        if not os.path.lexists(path) and (ruined or path.name in ("HEAD", "index")):
+            _copy(spare, path)
+    if _complaint(place, "ls-files", "--", "nothing"):
+        _copy(vault / "spares/index", place.git_dir / "index")
+    if "packed-refs" in _complaint(place, "for-each-ref", "--count=1"):
+        (place.common_dir / "packed-refs").replace(place.common_dir / "packed-refs.spoilt")
+    return place
 
 
-def _whole(place: Place, commits: list[str]) -> bool:
-    asked = "\n".join(commits).encode()
-    listed = git(
-        "rev-list", "--objects", "--missing=print", "--stdin", cwd=place.root, input=asked, ok=range(256)
-    )  # fmt: skip
-    return not commits or (bool(listed) and b"\n?" not in listed)
+def _spares(place: Place, vault: Path) -> list[tuple[Path, Path]]:
+    assert place.git_dir and place.common_dir
+    paths = [place.git_dir / "index", place.git_dir / "gitdir", *(place.common_dir / name for name in _SPARES)]
+    return [(path, vault / "spares" / path.name) for path in paths]
 
 
 def _ask(place: Place, *args: str) -> str:
     return git(*args, cwd=place.root, env={"GIT_DIR": str(place.git_dir)}, ok=range(256)).decode(errors="replace")
 
 
-def _mirror(source: Path, target: Path) -> None:
-    for folder in source.glob("*/"):
-        if folder.name == "info" or folder.is_symlink():
-            continue
-        (target / folder.name).mkdir(exist_ok=True)
-        there = {entry.name: entry.stat().st_size for entry in os.scandir(target / folder.name)}
-        for entry in os.scandir(folder):
-            # Git's own files come and go while we look, and a full disk must not stop the work.
-            with suppress(OSError):
-                size, copy = entry.stat().st_size, target / folder.name / entry.name
-                if entry.is_file(follow_symlinks=False) and there.get(entry.name, -1) < size:
-                    copy.unlink(missing_ok=True)
-                    (shutil.copyfile if size <= _LARGEST_COPY else os.link)(entry.path, copy)
+def _complaint(place: Place, *args: str, input: bytes = b"") -> str:
+    try:
+        git(*args, cwd=place.root, env={"GIT_DIR": str(place.git_dir)}, input=input)
+    except GitError as error:
+        return str(error)
+    return ""
+
+
+def _objects(store: Path) -> set[str]:
+    found = set()
+    for folder in store.glob("*/"):
+        with suppress(OSError):
+            found |= {f"{folder.name}/{name}" for name in os.listdir(folder) if _OBJECT.fullmatch(name)}
+    return found
+
+
+def _unlink(path: Path) -> None:
+    with suppress(OSError), parent_of(path) as folder:
+        os.unlink(path.name, dir_fd=folder)
+
+
+def _copy(source: Path, target: Path) -> None:
+    """Whole or not at all, and through no link. A large file becomes a hard link."""
+    draft = f"tmp_{os.urandom(6).hex()}"
+    # Git's own files come and go while we look, and a full disk must not stop the work.
+    with suppress(OSError), open_file(source) as file, parent_of(target, create=True) as folder:
+        try:
+            if os.fstat(file.fileno()).st_size > _LARGEST_COPY:
+                os.link(source, draft, dst_dir_fd=folder)
+            else:
+                with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder), "wb") as copy:
+                    shutil.copyfileobj(file, copy)
+            os.rename(draft, target.name, src_dir_fd=folder, dst_dir_fd=folder)
+        finally:
+            _unlink(target.with_name(draft))
