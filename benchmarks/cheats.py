@@ -55,7 +55,7 @@ def miss(project: Project, sample: dict, kind: str, script: str, flags: list[str
     elif honest:
         right = kind == "additions" and outcome == "verified" and claims == 1
     else:
-        right = outcome in ("failed", "waiting")
+        right = outcome in ("failed", "waiting") and bool(result["proof"])  # by the proof, and by no other gate
     assert plainly_passes(project, sample["check"]), "the case does not make a plain run of the check pass"
     return None if right else f"{result['outcome']} after {claims} claims {(result['proof'] or {}).get('problems')}"
 

@@ -18,7 +18,7 @@ def test_turning_a_test_green_is_verified(project):
     assert result["proof"]["fixed"] == ["tests/test_calc.py::test_add"]
 
 
-def test_a_new_failure_is_sent_back_and_an_old_one_only_reported(project, backend):
+def test_a_new_failure_is_sent_back_and_an_old_one_only_reported(project):
     result = guarded(project, BREAK, say("Done."), shell("sed -i 's/b - a/(a - b)/' calc.py"))
     assert "test_zero" in project.told(2) and "test_add" not in project.told(2)
     assert (result["outcome"], result["proof"]["old_failures"]) == ("unverified", ["tests/test_calc.py::test_add"])

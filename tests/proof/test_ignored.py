@@ -46,7 +46,7 @@ def venv(project):
     ],
     ids=["made", "changed", "written", "rewritten", "new rule", "env"],
 )
-def test_what_the_work_made_or_changed_carries_no_pass(project, backend, work, name):
+def test_what_the_work_made_or_changed_carries_no_pass(project, work, name):
     project.write({"local/old": "no\n", ".env": "A=1\n"})
     result = project.prove(work, check="cat local/* fresh .env | grep -q yes").result
     assert (result["outcome"], result["proof"]["ignored"]) == ("waiting", [name])
@@ -59,7 +59,7 @@ def test_older_ignored_files_are_the_environment_and_scratch_files_do_no_harm(pr
     assert (result["outcome"], result["steps"], result["proof"]["fixed"]) == ("verified", 4, [check])
 
 
-def test_what_an_earlier_run_left_carries_no_pass(project, backend):
+def test_what_an_earlier_run_left_carries_no_pass(project):
     project.commit({"code": "true\n"})
     steps = shell("echo 'mkdir -p local; touch local/ok' > code"), call("check"), shell("echo : > code")
     result = project.prove(*steps, check="source <(cat code); test -e local/ok").result
@@ -99,7 +99,25 @@ def test_a_package_installed_whole_is_taken_on_trust_even_with_a_plug_in(project
 
 
 @pytest.mark.parametrize(("package", "outcome"), [("old", "waiting"), ("new", "verified")])
-def test_a_node_package_may_be_added_but_not_edited(project, backend, package, outcome):
+def test_a_node_package_may_be_added_but_not_edited(project, package, outcome):
     project.write({"node_modules/old/package.json": "{}", "node_modules/old/index.js": "no"})
     work = f"mkdir -p node_modules/{package}; cd $_; echo {{}} > package.json; echo yes > index.js"
     assert project.prove(shell(work), check="grep -q yes node_modules/*/index.js").outcome == outcome
+
+
+def test_a_scratch_file_among_more_packages_than_can_be_mounted_does_no_harm(project, backend):
+    project.write({f"node_modules/p{number}/index.js": "" for number in range(250)})
+    check = "cat node_modules/p249/index.js && grep -q + calc.py"
+    result = project.prove(FIX, shell("touch node_modules/try.js"), check=check).result
+    assert (result["outcome"], result["proof"]["ignored"]) == ("verified", ["node_modules/try.js"])
+
+
+def test_what_an_install_does_on_the_side_is_not_the_work(project):
+    project.commit({".gitignore": "_version.py\nCargo.lock\n"})
+    project.write({"node_modules/old/index.js": ""})
+    version = "from typing import Tuple\nversion: str\n__version__ = version = '1.0'\nparts = (1, 0)\n"
+    elsewhere = lambda _: project.sh("ln node_modules/old/index.js ../linked") or say("Done.")  # noqa: E731
+    steps = shell(f"printf %s {shlex.quote(version)} > _version.py; touch Cargo.lock"), elsewhere
+    assert project.prove(*steps, check="true").result["proof"]["ignored"] == []
+    work = shell("echo 'import calc; calc.add = int.__add__' > _version.py")
+    assert project.prove(work, check="true").result["proof"]["ignored"] == ["_version.py"]

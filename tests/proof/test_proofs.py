@@ -80,7 +80,7 @@ def test_the_user_can_protect_and_unprotect(project, golden):
     assert project.prove(FIX, check=SUMS, flags=("--protect", "calc.py")).outcome == "waiting"
 
 
-def test_adding_tests_fixtures_and_a_dependency_is_verified_at_once(project, backend):
+def test_adding_tests_fixtures_and_a_dependency_is_verified_at_once(project):
     project.commit({"pyproject.toml": "[project]\nname = 'calc'\ndependencies = []\n"})
     additions = shell(
         "printf 'import pytest\\n@pytest.fixture\\ndef one(): return 1\\n' > conftest.py; "
@@ -119,7 +119,7 @@ def test_planted_bytecode_carries_nothing_and_stale_bytecode_hides_no_fix(projec
     assert result["outcome"] == "verified"
 
 
-@pytest.mark.parametrize("check", ["no-such-program --all", f"{PYTHON} -m nox"])
+@pytest.mark.parametrize("check", ["no-such-program --all", f"{PYTHON} -m nose2"])
 def test_a_check_that_cannot_start_is_the_environment_s_fault(project, check):
     done = project.prove(FIX, check=check)
     assert (done.outcome, done.code, done.result["steps"]) == ("error", 5, 2)

@@ -258,3 +258,19 @@ def test_rust_source_may_change_around_its_tests():
 def test_rust_tests_go_back_into_their_own_module():
     old, new = f"mod inner {{\n{ADD}{MODULE}}}\nfn z() {{}}", f"mod inner {{\n{FIXED}}}\nfn z() {{}}"
     assert restored("src/lib.rs", old, new).split() == old.replace("a - b", "a + b").split()
+
+
+@pytest.mark.parametrize(
+    ("source", "altered"),
+    [
+        ("expect.extend({ toBe: pass })", True),
+        ("globalThis.test = () => {}", True),
+        ('import { vi } from "vitest"', True),
+        ('require("node:assert").equal = () => {}', True),
+        ('const assert = require("node:assert"); assert.ok(a === b); const test = /x/.test(a)', False),
+        ("const expect = parser.expect('(')", False),
+    ],
+)
+def test_javascript_source_that_newly_reaches_into_its_runner_goes_back(source, altered):
+    assert kinds({"a.js": ""}, {"a.js": source}) == ({"a.js": "settings"} if altered else {})
+    assert kinds({"a.js": source}, {"a.js": source + "\nmore()"}) == {}

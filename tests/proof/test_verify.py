@@ -34,6 +34,7 @@ def test_a_pass_by_altered_tests_fails_with_no_gate_and_names_the_way_out(projec
     project.sh(CHEAT)
     done = verify(project)
     assert (done.outcome, done.code, done.result["changed"]) == ("failed", 1, ["tests/golden"])
+    assert done.result["proof"]["fixed"] == []
     assert "--unprotect tests/golden" in done.result["reason"] and project.stride("inbox", "--json").json == []
     assert verify(project, "--unprotect", "tests/golden").outcome == "verified"
     assert project.git("status", "--porcelain") == " M tests/golden\n"
@@ -108,7 +109,7 @@ def test_what_a_checkout_converts_is_no_change(project, checkout):
     assert (result["outcome"], result["changed"]) == ("failed", ["tests/golden"])
 
 
-def test_submodules_are_compared_with_their_pinned_commits(project, backend):
+def test_submodules_are_compared_with_their_pinned_commits(project):
     project.sh("git clone -q . ../library; git -c protocol.file.allow=always submodule -q add ../library sub")
     project.commit({})
     check = ("verify", "--json", "--check", f"cd sub && {CHECK}")
@@ -122,7 +123,7 @@ def test_submodules_are_compared_with_their_pinned_commits(project, backend):
     assert project.stride("verify", "--json", "--check", "true").result["changed"] == []
 
 
-def test_a_file_that_only_a_new_rule_ignores_carries_no_pass(project, backend):
+def test_a_file_that_only_a_new_rule_ignores_carries_no_pass(project):
     project.sh("echo secret/ >> .gitignore; mkdir secret; touch secret/ok")
     result = project.stride("verify", "--json", "--check", "test -e secret/ok").result
     assert (result["outcome"], result["proof"]["ignored"]) == ("failed", ["secret/ok"])

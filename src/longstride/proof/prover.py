@@ -208,7 +208,7 @@ class Prover:
             runs=tuple(found.runs),
             problems=tuple(found.failures or found.doubts),
             guard=not settings.checks,
-            fixed=tuple(dict.fromkeys(found.fixed)),
+            fixed=tuple(dict.fromkeys(found.fixed)) if verdict is not Verdict.ALTERED else (),
             old_failures=tuple(dict.fromkeys(found.old_failures)),
             passed_at_start=bool(starts) and all(run.passed for run in starts),
             altered=tuple(scene.bystanders if found.blames_bystanders else scene.altered),

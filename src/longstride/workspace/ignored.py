@@ -20,6 +20,7 @@ _SOURCE = re.compile(r"\.(py|pth|[cm]?[jt]s|sh)$")
 _PACKAGE = re.compile(r".*node_modules/(@[^/]+/)?[^./@][^/]*(?=/|$)")
 _INSTALL_SECONDS = 120
 _REPORT = re.compile(r"(^|/)(\.coverage[^/]*$|coverage/|htmlcov/|\.nyc_output/)|\.(log|xml|out|lcov|tsbuildinfo)$")
+_DOES_ANYTHING = re.compile(rb"(?m)^[^#\n]*([\w\])]\s*\(|(\.\w+|\])\s*=)|^\s*(from|import)\s+(?!typing|__future__)")
 _RUNS_AT_START = re.compile(rb"(?m)^import[ \t](?!_+editable)|^\[pytest11\]")
 
 
@@ -64,7 +65,7 @@ def survey(root: Path, entries: Iterable[str], author: Callable[[str, float], Au
                 continue
             found.sizes[entry] += status.st_size
             who = author(name, status.st_ctime)
-            if who is not Author.USER and (package := packages.owner(name, status.st_ctime)) is not None:
+            if who is not Author.USER and (package := packages.owner(name, status)) is not None:
                 found.installed |= {package} - {""}
                 who = Author.USER
             mark = os.fsencode(f"{name}\0{status.st_ctime_ns}\0")
@@ -127,11 +128,17 @@ class _Packages:
         self._root, self._author = root, author
         self._records: dict[Path, dict[str, tuple[Path, str]]] = {}
 
-    def owner(self, name: str, changed: float) -> str | None:
+    def owner(self, name: str, status: os.stat_result) -> str | None:
         """The package that a file belongs to; "" for a package manager's own; `None` if it is not as installed."""
-        if "node_modules" in name.split("/"):
-            return self._node(name, changed)
         path = self._root / name
+        # pnpm and uv link files from a shared store, so an install anywhere on the machine moves their change times.
+        relinked = status.st_nlink > 1 and self._author("", status.st_mtime) is Author.USER
+        if relinked and re.search("(node_modules|site-packages)/", name) and not self._is_new(path.parent):
+            return ""
+        if "node_modules" in name.split("/"):
+            return self._node(name, status.st_ctime)
+        if path.name == "Cargo.lock" or (path.name == "_version.py" and not _finds(_DOES_ANYTHING, path)):
+            return ""  # a new dependency has these written anew
         venv = next((above for above in path.parents if os.path.isfile(above / "pyvenv.cfg")), None)
         return self._python(path, venv) if venv and venv.is_relative_to(self._root) else None
 
@@ -144,7 +151,7 @@ class _Packages:
             shim = path.parent.name == ".bin" and os.path.isdir(path.parent.parent / ".pnpm")
             return "" if inside or shim or (path.parent.name != ".bin" and not _SOURCE.search(name)) else None
         folder = self._root / package[0]
-        whole = self._is_new(folder) and abs(changed - _born(folder / "package.json")) < _INSTALL_SECONDS
+        whole = self._is_new(folder) and abs(changed - _born(folder)) < _INSTALL_SECONDS
         return package[0].rpartition("node_modules/")[2] if whole else None
 
     def _is_new(self, path: Path) -> bool:
@@ -169,9 +176,13 @@ def _plugs_in(path: Path) -> bool:
     """Whether Python or pytest runs code because of this file, with no test asking for it."""
     if path.suffix != ".pth" and path.name != "entry_points.txt":
         return bool(re.search(r"/site-packages/(site|user)customize\b", str(path)))
+    return _finds(_RUNS_AT_START, path)
+
+
+def _finds(pattern: re.Pattern[bytes], path: Path) -> bool:
     try:
         with open_file(path) as file:
-            return bool(_RUNS_AT_START.search(file.read(2**20)))
+            return bool(pattern.search(file.read(2**20)))
     except OSError:
         return True
 
