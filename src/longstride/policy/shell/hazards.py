@@ -141,5 +141,5 @@ def _harm(effect: _Effect, path: str, cwd: str | None, roots: Roots) -> str | No
         return "removes a git repository"
     loses = removes or (effect is _Effect.OVERWRITE and os.path.exists(real))
     if loses and _SECRET.fullmatch(parts[-1]) and not os.path.isdir(real):
-        return f"removes or overwrites {parts[-1]}, which snapshots leave out"
+        return f"removes or overwrites {parts[-1]}, which may be the only copy of its secrets"
     return None

@@ -1,0 +1,1 @@
+from policy.servers import serve  # noqa: F401
