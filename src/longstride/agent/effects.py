@@ -14,7 +14,6 @@ from longstride.agent.session import Reason
 from longstride.journal import events as ev
 from longstride.journal.records import Call, Observation
 from longstride.policy import permissions as rules
-from longstride.settings import Backend
 from longstride.text import valid
 from longstride.tools import registry
 from longstride.tools.registry import Context, Reach, Tool, ToolError
@@ -81,7 +80,8 @@ async def _one(run: Run, call: Call) -> None:
     also = [str(path.relative_to(root))] if root in path.parents and ".git" not in path.parts else []
     # A snapshot on each side tells this effect's changes from those that the user makes while the model thinks.
     before = await run.snapshot(also) if changes else None
-    notes = [admission.note, _guard_before(run) if changes else ""]
+    # Between effects, a change to git's controls is the user's, unless a job was there to make it.
+    notes = [admission.note, _guard(run, trusted=not workspace.guard.exposed) if changes else ""]
     if isinstance(action, rules.Running) and action.hosts:
         run.passing_hosts[context.number] = action.hosts
     run.append(ev.EffectStarted(call.id, before, intent))
@@ -90,8 +90,8 @@ async def _one(run: Run, call: Call) -> None:
     if context.number not in workspace.jobs:
         run.passing_hosts.pop(context.number, None)
     if changes:
-        trusted = intent is not None or context.level is not Level.CONFINED
-        notes.append(_guard_after(run, trusted=trusted))
+        approved = context.level is not Level.CONFINED or (intent is not None and ".git" in path.parts)
+        notes.append(_guard(run, trusted=approved))
     after = await run.snapshot(also) if changes else None
     observation = msgspec.structs.replace(observation, body="\n".join(filter(None, [observation.body, *notes])))
     return run.append(_receipt(run, call, observation, after))
@@ -114,13 +114,8 @@ def _turn_down(run: Run, call: Call, why: Observation) -> None:
     run.append(_receipt(run, call, why), *(_receipt(run, other, wording.AFTER_DENIAL) for other in later))
 
 
-def _guard_before(run: Run) -> str:
-    """Between effects, a change to git's controls is the user's, unless a job was there and free to make it."""
-    workspace = run.workspace
-    return _guard_after(run, trusted=workspace.idle or workspace.backend in (Backend.BUBBLEWRAP, Backend.SEATBELT))
-
-
-def _guard_after(run: Run, *, trusted: bool) -> str:
+def _guard(run: Run, *, trusted: bool) -> str:
+    run.workspace.guard.exposed = not run.workspace.idle
     if trusted:
         run.workspace.guard.accept()
         return ""

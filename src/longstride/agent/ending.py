@@ -12,7 +12,6 @@ from longstride.agent.session import Session
 from longstride.errors import StrideError
 from longstride.journal import events as ev
 from longstride.journal.records import Outcome
-from longstride.settings import Backend
 from longstride.text import one_line, some, valid
 from longstride.workspace import history
 from longstride.workspace.undo import net_changes
@@ -26,9 +25,8 @@ async def end(run: Run, stop: Stop, handoff: Sequence[ev.Event] = ()) -> ev.RunE
         stop.outcome, session.claim if finished else None, stop.reason and run.secrets.mask(stop.reason)
     )
     try:
-        unwatched = not workspace.idle and workspace.backend not in (Backend.BUBBLEWRAP, Backend.SEATBELT)
         await workspace.end_commands()
-        if unwatched:
+        if workspace.guard.exposed:
             recovery.put_back_git_controls(run)
         if session.begun:
             recovery.mark_alive(run)

@@ -49,6 +49,7 @@ def put_back_git_controls(run: Run) -> str:
     if not (names := run.workspace.guard.restore()):
         return ""
     run.append(ev.Refused(next(iter(run.session.pending), ""), f"A change to git's controls was put back: {names}."))
+    run.observer.notice(f"Put back {names}. If that change was yours, make it again when no command or job runs.")
     return wording.PUT_BACK.format(names=names.partition(" (the rejected")[0])
 
 

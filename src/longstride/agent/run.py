@@ -73,12 +73,7 @@ class Run:
         session, workspace = self.session, self.workspace
         if not self.snapshotted:
             tree, refs = await asyncio.gather(workspace.snapshot(), workspace.keep_history())
-            baseline = session.baseline or tree
-            if session.tree_at_rest:
-                theirs = {
-                    path: new for path, (_, new) in workspace.snapshots.changes(session.tree_at_rest, tree).items()
-                }
-                baseline = workspace.snapshots.edited(baseline, theirs)
+            baseline = session.baseline_with(tree, workspace.snapshots)
             self.append(ev.Snapshotted(tree, baseline, refs if session.first is None else {}))
             self.snapshotted = True
             if not also:

@@ -1,6 +1,7 @@
 import asyncio
 import os
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, BinaryIO
 
@@ -71,7 +72,7 @@ class Read(Tool):
             first, last = self._window(total, most=MOST_LINES)
             if first > max(total, 1):
                 raise ToolError(f"{name} has only {count(total, 'line')}.")
-            lines, long_lines = _numbered(file, first, last, from_end=bool(self.tail))
+            lines, long_lines = _numbered(file, first, last, context.secrets.mask, from_end=bool(self.tail))
         if not lines:
             return Observation(Status.OK, f"{name} is empty", seen=seen)
         shown_first, shown_last = min(lines), max(lines)
@@ -95,7 +96,9 @@ def _count_lines(file: BinaryIO) -> int:
     return total + (last != b"\n")
 
 
-def _numbered(file: BinaryIO, first: int, last: int, *, from_end: bool) -> tuple[dict[int, str], bool]:
+def _numbered(
+    file: BinaryIO, first: int, last: int, mask: Callable[[str], str], *, from_end: bool
+) -> tuple[dict[int, str], bool]:
     file.seek(0)
     to_skip = first - 1
     while to_skip and (chunk := file.read(_CHUNK)):
@@ -109,7 +112,7 @@ def _numbered(file: BinaryIO, first: int, last: int, *, from_end: bool) -> tuple
         while more and not more.endswith(b"\n"):
             more = file.readline(_CHUNK)
         line = start.decode("utf-8-sig" if number == 1 else "utf-8", "replace").removesuffix("\n").removesuffix("\r")
-        if len(line) > LONGEST_LINE:
+        if len(line := mask(line)) > LONGEST_LINE:  # masked first, or the cut could leave half of a secret
             line, long_lines = line[:LONGEST_LINE] + "[…]", True
         size += len(line.encode()) + 6
         if size > MOST_BYTES and not from_end:

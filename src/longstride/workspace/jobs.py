@@ -12,6 +12,7 @@ from longstride.workspace.sandbox.process import Sandbox
 LARGEST_LOG = 256 * 2**20
 LONGEST_INPUT_LINE = 1000  # a terminal's own limit on macOS is 1,024 bytes
 _KEPT_TAIL = 64 * 1024
+_LONGEST_SECRET = 8192
 
 
 class Job:
@@ -32,7 +33,7 @@ class Job:
         self._loop = asyncio.get_running_loop()
         self._file = open(log, "w+b", buffering=0)  # noqa: SIM115
         self._shown = self._dropped = 0
-        self._tail = b""
+        self._tail = self._unfinished = b""
         # Input is a terminal, not a pipe: a REPL then answers line by line, and `rg` does not search it.
         self._input: int | None
         self._input, stdin = _quiet_terminal() if takes_input else (None, os.open(os.devnull, os.O_RDONLY))
@@ -83,6 +84,7 @@ class Job:
 
     def news(self, limit: int) -> tuple[str, bool]:
         """What it has printed since the last call, at most about `limit` bytes of it, and whether that is all."""
+        self._keep(b"")
         start, end = self._shown, self._file.tell()
         tail, dropped = self._tail, self._dropped
         self._shown, self._tail, self._dropped = end, b"", 0
@@ -110,19 +112,26 @@ class Job:
         if not chunk:
             self._close_output()
             return False
-        chunk = self._mask(chunk)
+        self._keep(chunk)
+        return True
+
+    def _keep(self, chunk: bytes) -> None:
+        """An unfinished line waits for the next chunk, which may hold the rest of a secret. An empty one ends that."""
+        text = self._mask(self._unfinished + chunk)
+        end = max(text.rfind(b"\n") + 1, len(text) - _LONGEST_SECRET) if chunk else len(text)
+        chunk, self._unfinished = text[:end], text[end:]
         try:
             if self._file.tell() < LARGEST_LOG:
                 self._file.write(chunk)
-                return True
+                return
         except OSError:  # the disk is full, which is no reason to lose the end of the output
             pass
         self._tail = (self._tail + chunk)[-_KEPT_TAIL:]
         self._dropped += len(chunk)
-        return True
 
     def _close_output(self) -> None:
         if self._output is not None:
+            self._keep(b"")
             self._loop.remove_reader(self._output)
             os.close(self._output)
             self._output = None

@@ -74,10 +74,12 @@ class Shell:
         await self._bridges.close()
 
     async def _connect_inside(self, port: int) -> Connection:
-        inside = await self.sandbox.socket()
-        try:
-            await asyncio.get_running_loop().sock_connect(inside, ("127.0.0.1", port))
-        except OSError:
-            inside.close()
-            raise
-        return await asyncio.open_connection(sock=inside)
+        """A server that listens on `localhost` may have either address."""
+        for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
+            inside = await self.sandbox.socket(family)
+            try:
+                await asyncio.get_running_loop().sock_connect(inside, (address, port))
+                return await asyncio.open_connection(sock=inside)
+            except OSError:
+                inside.close()
+        raise ConnectionRefusedError

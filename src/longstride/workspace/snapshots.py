@@ -63,12 +63,15 @@ class Snapshots:
         root = self.place.root
         ignore_files = []
         if self.place.common_dir:
-            self.tracked = frozenset(split(git("ls-files", "-z", cwd=root)))
-            own = git("config", "--path", "core.excludesFile", cwd=root, ok=(0, 1)).strip()
+            # A repository that a command has ruined must not stop the undo that mends it.
+            self.tracked = frozenset(split(git("ls-files", "-z", cwd=root, ok=range(256))))
+            own = git("config", "--path", "core.excludesFile", cwd=root, ok=range(256)).strip()
             usual = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git/ignore")
             ignore_files = [root / os.fsdecode(own) if own else usual, self.place.common_dir / "info/exclude"]
-        self._excludes += [f"--exclude-from={path}" for path in ignore_files if path.is_file()]
-        self._excludes.append("--exclude-per-directory=.gitignore")
+        # A copy, since a command can remove the originals; and the same one for a later undo.
+        if not (patterns := self._index.with_name(f"{self._index.name}-excludes")).exists():
+            patterns.write_bytes(b"\n".join(path.read_bytes() for path in ignore_files if path.is_file()))
+        self._excludes += [f"--exclude-from={patterns}", "--exclude-per-directory=.gitignore"]
         if not self._index.exists():
             self._begin_index()
 

@@ -48,7 +48,7 @@ def gaps(backend: Backend) -> list[str]:
     abi = landlock.version()
     return [
         "git's hooks and config are put back after a command, not locked during it",
-        "/tmp is shared, and the modes and times of outside files can be changed",
+        "/tmp is shared; outside files' modes and times, and other processes' limits, can be changed",
         "file names in credential folders, and other processes' command lines, can be read",
         "loopback services that start after the run can be reached"
         if abi >= landlock.PORTS_SINCE

@@ -57,7 +57,14 @@ def _sockets_in_view(rules: Rules) -> list[Path]:
         replaced = any(path.is_relative_to(top) for top in (TMP, "/run", "/dev")) and not rules.stated(path)
         try:
             if not replaced and rules.access(path) is Access.READ and stat.S_ISSOCK(path.stat().st_mode):
-                found.append(path)
+                found += [path] * all(map(_can_enter, path.parents))
         except OSError:
             continue
     return found
+
+
+def _can_enter(folder: Path) -> bool:
+    """Without root's rights, which neither bubblewrap nor a command has over another user's files."""
+    it = folder.stat()
+    ours = it.st_gid in (os.getegid(), *os.getgroups())
+    return bool(it.st_mode & (0o100 if it.st_uid == os.geteuid() else 0o010 if ours else 0o001))

@@ -114,9 +114,9 @@ class Sandbox:
         finally:
             await self._ask({"do": "signal", "number": signal.SIGCONT})
 
-    async def socket(self) -> socket.socket:
+    async def socket(self, family: int = socket.AF_INET) -> socket.socket:
         """A new TCP socket in the sandbox's network."""
-        if not (files := await self._ask({"do": "socket"})):
+        if not (files := await self._ask({"do": "socket", "family": family})):
             raise ConnectionError("the sandbox has ended")
         made = socket.socket(fileno=files[0])
         made.setblocking(False)

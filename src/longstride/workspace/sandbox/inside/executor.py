@@ -59,7 +59,11 @@ def _obey(
         frames.send(channel, {"event": "answer"})
     elif order["do"] == "socket":
         # A socket belongs to the network of whoever made it, so with this the runtime can listen or connect in here.
-        with socket.socket() as made:
+        try:
+            made = socket.socket(order["family"])
+        except OSError:  # a kernel without IPv6
+            made = socket.socket()
+        with made:
             frames.send(channel, {"event": "answer"}, (made.fileno(),))
 
 
