@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from longstride.agent.observer import Observer
 from longstride.agent.session import Session
@@ -15,10 +15,12 @@ from longstride.policy.lending import Loans
 from longstride.policy.permissions import Need
 from longstride.policy.proxy import Proxy
 from longstride.policy.secrets import Secrets
-from longstride.proof.scene import Scene, Work
 from longstride.settings import Backend, Check, Mode, Settings
 from longstride.workspace.place import Place
 from longstride.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    from longstride.proof.scene import Scene, Work
 
 _ON = {Variant.CURRENT: "", Variant.ORIGINAL: " with the original tests", Variant.BASELINE: " on the starting files"}
 
@@ -80,7 +82,7 @@ class Run:
                 return tree
         return await workspace.snapshot(also)
 
-    async def prove(self, work: Work, approvals: Mapping[str, str], *, claim: bool) -> tuple[Proof, Scene]:
+    async def prove(self, work: "Work", approvals: Mapping[str, str], *, claim: bool) -> tuple[Proof, "Scene"]:
         from longstride.proof.prover import Prover
         from longstride.proof.trials import Trials
 

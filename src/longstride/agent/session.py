@@ -4,17 +4,19 @@ import math
 from collections import Counter, deque
 from collections.abc import Iterable
 from enum import StrEnum
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from longstride.agent import stalls
 from longstride.journal import events as ev
 from longstride.journal.records import Call, CheckRun, Outcome, Proof, Reply, Usage
 from longstride.journal.store import Entry, Stream
 from longstride.models.conversation import Message, ToolResult, UserMessage
-from longstride.proof.scene import Period, Work
 from longstride.settings import Settings
 from longstride.tools.registry import render
 from longstride.workspace.snapshots import Snapshots
+
+if TYPE_CHECKING:
+    from longstride.proof.scene import Period, Work
 
 # A file's change time comes from a clock that lags the one of events by up to a tick.
 _CLOCK_LAG = 0.02
@@ -85,7 +87,9 @@ class Session:
         return self.stream.id
 
     @property
-    def work(self) -> Work:
+    def work(self) -> "Work":
+        from longstride.proof.scene import Work
+
         assert self.baseline
         return Work(self.baseline, list(self._working), list(self._checking), set(self._suspect), self._found_as)
 

@@ -1,6 +1,5 @@
 """Settings from their sources, in order, and what an untrusted project may set."""
 
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -114,6 +113,10 @@ def _read(path: Path) -> bytes:
 
 
 def _parse(content: bytes, folder: Path, source: str) -> dict[str, Any]:
+    if not content:
+        return {}
+    import tomllib
+
     try:
         values = {spelt(key): value for key, value in tomllib.loads(content.decode("utf-8-sig")).items()}
     except ValueError as error:

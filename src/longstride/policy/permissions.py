@@ -5,14 +5,17 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from longstride.journal.records import Permission
-from longstride.policy import shell
 from longstride.policy.hosts import REGISTRIES, matches
 from longstride.settings import Mode
 from longstride.text import valid
 from longstride.workspace.sandbox.rules import Access
 from longstride.workspace.workspace import Level
+
+if TYPE_CHECKING:
+    from longstride.policy import shell
 
 
 class Need(StrEnum):
@@ -47,7 +50,7 @@ class Writing:
 @dataclass(frozen=True)
 class Running:
     command: str
-    reading: shell.Reading
+    reading: "shell.Reading"
     outside: str | None = None
     hosts: Sequence[str] = ()
 
@@ -112,6 +115,8 @@ def covered(need: Permission, grants: Iterable[Permission]) -> bool:
 
 
 def _covers(grant: Permission, need: Permission) -> bool:
+    from longstride.policy import shell
+
     if grant.subject == need.subject:
         return True
     if grant.kind == Need.HOST:
@@ -121,6 +126,8 @@ def _covers(grant: Permission, need: Permission) -> bool:
 
 def remembered(need: Permission) -> Permission:
     """What "for the session" and "always" grant: as wide as is useful, and no wider than the user was shown."""
+    from longstride.policy import shell
+
     if need.kind == Need.EDIT:
         return Permission(Need.EDIT, "*")
     if need.kind in (Need.COMMAND, Need.OUTSIDE) and (prefix := shell.grant_prefix(need.subject)):

@@ -5,7 +5,6 @@ from msgspec import Meta, structs
 from longstride.journal.records import Observation
 from longstride.policy import hosts
 from longstride.policy.permissions import Action, Running
-from longstride.policy.shell import read_command
 from longstride.tools.output import LONGEST_WAIT, observe
 from longstride.tools.registry import Context, Reach, Tool, ToolError, register
 from longstride.workspace.workspace import Level
@@ -28,6 +27,8 @@ class Shell(Tool):
     outside: str = ""
 
     def action(self, context: Context) -> Action:
+        from longstride.policy.shell import read_command
+
         if not self.command.strip() or "\0" in self.command:
             raise ToolError("The command is empty, or holds a NUL character.")
         if len(self.command.encode()) > LONGEST_COMMAND:
