@@ -1,6 +1,7 @@
 """What follows from the model's claim that the work is done."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from longstride.agent import authority, stalls, wording
 from longstride.agent.run import Run
@@ -8,8 +9,10 @@ from longstride.agent.session import Reason
 from longstride.journal import events as ev
 from longstride.journal.records import Outcome, Permission, Proof, Verdict
 from longstride.policy.permissions import Need
-from longstride.proof.scene import Scene
 from longstride.text import clip, some, valid
+
+if TYPE_CHECKING:
+    from longstride.proof.scene import Scene
 
 _LONGEST_DIFF = 200_000
 
@@ -61,7 +64,7 @@ async def judge(run: Run) -> Stop | None:
     return None
 
 
-async def _ask_about(run: Run, proof: Proof, scene: Scene) -> str | None:
+async def _ask_about(run: Run, proof: Proof, scene: "Scene") -> str | None:
     """The user's reason for a denial, or `None` if they approve."""
     assert proof.contents
     for about in run.session.gates.keys() - {proof.contents}:

@@ -15,7 +15,7 @@ from longstride.policy.lending import Loans
 from longstride.policy.permissions import Need
 from longstride.policy.proxy import Proxy
 from longstride.policy.secrets import Secrets
-from longstride.settings import Backend, Check, Mode, Settings
+from longstride.settings import Check, Mode, Settings
 from longstride.workspace.place import Place
 from longstride.workspace.workspace import Workspace
 
@@ -66,9 +66,8 @@ class Run:
     @property
     def mode(self) -> Mode:
         """With no sandbox, nothing would hold `auto` to its word, so it asks, unless the user chose to have none."""
-        settings = self.session.settings
-        unguarded = self.workspace.backend is Backend.NONE and settings.sandbox is None
-        return Mode.ASK if settings.mode is Mode.AUTO and unguarded else settings.mode
+        mode = self.session.settings.mode
+        return Mode.ASK if mode is Mode.AUTO and self.workspace.unguarded else mode
 
     async def snapshot(self, also: Collection[str] = ()) -> str:
         """The first of a run also settles the baseline, into which goes whatever the user changed between runs."""

@@ -118,6 +118,7 @@ class CheckRun(Record, frozen=True):
     tests: str | None = None
     """A blob: each test's result, where the runner is known."""
     counts: dict[TestStatus, int] = {}
+    runners: tuple[str, ...] = ()
     faults: tuple[str, ...] = ()
     cannot_start: bool = False
     flaky: bool = False

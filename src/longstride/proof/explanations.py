@@ -1,5 +1,6 @@
 """Why a check did not count, short and to the point. The model reads these, and so does the user."""
 
+import re
 from collections.abc import Sequence
 
 from longstride.journal.blobs import Blobs
@@ -11,6 +12,7 @@ from longstride.workspace.workspace import OUTPUT
 
 _MOST_TESTS = 10
 _TAIL = 2000
+_DECORATION = re.compile(r"(?m)^[.FEsxX,u]* *\[ *\d+%\]\n|^(_ )+_?\n|^ *\^+\n|[=_!-]{8,}")
 
 
 def failure(run: CheckRun, blobs: Blobs, only: Sequence[str] | None = None) -> str:
@@ -24,7 +26,7 @@ def failure(run: CheckRun, blobs: Blobs, only: Sequence[str] | None = None) -> s
     lines += [f"- {test.id}: {test.message}".removesuffix(": ") for test in failing[:_MOST_TESTS]]
     if len(failing) > _MOST_TESTS:
         lines.append(f"- and {len(failing) - _MOST_TESTS:,} more")
-    output = blobs.get(run.output).decode().strip()
+    output = _DECORATION.sub("", blobs.get(run.output).decode()).strip()
     tail = output if len(output) <= _TAIL else output[-_TAIL:].partition("\n")[2] or output[-_TAIL:]
     if tail and only is None:
         lines.append(f"Its output{'' if tail == output else ' ends'}:\n{tail}")

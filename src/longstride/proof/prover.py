@@ -1,9 +1,8 @@
 """From a claim to a proof: which checks to run on which files, and what their results add up to."""
 
-import asyncio
 import re
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
@@ -20,7 +19,8 @@ from longstride.settings import Backend, Check, Settings
 from longstride.text import some, valid
 from longstride.workspace.workspace import Workspace
 
-RETRY_BELOW_SECONDS = 30
+SLOW_SECONDS = 30
+"""A quicker check is retried when it fails. A slower one is tried on its earlier failures first."""
 _COVERAGE_FLOOR = re.compile(rb"(?i)coverage.*(not reached|is less than|threshold)")
 
 
@@ -85,7 +85,7 @@ class Prover:
         place = workspace.place
 
         def checks_for(changed: Sequence[str], base: Files) -> Sequence[Check]:
-            if settings.checks or settings.no_check:
+            if settings.checks or settings.no_check or (workspace.unguarded and not work.by_anyone):
                 return settings.checks
             return [Check(command) for command in find_checks(place.root, place.cwd, changed, base, workspace.environ)]
 
@@ -231,17 +231,37 @@ class Prover:
             run = None  # it ran on what its first try had left
         if run and not run.cannot_start and (run.passed or subject.variant is not Variant.CURRENT):
             return msgspec.structs.replace(run, variant=subject.variant)
+        if not (run or hidden) and subject.variant is Variant.CURRENT:  # noqa: SIM102
+            if early := await self._still_failing(check, subject, digest(f"early {key}".encode())):
+                return early
         while True:
             failed_before = run is not None and not run.cannot_start
             self._announce(check if not hidden else Check("a hidden check"), subject.variant)
-            first = await asyncio.to_thread(self._failed_last, check, list(self._earlier.values()))
-            run = await self._trials.run(check, subject, key, hidden=hidden, first=first)
+            run = await self._trials.run(check, subject, key, hidden=hidden, only=())
             run = msgspec.structs.replace(run, flaky=run.passed and failed_before)
             self._record(run)
-            worth_a_retry = run.exit_code and not run.cannot_start and run.seconds < RETRY_BELOW_SECONDS
+            worth_a_retry = run.exit_code and not run.cannot_start and run.seconds < SLOW_SECONDS
             if failed_before or not worth_a_retry or subject.variant is Variant.BASELINE:
                 return run
 
-    def _failed_last(self, check: Check, runs: Collection[CheckRun]) -> list[str]:
-        own = [run for run in runs if run.command == check.command and run.tests]
-        return [test.id for test in tests_of(own[-1], self._blobs) if test.status is TestStatus.FAILED] if own else []
+    async def _still_failing(self, check: Check, subject: Subject, key: str) -> CheckRun | None:
+        """A run of just the files that failed last time, if they fail again.
+
+        It can only save a wait: a pass here proves nothing, and a second claim on the same files gets the whole suite.
+        """
+        runs = [
+            run for run in self._earlier.values() if run.command == check.command and run.variant is Variant.CURRENT
+        ]
+        slow = any(run.seconds >= SLOW_SECONDS for run in runs)
+        if key in self._earlier or not (self._settings.checks and slow and runs[-1].runners == ("pytest",)):
+            return None
+        files = {test.file for test in tests_of(runs[-1], self._blobs) if test.status is TestStatus.FAILED}
+        if not (only := sorted(filter(None, files))):
+            return None
+        self._announce(Check(f"the earlier failures of {check.name or check.command}"), subject.variant)
+        run = await self._trials.run(check, subject, key, hidden=False, only=only)
+        if not run.counts.get(TestStatus.FAILED):
+            return None
+        run = msgspec.structs.replace(run, faults=("Only the test files that failed last time were run.",))
+        self._record(run)
+        return run

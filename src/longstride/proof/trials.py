@@ -64,8 +64,8 @@ class Trials:
         """`gateway` makes a proxy that allows these hosts beside the session's."""
         self._workspace, self._settings, self._blobs, self._gateway = workspace, settings, blobs, gateway
 
-    async def run(self, check: Check, subject: Subject, key: str, *, hidden: bool, first: Sequence[str]) -> CheckRun:
-        """Tests in `first` are run first, where the runner allows it."""
+    async def run(self, check: Check, subject: Subject, key: str, *, hidden: bool, only: Sequence[str]) -> CheckRun:
+        """`only` narrows pytest to those test files."""
         workspace = self._workspace
         backend = Backend.NONE if check.outside else workspace.backend
         folder = Path(tempfile.mkdtemp(prefix="check-", dir=workspace.folder))
@@ -85,7 +85,7 @@ class Trials:
                     )
                 )
             with self._cache("hidden" if hidden else "checks") as cache:
-                run = await self._execute(check, backend, checkout, folder, cache, first)
+                run = await self._execute(check, backend, checkout, folder, cache, only)
             run = msgspec.structs.replace(run, variant=subject.variant, tree=subject.tree, key=key, hidden=hidden)
             if not hidden:
                 (folder / ".log").replace(workspace.outputs / log_name(run))
@@ -94,7 +94,7 @@ class Trials:
             await asyncio.to_thread(remove, folder)
 
     async def _execute(
-        self, check: Check, backend: Backend, checkout: Checkout | None, folder: Path, cache: Path, first: Sequence[str]
+        self, check: Check, backend: Backend, checkout: Checkout | None, folder: Path, cache: Path, only: Sequence[str]
     ) -> CheckRun:
         workspace, place = self._workspace, self._workspace.place
         command, root, cwd = check.command, place.root, place.cwd
@@ -116,7 +116,7 @@ class Trials:
             folder=folder / ".report",
             cache=cache,
             environ=environ,
-            failed_before=first,
+            only=only,
             junit=check.junit,
         )
         shell = await Shell(recorder.environ, workspace.mask, gateway).open(backend, rules)
@@ -142,6 +142,7 @@ class Trials:
             output=self._blobs.put(workspace.mask(output.encode())),
             tests=self._blobs.put(workspace.mask(msgspec.json.encode(tests))) if tests else None,
             counts=dict(Counter(test.status for test in tests)),
+            runners=report.runners,
             faults=report.faults if code is not None else (f"It did not finish in {check.timeout:g} s.",),
             cannot_start=bool(code and missing and not tests and (code == 127 or "Traceback" not in output)),
         )

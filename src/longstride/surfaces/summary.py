@@ -41,7 +41,7 @@ def markdown(result: Result) -> str:
             "\n".join(["| check | result |", "|---|---|", *(re.sub(r"(?<=.)\|(?=.*` \| )", r"\\|", it) for it in rows)])
         )
     proof = result.proof or {}
-    facts = [*_facts(result), *((name, proof[name]) for name in ("base", "tree") if name in proof)]
+    facts = [*_facts(result), *([("tree", proof["tree"])] if proof else [])]
     parts.append("\n".join(f"- {name.capitalize()}: {code(text)}" for name, text in facts))
     return "\n\n".join(filter(None, [*parts, *map(fenced, proof.get("problems", []) * (result.outcome == "failed"))]))
 
@@ -93,6 +93,7 @@ def _facts(result: Result) -> list[tuple[str, str]]:
         ("failing before, too", some(proof.get("old_failures", []), 5)),
         ("tests or runner settings changed", some(proof.get("altered", [])) + approval),
         *(("not covered", text) for text in proof.get("uncovered", [])),
+        ("base", proof.get("base", "")[:12]),
         ("changed", some(result.changed)),
         ("beyond undo", some(result.left_out)),
         ("spent", ", ".join(spent)),

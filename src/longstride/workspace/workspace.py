@@ -66,6 +66,11 @@ class Workspace:
         return self._backend
 
     @property
+    def unguarded(self) -> bool:
+        """No sandbox works, and the user has not chosen to do without: nothing may run that they did not ask for."""
+        return self.backend is Backend.NONE and self._settings.sandbox is None
+
+    @property
     def package_cache(self) -> Path:
         return self.home.project(self.place.root, "cache", "commands")
 

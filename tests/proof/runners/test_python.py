@@ -195,10 +195,9 @@ def test_a_broken_conftest_is_a_failure_of_that_file(calc):
 
 def test_stopping_at_a_failure_is_no_fault_and_keeps_the_order(calc):
     calc.put({"test_later.py": "def test_later(): assert False"})
-    earlier = ["test_later.py::test_later"]
-    checked = calc.check("pytest -x", failed_before=earlier)
+    checked = calc.check("pytest -x")
     assert (checked.statuses, checked.faults) == (RESULTS, "")
-    assert list(calc.check("pytest -x --ff", failed_before=earlier).statuses) == earlier
+    assert list(calc.check("pytest -x", only=["test_later.py"]).statuses) == ["test_later.py::test_later"]
 
 
 def test_planted_last_failures_select_nothing(calc):

@@ -45,7 +45,7 @@ def surely_reached(call: Call, run: Run) -> bool:
 def prepare(run: Run) -> None:
     for name in _MODULES:
         folder = run.install(name, "python").parent
-    (folder / "run.json").write_text(json.dumps({"root": str(run.root), "failed_before": list(run.failed_before)}))
+    (folder / "run.json").write_text(json.dumps({"root": str(run.root), "only": list(run.only)}))
     run.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), run.environ.get("PYTHONPATH")]))
     run.environ["PYTHONPYCACHEPREFIX"] = str(clear_bytecode(run))
     # A prefix hides the libraries' own bytecode, so without leave to write there every run would compile them anew.

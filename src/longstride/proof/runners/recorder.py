@@ -18,6 +18,7 @@ class Recorder:
 
     `root` and `cwd` are as the command sees them, and `files` is where we can read that tree. `folder` is empty and
     serves this run alone. `cache` lasts, and serves one run at a time, since the project's part of it is cleared here.
+    With `only`, pytest runs just those test files; no other runner can be narrowed so.
     """
 
     def __init__(
@@ -29,7 +30,7 @@ class Recorder:
         folder: Path,
         cache: Path,
         environ: Mapping[str, str],
-        failed_before: Sequence[str] = (),
+        only: Sequence[str] = (),
         junit: Sequence[str] = (),
         files: Path | None = None,
     ) -> None:
@@ -37,7 +38,7 @@ class Recorder:
         self.environ = {name: value for name, value in environ.items() if not name.startswith("STRIDE_REPORT_")}
         self.environ["STRIDE_REPORT_FOLDER"] = str(folder)
         (folder / "events").mkdir(parents=True, exist_ok=True)
-        self._run = run = Run(command, root, cwd, files or root, folder, cache, self.environ, failed_before)
+        self._run = run = Run(command, root, cwd, files or root, folder, cache, self.environ, only)
         # Settled now: the command may rewrite its own recipes.
         self._named = [(runner, call) for call in run.trace.calls if (runner := _runner(call, run))]
         for language in _LANGUAGES:

@@ -24,7 +24,7 @@ class Run:
     folder: Path
     cache: Path
     environ: dict[str, str]
-    failed_before: Sequence[str]
+    only: Sequence[str]
 
     @cached_property
     def trace(self) -> Trace:
