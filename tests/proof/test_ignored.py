@@ -91,6 +91,14 @@ def test_a_tampered_python_environment_carries_no_pass(project, backend, venv, w
     assert project.prove(shell(work), check="judge").outcome == "waiting"
 
 
+def test_an_editable_install_is_followed_when_its_environment_is_not_activated_and_has_a_file_left_out(
+    project, backend, venv
+):
+    project.env["PATH"] = project.env["PATH"].partition(":")[2]
+    work = shell(f"{install('two', {'two.pth': 'import os'})}; echo ANSWER = 2 > src/app.py")
+    assert project.prove(work, check=".venv/bin/judge").outcome == "verified"
+
+
 def test_a_package_installed_whole_is_taken_on_trust_even_with_a_plug_in(project, backend, venv):
     work = install("two", {"two.py": "TWO = 2", "two.pth": "import os"})
     result = project.prove(shell(f"{work}; echo 'from two import TWO as ANSWER' > src/app.py"), check="judge").result

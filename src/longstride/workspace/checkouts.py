@@ -29,6 +29,8 @@ class Checkout:
     mounted: bool
     borrowed: tuple[str, ...]
     """Ignored files and folders that are the workspace's own, not copies."""
+    ignored: tuple[str, ...]
+    """The topmost ignored files and folders, among which are the project's Python environments."""
 
     @property
     def root(self) -> Path:
@@ -55,7 +57,7 @@ class Checkout:
             return dict(environ)
         named = [Path(word).parent for word in command.split() if word.startswith("/")]
         programs = [*map(Path, environ.get("PATH", "").split(os.pathsep)), *named]
-        prefixes = [folder.parent for folder in programs] + [self.place.root / name for name in self.borrowed]
+        prefixes = [folder.parent for folder in programs] + [self.place.root / name for name in self.ignored]
         paths = [*environ.get("PYTHONPATH", "").split(os.pathsep), *_editable(self.place.root, prefixes)]
         moved = os.pathsep.join(self.command(path) for path in dict.fromkeys(paths) if path)
         activated = {name: self.command(environ[name]) for name in ("PATH", "VIRTUAL_ENV") if name in environ}
@@ -108,7 +110,7 @@ def lay_out(
         if place.git_dir:
             (folder / ".git").write_text(f"gitdir: {place.git_dir}\n")
     (folder / place.cwd.relative_to(place.root)).mkdir(parents=True, exist_ok=True)
-    return Checkout(place, folder, mounted, tuple(borrowed))
+    return Checkout(place, folder, mounted, tuple(borrowed), tuple(ignored.entries))
 
 
 def _editable(root: Path, prefixes: list[Path]) -> list[str]:
