@@ -131,7 +131,9 @@ def test_unverified_work_can_be_made_to_fail(project):
 def test_a_run_against_a_real_server(project, ollama, provider):
     project.env[f"{provider.upper()}_API_KEY"] = "made-up-key"
     url = ollama.origin if provider == "anthropic" else ollama.base_url
-    flags = ("--model", f"{provider}/small", "--base-url", url, "--no-check", "--max-steps", 2, "--json")
+    project.configure("retries = 1")
+    flags = ("--model", f"{provider}/steered", "--base-url", url, "--no-check", "--max-steps", 2, "--json")
     run = project.stride("run", "Read calc.py", *flags)
     assert run.outcome in ("unverified", "out_of_budget"), run.result
-    assert run.result["usage"]["input_tokens"] > 100 and run.result["usage"]["output_tokens"] > 0
+    assert next(line["summary"] for line in run.lines if line["type"] == "effect") == "calc.py, lines 1-2 of 2"
+    assert run.result["steps"] == 2 and run.result["usage"]["input_tokens"] > 100

@@ -2,6 +2,7 @@
 
 The model proves the wires and cannot code. Told "Read calc.py", `small` calls `read` with that path, and then
 repeats the result. `short` is the same with an output limit of five tokens. `toolless` has no tool template.
+`steered` is shown "Read calc.py" in place of a real session's opening, which is more than so small a model can follow.
 """
 
 import os
@@ -50,9 +51,13 @@ TOOL_TEMPLATE = (
     + '{"name": "{{ .Function.Name }}", "arguments": {{ .Function.Arguments }}}'
     + "{{ end }}</tool_call>{{ end }}<|im_end|>\n{{ end }}{{ end }}<|im_start|>assistant\n"
 )
+STEERED_TEMPLATE = TOOL_TEMPLATE.replace("{{ .System }}", "Be brief.").replace(
+    "{{ .Content }}", '{{ if eq .Role "user" }}Read calc.py{{ else }}{{ .Content }}{{ end }}'
+)
 PLAIN_TEMPLATE = "<|im_start|>user\n{{ .Prompt }}<|im_end|>\n<|im_start|>assistant\n"
 MODELFILES = {
     "small": f'FROM ./weights\nTEMPLATE """{TOOL_TEMPLATE}"""{PARAMETERS}',
+    "steered": f'FROM small\nTEMPLATE """{STEERED_TEMPLATE}"""',
     "short": "FROM small\nPARAMETER num_predict 5",
     "toolless": f'FROM small\nTEMPLATE """{PLAIN_TEMPLATE}"""',
 }

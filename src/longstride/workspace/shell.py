@@ -11,7 +11,7 @@ from typing import Protocol, Self
 from longstride.settings import Backend
 from longstride.workspace.bridges import Bridges, Connection, listening
 from longstride.workspace.jobs import Job
-from longstride.workspace.sandbox.process import Sandbox
+from longstride.workspace.sandbox.process import Sandbox, SandboxError
 from longstride.workspace.sandbox.rules import Rules
 
 
@@ -41,7 +41,12 @@ class Shell:
             rules = replace(rules, ports=(*rules.ports, door.getsockname()[1]))
         self.sandbox = sandbox = Sandbox(backend, rules)
         try:
-            await sandbox.ready()
+            try:
+                await sandbox.ready()
+            except SandboxError:  # a socket that it was to cover may have vanished while it started
+                await sandbox.close()
+                self.sandbox = sandbox = Sandbox(backend, rules)
+                await sandbox.ready()
             if sandbox.own_network:
                 for port in rules.ports:
                     service = partial(asyncio.open_connection, "localhost", port)

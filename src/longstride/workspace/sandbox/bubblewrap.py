@@ -4,9 +4,10 @@ import functools
 import os
 import stat
 import subprocess
+import sys
 from pathlib import Path
 
-from longstride.workspace.sandbox.rules import TMP, Access, Mount, Rules
+from longstride.workspace.sandbox.rules import PACKAGE, TMP, Access, Mount, Rules
 
 # As process 1 the executor cannot be killed from inside, and the kernel ends everything when it leaves.
 _BASE = "bwrap --unshare-all --as-pid-1 --new-session --cap-drop ALL --ro-bind / / --dev /dev --proc /proc".split()  # noqa: SIM905
@@ -29,6 +30,7 @@ def has_overlays() -> bool:
 
 
 def arguments(rules: Rules, scratch: Path) -> list[str]:
+    rules = rules.showing([Path(sys.base_prefix).resolve(), PACKAGE])  # the executor runs from these
     own = {Path("/run"): Access.HIDDEN, **dict.fromkeys(_sockets_in_view(rules), Access.HIDDEN), **rules.paths}
     own |= dict.fromkeys(rules.sockets, Access.READ)
     mounts = [Mount(scratch, TMP, Access.WRITE)]

@@ -1,7 +1,6 @@
 """What a command may reach. Every back end enforces these rules, and the file tools obey the same ones."""
 
 import os
-import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -94,7 +93,7 @@ def git_controls(place: Place) -> list[Path]:
 
 
 def _toolchains(environ: Mapping[str, str]) -> list[Path]:
-    folders = [Path(sys.base_prefix), PACKAGE]
+    folders = []
     for variable in ("PATH", "PYTHONPATH", "NODE_PATH", "VIRTUAL_ENV", "CARGO_HOME", "RUSTUP_HOME", "SSL_CERT_FILE"):
         for entry in map(Path, environ.get(variable, "").split(os.pathsep)):
             if entry.is_absolute():
