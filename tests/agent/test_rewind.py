@@ -140,3 +140,12 @@ def test_a_test_that_the_user_changes_between_runs_is_theirs(project):
     assert project.prove(shell("touch note"), flags=("--max-steps", 1)).outcome == "out_of_budget"
     project.write({"tests/test_calc.py": project.read("tests/test_calc.py").replace("== 5", "== -1")})
     assert project.resume("--max-steps", 9).outcome == "verified"
+
+
+def test_a_spoilt_spare_copy_of_the_history_never_replaces_the_sound_one(project):
+    project.run(FIX)
+    spares = list(project.state.glob("projects/*/history/??/*"))
+    for spare in spares:
+        spare.write_bytes(b"")
+    assert spares and project.stride("undo").code == 0
+    assert "Work" in project.git("show", "HEAD") and project.git("fsck") == ""

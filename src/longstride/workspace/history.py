@@ -49,8 +49,10 @@ def mend(place: Place, vault: Path, lost: Mapping[str, str], before: Mapping[str
     place = _made_usable(place, vault, before["HEAD"])
     assert place.git_dir and place.common_dir
     objects, kept = place.common_dir / "objects", _objects(vault)
-    for name in kept & _objects(objects):
-        if not filecmp.cmp(vault / name, objects / name):
+    differing = [name for name in kept & _objects(objects) if _differ(vault / name, objects / name)]
+    # The spoilt one may be our own copy, so a repository that git finds sound is left alone.
+    if differing and _complaint(place, "fsck", "--no-dangling", "--no-progress"):
+        for name in differing:
             _copy(vault / name, objects / name)
     commits = [name.removeprefix(_STASH) if name.startswith(_STASH) else it for name, it in before.items()]
     wanted = "\n".join(commit for commit in commits if not commit.startswith("ref:")).encode()
@@ -119,6 +121,13 @@ def _objects(store: Path) -> set[str]:
         with suppress(OSError):
             found |= {f"{folder.name}/{name}" for name in os.listdir(folder) if _OBJECT.fullmatch(name)}
     return found
+
+
+def _differ(one: Path, other: Path) -> bool:
+    try:
+        return not filecmp.cmp(one, other)
+    except OSError:  # the user's `git gc` is at work
+        return False
 
 
 def _unlink(path: Path) -> None:
