@@ -41,6 +41,26 @@ class Check(Struct, frozen=True, omit_defaults=True):
     allow_local: tuple[str, ...] = ()
     add_dirs: tuple[str, ...] = ()
     outside: bool = False
+    resource: str | None = None
+    """What it needs to itself, such as a test database."""
+
+
+class Hook(Struct, frozen=True, omit_defaults=True):
+    on: Literal["before_tool", "after_tool", "stop", "gate"]
+    command: Annotated[str, Meta(pattern=r"\S")]
+    tools: str | None = None
+    timeout: Amount = 60
+
+
+class Server(Struct, frozen=True, omit_defaults=True):
+    """An MCP server: a program, or an address."""
+
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    cwd: str | None = None
+    url: str | None = None
+    headers: dict[str, str] = {}
 
 
 class Settings(Struct, frozen=True, omit_defaults=True):
@@ -52,6 +72,7 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     images: bool | None = None
     stall_seconds: Amount = 300
     retries: Annotated[int, Meta(ge=0, le=1000)] = 6
+    compact: bool = True
 
     checks: tuple[Check, ...] = ()
     hidden_checks: tuple[Check, ...] = ()
@@ -66,12 +87,23 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     max_time: Amount | None = None
 
     mode: Mode = Mode.AUTO
+    plan: bool = False
     sandbox: Backend | None = None
     allow_hosts: tuple[str, ...] = ()
     allow_local: tuple[str, ...] = ()
     add_dirs: tuple[str, ...] = ()
     publish: tuple[Port, ...] = ()
     lend: tuple[Annotated[str, Meta(pattern=r"^\w+=\S+$")], ...] = ()
+
+    setup: str | None = None
+    """Makes a goal's checkout ready, and runs again when a lock file changes."""
+
+    # These are read afresh by each run, and never stored: they may hold secrets, and trust can be taken back.
+    hooks: tuple[Hook, ...] = ()
+    mcp_servers: dict[str, Server] = {}
+    search_url: str | None = None
+    webhook: str | None = None
+    """Told of a goal's gates and endings."""
 
 
 _DURATIONS = {"max_time", "stall_seconds", "timeout"}

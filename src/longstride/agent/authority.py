@@ -75,6 +75,12 @@ def gate_about(run: Run, about: str) -> Gate | None:
     return load_gate(run.journal, run.session.gates[about]) if about in run.session.gates else None
 
 
+def approvals(run: Run) -> dict[str, str]:
+    """The gate that approved each call or contents."""
+    gates = {about: gate_about(run, about) for about in run.session.gates}
+    return {about: gate.id for about, gate in gates.items() if gate and gate.allowed}
+
+
 async def answered(
     run: Run,
     about: str,
@@ -92,7 +98,7 @@ async def answered(
     if gate is None or (gate.answer and afresh):
         # The session names the gate first. After a crash between the two, no orphan waits in the inbox.
         run.append(ev.Gated(id := new_id(), about))
-        mask, root = run.secrets.mask, run.session.started.root
+        mask, root = run.secrets.mask, str(run.workspace.place.project)
         gate = open_gate(
             run.journal, id, ev.GateOpened(run.session.id, root, mask(question), permissions, mask(detail))
         )

@@ -1,13 +1,14 @@
 """What follows from the model's claim that the work is done."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from longstride.agent import authority, stalls, wording
+from longstride.agent.overseer import Stop
 from longstride.agent.run import Run
 from longstride.agent.session import Reason
 from longstride.journal import events as ev
-from longstride.journal.records import Outcome, Permission, Proof, Verdict
+from longstride.journal.records import Outcome, Permission, Proof, Variant, Verdict
+from longstride.journal.store import Kind
 from longstride.policy.permissions import Need
 from longstride.text import clip, some, valid
 
@@ -15,33 +16,28 @@ if TYPE_CHECKING:
     from longstride.proof.scene import Scene
 
 _LONGEST_DIFF = 200_000
-
-
-@dataclass(frozen=True)
-class Stop:
-    outcome: Outcome
-    reason: str | None = None
-
-
-async def run_checks(run: Run) -> Proof:
-    await run.snapshot()
-    return (await run.prove(run.session.work, {}, claim=False))[0]
+SLOW_GUARD = 30
 
 
 async def judge(run: Run) -> Stop | None:
     """`None` if the work goes on."""
-    session, settings, workspace = run.session, run.session.settings, run.workspace
-    if not (settings.checks or settings.hidden_checks) and (settings.no_check or not session.baseline):
-        return Stop(Outcome.UNVERIFIED)
-    await run.snapshot()
-    gates = {about: authority.gate_about(run, about) for about in session.gates}
-    approvals = {about: gate.id for about, gate in gates.items() if gate and gate.allowed}
-    proof, scene = await run.prove(session.work, approvals, claim=True)
+    session, workspace, overseen = run.session, run.workspace, run.overseer.judges
+    scene: Scene | None
+    if overseen:
+        proof, scene = await run.overseer.prove(run, authority.approvals(run))
+        run.append(ev.Proved(proof))
+    elif stop := _without_proof(run):
+        return stop
+    else:
+        await run.snapshot()
+        proof, scene = await run.prove(session.work, authority.approvals(run), claim=True)
     problems = "\n\n".join(proof.problems)
     if proof.verdict in (Verdict.PROVEN, Verdict.UNPROVEN):
-        if not workspace.idle:  # a job has had a moment to change the files since
-            await workspace.end_commands()
+        if not (workspace.idle or overseen):  # a job has had a moment to change the files since
+            if not run.attended:
+                await workspace.end_commands()
             if await run.snapshot() != proof.tree:
+                await workspace.end_commands()
                 return None
         return Stop(Outcome.VERIFIED if proof.verdict is Verdict.PROVEN else Outcome.UNVERIFIED)
     if proof.verdict is Verdict.CANNOT_RUN:
@@ -51,6 +47,7 @@ async def judge(run: Run) -> Stop | None:
         if not session.told_of_alterations:
             run.append(ev.RuntimeSaid(wording.ALTERED.format(problems=problems), Reason.ALTERED))
             return None
+        assert scene
         answer = await _ask_about(run, proof, scene)
         if answer is None:
             return None
@@ -62,6 +59,28 @@ async def judge(run: Run) -> Stop | None:
         ev.RuntimeSaid(text + wording.LAST_CLAIM * (failed == stalls.MOST_FAILED_CLAIMS - 1), Reason.FAILED_CLAIM)
     )
     return None
+
+
+def _without_proof(run: Run) -> Stop | None:
+    """There is nothing to check; or a person is waiting, and did not ask for it."""
+    session, settings = run.session, run.session.settings
+    declared = settings.checks or settings.hidden_checks
+    if settings.plan or (not declared and (settings.no_check or not session.baseline)):
+        return Stop(Outcome.UNVERIFIED)
+    if run.attended and not run.insists and len(session.spans) == session.settled_spans:
+        return Stop(Outcome.UNVERIFIED)
+    if run.attended and not declared and (seconds := _last_guard(run)) > SLOW_GUARD:
+        return Stop(Outcome.UNVERIFIED, f"The tests last took {seconds:.0f} s, so they were not run. /check runs them.")
+    return None
+
+
+def _last_guard(run: Run) -> float:
+    """How long the project's own tests took when a recent session ran them."""
+    for stream in run.journal.streams(Kind.SESSION, run.workspace.place.root)[:20]:
+        match run.journal.last(stream.id, ev.Proved):
+            case (_, ev.Proved(proof)) if proof.guard and proof.runs:
+                return sum(it.seconds for it in proof.runs if it.variant is Variant.CURRENT)
+    return 0
 
 
 async def _ask_about(run: Run, proof: Proof, scene: "Scene") -> str | None:

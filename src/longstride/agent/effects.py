@@ -2,15 +2,16 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
-from longstride.agent import authority, claims, recovery, stalls, wording
+from longstride.agent import authority, recovery, rereads, stalls, wording
 from longstride.agent.run import Run
 from longstride.agent.session import Reason
+from longstride.conventions.rules import nested_rules
 from longstride.journal import events as ev
 from longstride.journal.records import Call, Observation
 from longstride.policy import permissions as rules
@@ -32,9 +33,12 @@ async def carry_out(run: Run) -> None:
             first = session.effects + 1
             run.append(*(ev.EffectStarted(call.id) for call, _ in reads))
             results = await asyncio.gather(
-                *(_attempt(tool, _context(run, first + n)) for n, (_, tool) in enumerate(reads))
+                *(_attempt(tool, run.toolbox.context(first + n)) for n, (_, tool) in enumerate(reads))
             )
-            run.append(*(_receipt(run, call, result) for (call, _), result in zip(reads, results, strict=True)))
+            for (call, tool), result in zip(reads, results, strict=True):
+                with suppress(ToolError):
+                    _tell_rules(run, tool.action(run.toolbox.context()))
+                run.append(_receipt(run, call, result))
         else:
             await _one(run, next(iter(session.pending.values())))
     if session.repeats() in range(stalls.ADVISE_AT, stalls.STOP_AT):
@@ -49,7 +53,7 @@ def _free_reads(run: Run) -> list[tuple[Call, Tool]]:
             tool = registry.parse(call, run.session.settings.mode)
             if tool.reach is not Reach.READ or _is_cut(run, call):
                 break
-            if rules.needs(tool.action(_context(run)), run.mode, sandboxed=True) != []:
+            if rules.needs(tool.action(run.toolbox.context()), run.mode, sandboxed=True) != []:
                 break
         except (ToolError, OSError):
             break
@@ -60,13 +64,14 @@ def _free_reads(run: Run) -> list[tuple[Call, Tool]]:
 async def _one(run: Run, call: Call) -> None:
     if _is_cut(run, call):
         return run.append(_receipt(run, call, wording.CUT_CALL))
-    context = _context(run, run.session.effects + 1)
+    context = run.toolbox.context(run.session.effects + 1)
     try:
         tool = registry.parse(call, run.session.settings.mode)
         action = tool.action(context)
         admission = await authority.admit(run, call.id, action)
         if isinstance(admission, Observation):
             return _turn_down(run, call, admission)
+        _tell_rules(run, action)
         intent = tool.intent(context)
     except (ToolError, OSError) as error:
         return run.append(_receipt(run, call, registry.failed(error)))
@@ -127,23 +132,19 @@ def _is_cut(run: Run, call: Call) -> bool:
     return run.session.reply.cut and call is run.session.reply.calls[-1]
 
 
-def _context(run: Run, number: int = 0) -> Context:
-    session = run.session
-    return Context(
-        run.workspace,
-        run.journal.blobs,
-        run.secrets,
-        session.seen,
-        session.since,
-        lambda: claims.run_checks(run),
-        run.denied_hosts,
-        number,
-    )
+def _tell_rules(run: Run, action: rules.Action) -> None:
+    """A folder's own AGENTS.md, when a tool first touches it."""
+    if isinstance(action, rules.Reading | rules.Writing):
+        with suppress(OSError):
+            texts = map(run.secrets.mask, nested_rules(run.workspace.place, action.path))
+            if new := [ev.RuntimeSaid(text, Reason.RULES) for text in texts if text not in run.session.rules]:
+                run.append(*new)
 
 
 def _receipt(run: Run, call: Call, observation: Observation, tree: str | None = None) -> ev.EffectEnded:
     summary, body = (valid(run.secrets.mask(text)) for text in (observation.summary, observation.body))
-    return ev.EffectEnded(call.id, msgspec.structs.replace(observation, summary=summary, body=body), tree)
+    observation = msgspec.structs.replace(observation, summary=summary, body=body)
+    return ev.EffectEnded(call.id, rereads.spared(run.session, call, observation), tree)
 
 
 @contextmanager

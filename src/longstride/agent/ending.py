@@ -1,4 +1,4 @@
-"""Ending a run: no process is left, every effect has its receipt, and the outcome is stored."""
+"""Ending a run: no process is left unless a person is there, every effect has a receipt, and the outcome is stored."""
 
 import errno
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from longstride.agent import authority, recovery
-from longstride.agent.claims import Stop
+from longstride.agent.overseer import Stop
 from longstride.agent.run import Run
 from longstride.agent.session import Session
 from longstride.errors import StrideError
@@ -24,8 +24,15 @@ async def end(run: Run, stop: Stop, handoff: Sequence[ev.Event] = ()) -> ev.RunE
     ended = ev.RunEnded(
         stop.outcome, session.claim if finished else None, stop.reason and run.secrets.mask(stop.reason)
     )
+    ended = msgspec.structs.replace(ended, partial=valid(run.secrets.mask("".join(run.streamed))))
     try:
-        await workspace.end_commands()
+        if session.begun and (interrupted := workspace.jobs.get(session.effects)):
+            await interrupted.kill()
+        if not run.attended:
+            await workspace.end_commands()
+        elif not workspace.idle:
+            jobs = tuple(id for id, it in workspace.jobs.items() if not it.silent)
+            ended = msgspec.structs.replace(ended, jobs=jobs or (session.effects,))  # a daemon holds no job's output
         if workspace.guard.exposed:
             recovery.put_back_git_controls(run)
         if session.begun:

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import msgspec
 
-from longstride.agent import authority, claims, effects, ending, wording
-from longstride.agent.claims import Stop
+from longstride.agent import authority, claims, context, effects, ending, mail, wording
+from longstride.agent.overseer import Halt, Stop
 from longstride.agent.run import Run
 from longstride.agent.session import Reason
 from longstride.errors import StrideError
@@ -31,6 +31,8 @@ async def drive(run: Run, model: Model) -> ev.RunEnded:
             stop = await loop.until_stop()
     except authority.Waiting:
         stop = Stop(Outcome.WAITING)
+    except Halt as halt:
+        stop = halt.stop
     except asyncio.CancelledError:
         await ending.end(run, Stop(Outcome.CANCELLED))
         raise
@@ -58,7 +60,6 @@ async def _warm_up(run: Run) -> None:
 class Loop:
     def __init__(self, run: Run, model: Model) -> None:
         self._run, self._model = run, model
-        self._specs = {mode: registry.specs(mode) for mode in {run.session.settings.mode}}
         self.handoff: list[ev.Event] = []
         """Stored with the run's end, so that a crash cannot leave a hand-off to be taken for a claim."""
 
@@ -68,6 +69,11 @@ class Loop:
             stop = None
             if session.pending:
                 await effects.carry_out(run)
+            elif unread := mail.unread(run.journal, session):
+                run.append(*unread)
+            elif run.wanted_mode not in (None, session.settings.mode) and session.claim is None:
+                mode, run.wanted_mode = run.wanted_mode, None
+                await authority.change_mode(run, mode or session.settings.mode)
             elif session.claim is not None:
                 stop = await claims.judge(run)
             elif reason := session.stuck():
@@ -82,6 +88,7 @@ class Loop:
                 return stop
 
     async def _step(self) -> None:
+        await context.make_room(self._run, self._model)
         reply = await self._reply()
         tools = registry.offered(Mode.AUTO)
         if (answer := final_answer(reply, tools)) is not None and not reply.cut:
@@ -95,29 +102,37 @@ class Loop:
 
     async def _hand_off(self, stop: Stop) -> None:
         request = wording.HANDOFF.format(reason=stop.reason)
-        with suppress(StrideError):  # the runtime's own account is a hand-off too
+        with suppress(StrideError, Halt):  # the runtime's own account is a hand-off too
             reply = await self._reply(request)
             unwanted = [ev.EffectEnded(call.id, wording.NOT_WANTED) for call in reply.calls]
             self.handoff = [ev.RuntimeSaid(request, Reason.HANDOFF), ev.Replied(reply), *unwanted]
 
     async def _reply(self, summary_request: str | None = None) -> Reply:
         run, session = self._run, self._run.session
-        if (mode := session.settings.mode) not in self._specs:
-            self._specs[mode] = registry.specs(mode)
+        run.overseer.before_step(run)
         messages = [*session.messages, UserMessage(summary_request)] if summary_request else session.messages
         prompt = Prompt(
             session.started.system,
-            self._specs[mode],
+            registry.specs(session.settings.mode),
             messages,
             session.id,
             run.journal.blobs.get,
             may_call=summary_request is None,
         )
         run.observer.busy("thinking")
-        reply = await self._model.reply(prompt, on_text=run.observer.text, on_retry=run.observer.notice)
+        reply = await self._model.reply(prompt, on_text=self._streams, on_retry=self._retries)
+        run.streamed.clear()
         for key in self._model.secrets:
             run.secrets.consider("API_KEY", key, secret=True)
         return msgspec.structs.replace(reply, text=run.secrets.mask(reply.text))
+
+    def _streams(self, delta: str) -> None:
+        self._run.streamed.append(delta)
+        self._run.observer.text(delta)
+
+    def _retries(self, notice: str) -> None:
+        self._run.streamed.clear()
+        self._run.observer.notice(notice)
 
 
 def _out_of(flag: str) -> Stop:

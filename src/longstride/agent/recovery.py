@@ -4,6 +4,8 @@ import errno
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec import structs
+
 from longstride.agent import wording
 from longstride.agent.run import Run
 from longstride.journal import events as ev
@@ -30,7 +32,11 @@ async def settle(run: Run) -> None:
             )
             observation = done if now == file.after else wording.UNKNOWN
         elif registry.parse(session.pending[id], Mode.AUTO).reach is Reach.COMMAND:
-            observation = wording.UNKNOWN
+            observation, log = wording.UNKNOWN, run.workspace.outputs / str(session.effects)
+            if log.exists() and log.stat().st_size:
+                observation = structs.replace(
+                    observation, rest=f"`read` {run.workspace.name(log)} for what it printed."
+                )
             if begun.tree:
                 run.workspace.guard.recall()
                 put_back_git_controls(run)

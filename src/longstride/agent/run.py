@@ -5,7 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Self
 
 from longstride.agent.observer import Observer
+from longstride.agent.overseer import Overseer
 from longstride.agent.session import Session
+from longstride.agent.toolbox import Toolbox
 from longstride.journal import events as ev
 from longstride.journal.records import Proof, Variant
 from longstride.journal.store import Entry, Journal
@@ -20,6 +22,7 @@ from longstride.workspace.place import Place
 from longstride.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
+    from longstride.models.client import Model
     from longstride.proof.scene import Scene, Work
 
 _ON = {Variant.CURRENT: "", Variant.ORIGINAL: " with the original tests", Variant.BASELINE: " on the starting files"}
@@ -36,7 +39,7 @@ class Run:
         observer: Observer,
     ) -> None:
         self.journal, self.session, self.observer = journal, session, observer
-        self.grants = Grants(journal, place.root)
+        self.grants = Grants(journal, place.project)
         lent = [loan.partition("=")[0] for loan in settings.lend]
         self.secrets = Secrets(environ, [place.root, place.cwd], lent)
         self._loans = Loans(settings.lend, self.secrets.values)
@@ -47,13 +50,32 @@ class Run:
         """Hosts allowed once, by the number of the command that they were allowed for."""
         self.denied_hosts: list[str] = []
         self.snapshotted = False
+        self.overseer, self.extensions = Overseer(), Settings()
+        self.attended = self.insists = False
+        """A person is talking to the agent; and they have named checks that must pass, whatever it changes."""
+        self.model: Model | None = None
+        self.wanted_mode: Mode | None = None
+        self.streamed: list[str] = []
+        """The reply that is coming in."""
+        self.toolbox = Toolbox(self)
 
     async def __aenter__(self) -> Self:
         await self.workspace.configure(self._settings)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self.workspace.close()
+        await self.close()
+
+    async def close(self) -> None:
+        try:
+            await self.toolbox.close()
+        finally:
+            await self.workspace.close()
+
+    def begin(self, model: "Model", *, insists: bool) -> None:
+        """A turn."""
+        self.model, self.insists, self.snapshotted, self.wanted_mode = model, insists, False, None
+        self.streamed.clear()
 
     def append(self, *events: ev.Event) -> None:
         at = self.journal.append(self.session.stream, events, after=self.session.length)

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, TypeVar
 
 from longstride.agent import stalls
 from longstride.journal import events as ev
-from longstride.journal.records import Call, CheckRun, Outcome, Proof, Reply, Usage
+from longstride.journal.records import Call, CheckRun, Image, Outcome, Proof, Reply, Usage
 from longstride.journal.store import Entry, Stream
 from longstride.models.conversation import Message, ToolResult, UserMessage
-from longstride.settings import Settings
-from longstride.tools.registry import render
+from longstride.settings import Mode, Settings
+from longstride.tools.checklist import Checklist, Item
+from longstride.tools.registry import parse, render
 from longstride.workspace.snapshots import Snapshots
 
 if TYPE_CHECKING:
@@ -33,6 +34,9 @@ class Reason(StrEnum):
     FAILED_CLAIM = "failed claim"
     ALTERED = "altered"
     HANDOFF = "hand-off"
+    RULES = "rules"
+    COMMAND = "command"
+    HOOK = "hook"
 
 
 class Session:
@@ -57,6 +61,10 @@ class Session:
         """The answer that the checks are still to judge."""
         self.reply = Reply()
         self.seen: dict[str, str] = {}
+        self.rules: dict[str, None] = {}
+        """The nested rules that the model has been told."""
+        self.checklist: list[Item] = []
+        self.mail_taken = self.context_tokens = 0
 
         self.steps = self.effects = self.tokens = self._characters = 0
         self.usage = Usage()
@@ -73,6 +81,8 @@ class Session:
         """As the last run left the files, if it ended in good order. What differs from it is the user's doing."""
         self.spans: list[tuple[int, str, str]] = []
         """The step, and the trees before and after, of each effect that changed files."""
+        self.settled_spans = 0
+        """How many of them were there when a run last came to a verdict."""
         self.runs: dict[str, CheckRun] = {}
         self.proof: Proof | None = None
         self._working: list[Period] = []
@@ -108,7 +118,7 @@ class Session:
                 self._effect_ended(event)
             case ev.SessionStarted():
                 self.started, self.since = event, at
-                self._say(f"{event.preface}\n\n# Task\n{event.task}")
+                self._say(f"{event.preface}\n\n# Task\n{event.task}", event.images)
             case ev.RunStarted(settings):
                 if self.ended and self.ended.outcome is Outcome.FAILED:
                     self._fresh_start()
@@ -116,17 +126,20 @@ class Session:
             case ev.SettingsChanged(settings):
                 self.settings = settings
             case ev.Forked():
-                self.steps = self.tokens = 0
+                self.steps = self.tokens = self.mail_taken = 0
                 self.usage, self.seconds, self.ended = Usage(), 0, None
                 self.spans = [(0, before, after) for _, before, after in self.spans]
                 self._stop_working(at)
-            case ev.UserSaid(text):
+            case ev.UserSaid(text, images, mailed):
+                self.mail_taken += mailed
                 self._fresh_start()
                 self.told_of_alterations, self.proof, self.earlier_gates = False, None, set(self.gates.values())
-                self._say(text)
+                self._say(text, images)
             case ev.RuntimeSaid(text, reason):
                 self.non_answers += [reason] * (reason in (Reason.LEAK, Reason.CUT))
                 self.told_of_alterations |= reason == Reason.ALTERED
+                if reason == Reason.RULES:
+                    self.rules[text] = None
                 if reason == Reason.FAILED_CLAIM and self.proof:
                     self.failed_claims[self.proof.tree] += 1
                 self._say(text)
@@ -144,7 +157,12 @@ class Session:
             case ev.RunEnded():
                 self.ended, self.tree_at_rest = event, event.tree or self.tree_at_rest
                 self.claim = None if event.outcome is Outcome.FAILED else self.claim
-                self._stop_working(at)
+                if event.outcome in (Outcome.VERIFIED, Outcome.UNVERIFIED, Outcome.FAILED):
+                    self.settled_spans = len(self.spans)
+                if event.jobs:  # what changes from here on may be theirs, and so cannot be taken for the user's
+                    self.tree_at_rest = None
+                else:
+                    self._stop_working(at)
             case ev.Undone(before, after):
                 self.spans.append((self.steps, before, after))
                 self.tree, self.tree_at_rest, self.proof = after, after, None
@@ -195,6 +213,7 @@ class Session:
         # A server that counts nothing must not make the ceiling useless, so its tokens are estimated.
         self.tokens += (usage.input_tokens or self._characters // 4) + (usage.output_tokens or size // 4)
         self._characters += size
+        self.context_tokens = (usage.input_tokens or self._characters // 4) + (usage.output_tokens or 0)
         self.usage = Usage(
             _sum(self.usage.input_tokens, usage.input_tokens),
             _sum(self.usage.cached_tokens, usage.cached_tokens),
@@ -225,6 +244,8 @@ class Session:
             self.tree = event.tree
             if event.tree != begun.event.tree:
                 self.spans.append((self.steps, begun.event.tree, event.tree))
+        if "checklist" in call.name.lower() and observation.status == "ok":
+            self.checklist = tool.parsed() if isinstance(tool := parse(call, Mode.AUTO), Checklist) else []
         if observation.seen:
             self.seen[observation.seen[0]] = observation.seen[1]
         self.recent.append(stalls.Attempt(call, observation, self.spans[-1][2] if self.spans else None))
@@ -235,9 +256,9 @@ class Session:
             self.messages += self._held
             self._held.clear()
 
-    def _say(self, text: str) -> None:
+    def _say(self, text: str, images: tuple[Image, ...] = ()) -> None:
         """Providers want a reply's results right after it, so what is said meanwhile waits for them."""
-        (self._held if self.pending else self.messages).append(UserMessage(text))
+        (self._held if self.pending else self.messages).append(UserMessage(text, images))
         self._characters += len(text)
         self.claim = None
 

@@ -90,7 +90,7 @@ async def verify(
         for note in notes:
             observer.notice(note)
         async with Run(journal, session, place, settings, environ, observer) as run:
-            run.append(*case.opening(), ev.RunStarted(settings))
+            run.append(*case.opening(), ev.RunStarted(config.stored(settings)))
             try:
                 proof, scene = await run.prove(work, {}, claim=True)
                 changed = tuple(map(valid, run.workspace.snapshots.changes(work.baseline, scene.tree)))

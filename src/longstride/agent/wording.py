@@ -29,6 +29,11 @@ DENIED_TESTS = (
 )
 UNDONE = "The user has changed the files by `stride undo`, so read them again before relying on them: {names}."
 FORKED = "This session is a fork, and these files differ from how you last saw them: {names}."
+USER_RAN = "The user ran `{command}` themselves.\n{result}"
+PLANNING = (
+    "You are only planning. Explore, then answer with a plan for the user to approve: the steps, the files, and how "
+    "the result will be checked."
+)
 PUT_BACK = "[sandbox] It denied the change to {names}, and put it back. Git's hooks and config need `outside`."
 
 UNKNOWN = Observation(
@@ -39,6 +44,7 @@ UNKNOWN = Observation(
 CUT_CALL = Observation(Status.NOT_RUN, CUT)
 AFTER_DENIAL = Observation(Status.NOT_RUN, "The user denied an earlier call of this reply, which this one may need.")
 OVERTAKEN = Observation(Status.NOT_RUN, "The user sent a new message in place of an answer.")
+INTERRUPTED = Observation(Status.NOT_RUN, "The user interrupted before this ran.")
 LEFT_BEHIND = Observation(Status.NOT_RUN, "The session was forked before this ran.")
 NOT_WANTED = Observation(Status.NOT_RUN, "Only a hand-off was asked for.")
 
@@ -61,6 +67,7 @@ def terms(settings: Settings) -> str:
     checks = [f"- `{it.command}`{' (only when you finish)' * (quick and not it.quick)}" for it in settings.checks]
     lines = [
         _MODES[settings.mode],
+        PLANNING * settings.plan,
         _listed("Hosts that commands can reach", settings.allow_hosts),
         _listed("Local services that commands can reach", settings.allow_local),
         _listed("Other folders that you can use", settings.add_dirs),

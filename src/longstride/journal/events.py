@@ -8,6 +8,7 @@ from longstride.journal.records import (
     CheckRun,
     Decision,
     FileIntent,
+    Image,
     Observation,
     Outcome,
     Permission,
@@ -21,14 +22,14 @@ def _tag(name: str) -> str:
     return re.sub("(?<=.)(?=[A-Z])", "_", name).lower()
 
 
-class _Event(Struct, frozen=True, omit_defaults=True, tag=_tag):
+class Fact(Struct, frozen=True, omit_defaults=True, tag=_tag):
     pass
 
 
 # A session's stream. Only the process that holds the session appends to it.
 
 
-class SessionStarted(_Event, frozen=True):
+class SessionStarted(Fact, frozen=True):
     """The opening prompt is stored whole, so that a later version or an edited AGENTS.md does not change it."""
 
     root: str
@@ -36,24 +37,29 @@ class SessionStarted(_Event, frozen=True):
     task: str
     system: str
     preface: str
+    images: tuple[Image, ...] = ()
+    goal: str | None = None
+    todo: str | None = None
+    origin: str | None = None
+    """The user's workspace, where `root` is a checkout of it."""
 
 
-class RunStarted(_Event, frozen=True):
+class RunStarted(Fact, frozen=True):
     settings: Settings
 
 
-class Forked(_Event, frozen=True):
+class Forked(Fact, frozen=True):
     """What comes before this was copied from `parent`."""
 
     parent: str
     step: int
 
 
-class SettingsChanged(_Event, frozen=True):
+class SettingsChanged(Fact, frozen=True):
     settings: Settings
 
 
-class Snapshotted(_Event, frozen=True):
+class Snapshotted(Fact, frozen=True):
     """The files as a run found them. `baseline` is what proofs compare with."""
 
     tree: str
@@ -61,22 +67,26 @@ class Snapshotted(_Event, frozen=True):
     refs: dict[str, str] = {}
 
 
-class UserSaid(_Event, frozen=True):
+class UserSaid(Fact, frozen=True):
+    """One that is `mailed` was first in the session's mail stream, which any process may append to."""
+
     text: str
+    images: tuple[Image, ...] = ()
+    mailed: bool = False
 
 
-class RuntimeSaid(_Event, frozen=True):
+class RuntimeSaid(Fact, frozen=True):
     """`reason` is one of `agent.session.Reason`."""
 
     text: str
     reason: str
 
 
-class Replied(_Event, frozen=True):
+class Replied(Fact, frozen=True):
     reply: Reply
 
 
-class EffectStarted(_Event, frozen=True):
+class EffectStarted(Fact, frozen=True):
     """The intent, on disk before anything happens. `tree` is the files just before, if it may change any."""
 
     call: str
@@ -84,7 +94,7 @@ class EffectStarted(_Event, frozen=True):
     file: FileIntent | None = None
 
 
-class EffectEnded(_Event, frozen=True):
+class EffectEnded(Fact, frozen=True):
     """The receipt."""
 
     call: str
@@ -92,37 +102,37 @@ class EffectEnded(_Event, frozen=True):
     tree: str | None = None
 
 
-class Gated(_Event, frozen=True):
+class Gated(Fact, frozen=True):
     """`about` is a call's id, or the contents of altered tests."""
 
     gate: str
     about: str
 
 
-class Refused(_Event, frozen=True):
+class Refused(Fact, frozen=True):
     call: str
     reason: str
 
 
-class HostDecided(_Event, frozen=True):
+class HostDecided(Fact, frozen=True):
     host: str
     port: int
     allowed: bool
     reason: str
 
 
-class CheckRan(_Event, frozen=True):
+class CheckRan(Fact, frozen=True):
     run: CheckRun
 
 
-class Proved(_Event, frozen=True):
+class Proved(Fact, frozen=True):
     """`claim` is false when the model only asked for the checks."""
 
     proof: Proof
     claim: bool = True
 
 
-class RunEnded(_Event, frozen=True):
+class RunEnded(Fact, frozen=True):
     outcome: Outcome
     answer: str | None = None
     reason: str | None = None
@@ -131,9 +141,13 @@ class RunEnded(_Event, frozen=True):
     changed: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()
     refs: dict[str, str] | None = None
+    partial: str = ""
+    """What had come of a reply that was interrupted."""
+    jobs: tuple[int, ...] = ()
+    """Left running for the next turn."""
 
 
-class Undone(_Event, frozen=True):
+class Undone(Fact, frozen=True):
     """Written before the files are, so that an undo that is cut short can be run again or taken back."""
 
     before: str
@@ -145,7 +159,7 @@ class Undone(_Event, frozen=True):
 # A gate's stream: opened by a session, answered once by any process.
 
 
-class GateOpened(_Event, frozen=True):
+class GateOpened(Fact, frozen=True):
     """With no `permissions` it is a question, and takes any text."""
 
     session: str
@@ -155,7 +169,7 @@ class GateOpened(_Event, frozen=True):
     detail: str = ""
 
 
-class GateAnswered(_Event, frozen=True):
+class GateAnswered(Fact, frozen=True):
     decision: Decision
     text: str = ""
 
@@ -163,13 +177,13 @@ class GateAnswered(_Event, frozen=True):
 # A workspace's stream of grants.
 
 
-class Granted(_Event, frozen=True):
+class Granted(Fact, frozen=True):
     id: str
     permission: Permission
     session: str | None = None
 
 
-class Revoked(_Event, frozen=True):
+class Revoked(Fact, frozen=True):
     id: str
 
 

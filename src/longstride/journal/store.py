@@ -15,10 +15,12 @@ import msgspec
 from longstride.errors import StrideError, UsageError
 from longstride.home import Home
 from longstride.journal.blobs import Blobs, digest
-from longstride.journal.events import Event
+from longstride.journal.events import Event, Fact
+from longstride.journal.goal_events import GoalEvent
 from longstride.journal.migrations import migrate
 
 _decode = msgspec.json.Decoder(Event).decode
+_decode_goal = msgspec.json.Decoder(GoalEvent).decode
 
 
 class Kind(StrEnum):
@@ -26,6 +28,8 @@ class Kind(StrEnum):
     VERIFICATION = "verification"
     GATE = "gate"
     GRANTS = "grants"
+    MAIL = "mail"
+    GOAL = "goal"
 
 
 class Stream(NamedTuple):
@@ -37,6 +41,10 @@ class Stream(NamedTuple):
 class Entry(NamedTuple):
     at: float
     event: Event
+
+
+GoalEntry = tuple[int, float, GoalEvent]
+"""With its place in the stream, and its time."""
 
 
 class Conflict(StrideError):
@@ -68,7 +76,7 @@ class Journal:
     def __exit__(self, *_: object) -> None:
         self._db.close()
 
-    def append(self, stream: Stream, events: Sequence[Event], *, after: int | None) -> float:
+    def append(self, stream: Stream, events: Sequence[Fact], *, after: int | None) -> float:
         """Add all of `events` or none, and return their time.
 
         `after` is the length that the writer believes the stream to have, which fences out a stale writer.
@@ -94,8 +102,19 @@ class Journal:
             )
         return at
 
-    def read(self, stream: str, *only: type[Event]) -> list[Entry]:
-        return self._select(stream, only, "ORDER BY seq")
+    def read(self, stream: str, *only: type[Event], after: int = 0) -> list[Entry]:
+        return self._select(stream, only, f"AND seq > {after:d} ORDER BY seq")
+
+    def read_goal(self, stream: str, *, after: int = 0, sparing: type[Fact] | None = None) -> list[GoalEntry]:
+        """Of the events of the type `sparing`, only the last is read."""
+        tag = sparing and sparing.__struct_config__.tag
+        with self._explained():
+            rows = self._db.execute(
+                "SELECT seq, at, body FROM events WHERE stream = ?1 AND seq > ?2 AND (type IS NOT ?3 "
+                "OR seq = (SELECT max(seq) FROM events WHERE stream = ?1 AND type = ?3)) ORDER BY seq",
+                (stream, after, tag),
+            )
+            return [(seq, at, _decode_goal(body)) for seq, at, body in rows]
 
     def last(self, stream: str, *among: type[Event]) -> Entry | None:
         return next(iter(self._select(stream, among, "ORDER BY +seq DESC LIMIT 1")), None)

@@ -77,6 +77,15 @@ def load(
     return updated(_for_provider(settings, chosen.get("model")), chosen, "The environment"), notes
 
 
+def extensions(journal: Journal, root: Path, environ: Mapping[str, str]) -> Settings:
+    """For the settings that no session stores."""
+    return load(journal, root, ProjectSettings.read(root), environ)[0]
+
+
+def stored(settings: Settings) -> Settings:
+    return msgspec.structs.replace(settings, hooks=(), mcp_servers={}, search_url=None, webhook=None)
+
+
 def _for_provider(settings: Settings, model: str | None, base_url: str | None = None) -> Settings:
     """An address or a key that was set beside one provider's model must not be used for another's."""
     if not (model and settings.model) or model.lower().split("/")[0] == settings.model.lower().split("/")[0]:

@@ -1,6 +1,8 @@
 """A tool states its name, arguments and reach once. Its schema and its place in each mode follow from that."""
 
+import functools
 import inspect
+import json
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -43,6 +45,11 @@ class Context:
     since: float
     """When the session began."""
     run_checks: Callable[[], Awaitable[Proof]]
+    session: str
+    goal: str | None
+    overseer: object
+    """What stands above the session, for the tools that its own package registers."""
+    mode: Mode
     denied_hosts: list[str] = field(default_factory=list)
     """What the proxy has turned down, until a command's result tells of it."""
     number: int = 0
@@ -57,6 +64,11 @@ class Tool(msgspec.Struct, forbid_unknown_fields=True):
 
     reach: ClassVar[Reach]
 
+    @classmethod
+    def fits(cls, context: Context) -> bool:
+        """Whether a search should find this rare tool."""
+        return True
+
     def action(self, context: Context) -> Action:
         """What the policy is to judge."""
         return None
@@ -70,37 +82,49 @@ class Tool(msgspec.Struct, forbid_unknown_fields=True):
 
 T = TypeVar("T", bound=type[Tool])
 _TOOLS: dict[str, type[Tool]] = {}
+_RARE: dict[str, type[Tool]] = {}
 
 
-def register(reach: Reach) -> Callable[[T], T]:
+def register(reach: Reach, *, rare: bool = False) -> Callable[[T], T]:
+    """A `rare` tool costs no schema on each request. The model finds and calls it through `use`."""
+
     def add(tool: T) -> T:
         tool.reach = reach
-        _TOOLS[tool.__name__.lower()] = tool
+        (_RARE if rare else _TOOLS)[tool.__name__.lower()] = tool
         return tool
 
     return add
 
 
 def offered(mode: Mode) -> dict[str, type[Tool]]:
-    return {name: tool for name, tool in _TOOLS.items() if mode is not Mode.READ_ONLY or tool.reach is not Reach.WRITE}
+    return _in_mode(_TOOLS, mode)
 
 
+def rare(mode: Mode) -> dict[str, type[Tool]]:
+    return _in_mode(_RARE, mode)
+
+
+@functools.cache
 def specs(mode: Mode) -> list[ToolSpec]:
-    return [
-        ToolSpec(name, " ".join((inspect.getdoc(tool) or "").split()), _schema(tool))
-        for name, tool in offered(mode).items()
-    ]
+    return [spec(name, tool) for name, tool in offered(mode).items()]
+
+
+def spec(name: str, tool: type[Tool]) -> ToolSpec:
+    return ToolSpec(name, " ".join((inspect.getdoc(tool) or "").split()), _schema(tool))
 
 
 def parse(call: Call, mode: Mode) -> Tool:
     tools = offered(mode)
     name = call.name.strip().lower()
-    if name not in tools:
-        why = "is not available in read-only mode" if name in _TOOLS else f"does not exist{nearest(name, tools)}"
+    if not (tool := (tools | rare(mode)).get(name)):
+        known = name in _TOOLS or name in _RARE
+        why = "is not available in read-only mode" if known else f"does not exist{nearest(name, tools | rare(mode))}"
         raise ToolError(f"The tool `{one_line(call.name, 60)}` {why}. The tools are: {', '.join(tools)}.")
-    tool = tools[name]
     try:
         arguments = msgspec.json.decode(call.arguments, type=dict[str, Any])
+        if name == "use" and isinstance(inner := arguments.get("name"), str) and inner:
+            given = arguments.get("arguments") or {}
+            return parse(Call(call.id, inner, given if isinstance(given, str) else json.dumps(given)), mode)
         # Some models send every optional argument, as null.
         return msgspec.convert({key: it for key, it in arguments.items() if it is not None}, tool, strict=False)
     except (msgspec.DecodeError, RecursionError) as error:
@@ -117,6 +141,10 @@ def render(observation: Observation) -> str:
 def failed(error: ToolError | OSError) -> Observation:
     summary, _, body = (str(error) if isinstance(error, ToolError) else error.strerror or str(error)).partition("\n")
     return Observation(Status.FAILED, summary, body)
+
+
+def _in_mode(tools: Mapping[str, type[Tool]], mode: Mode) -> dict[str, type[Tool]]:
+    return {name: tool for name, tool in tools.items() if mode is not Mode.READ_ONLY or tool.reach is not Reach.WRITE}
 
 
 def _schema(tool: type[Tool]) -> dict[str, Any]:

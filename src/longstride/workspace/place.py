@@ -9,12 +9,25 @@ from longstride.text import valid
 
 
 @dataclass(frozen=True)
+class Origin:
+    """The workspace that a place is a checkout of."""
+
+    root: Path
+
+
+@dataclass(frozen=True)
 class Place:
     root: Path
     cwd: Path
     git_dir: Path | None = None
     common_dir: Path | None = None
     """Where the objects, refs, hooks and config are. It differs from `git_dir` in a linked worktree."""
+    origin: "Origin | None" = None
+
+    @property
+    def project(self) -> Path:
+        """The user's own workspace, whose grants, settings and stores a checkout shares."""
+        return self.origin.root if self.origin else self.root
 
     @classmethod
     def find(cls, folder: str | os.PathLike[str] | None = None) -> "Place":

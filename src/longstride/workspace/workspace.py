@@ -60,6 +60,12 @@ class Workspace:
         self._settings = settings
         self.rules = rules_for(self.place, self.home, self.environ, settings).giving(Access.READ, [self.outputs])
 
+    def fits(self, settings: Settings) -> bool:
+        """Whether the sandbox is the one that these settings call for."""
+        ours, names = self._settings, ("sandbox", "allow_local", "add_dirs", "publish", "lend")
+        same_mode = (ours.mode is Mode.READ_ONLY) == (settings.mode is Mode.READ_ONLY)
+        return same_mode and all(getattr(ours, name) == getattr(settings, name) for name in names)
+
     @property
     def backend(self) -> Backend:
         self._backend = self._backend or backends.choose(self._settings.sandbox, self.place.root)

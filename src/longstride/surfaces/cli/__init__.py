@@ -7,7 +7,7 @@ import sys
 import click
 
 from longstride.errors import StrideError, UsageError
-from longstride.surfaces.cli import authority, history, work
+from longstride.surfaces.cli import authority, goals, history, upkeep, work
 from longstride.text import inert
 
 
@@ -23,7 +23,7 @@ def stride() -> None:
     """
 
 
-for command in (*work.COMMANDS, *history.COMMANDS, *authority.COMMANDS):
+for command in (*work.COMMANDS, *goals.COMMANDS, *history.COMMANDS, *authority.COMMANDS, *upkeep.COMMANDS):
     stride.add_command(command)
 
 

@@ -1,0 +1,283 @@
+"""One process's hold on a session, for one turn or many. Every surface comes through here."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any, Self
+
+import msgspec
+
+from longstride.agent import authority, context, mail, opening, wording
+from longstride.agent.catalogue import Folder, find, place_of
+from longstride.agent.loop import drive
+from longstride.agent.observer import Observer
+from longstride.agent.overseer import Overseer
+from longstride.agent.result import Result, result_of
+from longstride.agent.run import Run
+from longstride.agent.session import Reason, Session
+from longstride.errors import UsageError
+from longstride.home import Home
+from longstride.journal import events as ev
+from longstride.journal.records import Image, Observation, Outcome, Proof, Status
+from longstride.journal.store import Journal, Kind, Stream, new_id
+from longstride.models.choice import choose
+from longstride.models.client import Model
+from longstride.policy import config
+from longstride.settings import Settings
+from longstride.text import valid
+from longstride.tools import output
+from longstride.tools.registry import render
+from longstride.workspace.place import Place
+from longstride.workspace.sandbox import backends
+from longstride.workspace.workspace import Level
+
+LONGEST_TASK = 1_000_000
+_OF_THE_MODEL = ("effort", "key_command", "context_window", "images", "stall_seconds", "retries")
+
+
+class Sitting:
+    """A session is stored with its first turn, and only once nothing is wrong with its settings."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        stream: Stream,
+        place: Place,
+        settings: Settings | None,
+        observer: Observer,
+        *,
+        attended: bool = False,
+        overseer: Overseer | None = None,
+    ) -> None:
+        """With no `settings`, the session keeps its own. In an `attended` one, jobs outlive a turn."""
+        self.journal, self.place, self._stream, self._observer = journal, place, stream, observer
+        self._attended, self._overseer = attended, overseer or Overseer()
+        self._wanted, self._insists = settings, False
+        self._run: Run | None = None
+        self._model: tuple[object, Model] | None = None
+        self._early: list[str] = []
+        self._commands = 0
+        self._held = AsyncExitStack()
+
+    @classmethod
+    @asynccontextmanager
+    async def new(
+        cls, options: Mapping[str, Any], *, cwd: Folder, observer: Observer, attended: bool = False
+    ) -> AsyncIterator[Self]:
+        place = Place.find(cwd)
+        with Journal(Home.find(os.environ)) as journal:
+            settings, notes = config.load(journal, place.root, config.ProjectSettings.read(place.root), os.environ)
+            stream = Stream(new_id(), Kind.SESSION, str(place.root))
+            async with cls(journal, stream, place, settings, observer, attended=attended) as sitting:
+                sitting.configure(options)
+                for note in notes:
+                    observer.notice(note)
+                yield sitting
+
+    @classmethod
+    @asynccontextmanager
+    async def existing(
+        cls, name: str | None, options: Mapping[str, Any], *, cwd: Folder, observer: Observer, attended: bool = False
+    ) -> AsyncIterator[Self]:
+        with Journal(Home.find(os.environ)) as journal:
+            stream = find(journal, name, cwd)
+            [(_, started)] = journal.read(stream.id, ev.SessionStarted)
+            assert isinstance(started, ev.SessionStarted)
+            if started.goal:
+                raise UsageError(f"This session belongs to a goal. `stride goal run {started.goal}` goes on with it.")
+            async with cls(journal, stream, place_of(started), None, observer, attended=attended) as sitting:
+                sitting.configure(options)
+                yield sitting
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            stack.enter_context(self.journal.hold(self._stream))
+            self.entries = self.journal.read(self._stream.id)
+            self.session = Session(self._stream, self.entries)
+            self._held = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        async with self._held:
+            if self._run:
+                await self._run.close()
+            if self._model:
+                await self._model[1].aclose()
+
+    @property
+    def settings(self) -> Settings:
+        """Those of the next turn."""
+        return self._wanted or self.session.settings
+
+    @property
+    def unread(self) -> list[ev.UserSaid]:
+        """Steering that the agent has not taken yet. The next turn begins with it."""
+        return mail.unread(self.journal, self.session)
+
+    def configure(self, options: Mapping[str, Any]) -> None:
+        """For the next turn; a new mode holds from the next step."""
+        self._wanted = config.with_options(self.settings, options, os.environ)
+        self._insists |= bool(options.get("checks") or options.get("hidden_checks"))
+        if self._run and "mode" in options:
+            self._run.wanted_mode = self._wanted.mode
+
+    def steer(self, text: str, images: Sequence[Image] = ()) -> None:
+        text = checked(text, "message")
+        mail.post(self.journal, self._stream, self._run.secrets.mask(text) if self._run else text, images)
+
+    async def turn(self, message: str | None = None, images: Sequence[Image] = ()) -> Result:
+        """To an outcome. With no message, the work goes on from where it stopped."""
+        session = self.session
+        if message is not None or not session.length:
+            message = checked(message or "", "message" if session.length else "task")
+        model = await self._chosen_model()
+        earlier, run = self._run, await self._fitting_run()
+        if self.settings.publish:
+            await run.workspace.shell()
+        if session.length:
+            self._observer.opened(session.id)
+            run.append(*self._resuming(run, message, tuple(images), restarted=run is not earlier))
+        else:
+            run.append(*self._opening(run, message or "", tuple(images)))
+        self._wanted = None
+        run.begin(model, insists=self._insists)
+        try:
+            ended = await drive(run, model)
+        except asyncio.CancelledError:
+            self._observer.ended(self._result(run, session.ended or ev.RunEnded(Outcome.CANCELLED)))
+            raise
+        self._insists &= ended.outcome is not Outcome.VERIFIED
+        self._observer.ended(result := self._result(run, ended))
+        return result
+
+    async def command(self, command: str) -> Observation:
+        """The user's own, between turns. It runs with their authority, and the model is shown its output."""
+        run, self._commands = await self._fitting_run(), self._commands + 1
+        job = await run.workspace.start(
+            -self.session.length - self._commands, command, Level.OUTSIDE, takes_input=False
+        )
+        try:
+            await job.wait(output.LONGEST_WAIT)
+        finally:
+            await job.kill()
+            body, whole = job.news(output.MOST_BYTES)
+            run.workspace.forget(job, keep_log=not whole)
+        status = Status.FAILED if job.exit_code else Status.OK
+        rest = None if whole else f"`read` or `search` output:{job.id} for the rest."
+        observation = Observation(status, f"exit {job.exit_code}", body.rstrip("\n"), rest)
+        told = valid(run.secrets.mask(wording.USER_RAN.format(command=command, result=render(observation))))
+        if self.session.length:
+            run.append(ev.RuntimeSaid(told, Reason.COMMAND))
+        else:
+            self._early.append(told)
+        return observation
+
+    async def check(self) -> Proof:
+        """Prove the files as they stand, between turns."""
+        run = await self._between_turns("`stride verify` proves the working tree.")
+        await run.snapshot()
+        return (await run.prove(self.session.work, authority.approvals(run), claim=True))[0]
+
+    async def compact(self, focus: str = "") -> None:
+        model = await self._chosen_model()
+        await context.compact(await self._between_turns("There is nothing to summarise."), model, focus)
+
+    async def window(self) -> int:
+        return await (await self._chosen_model()).window()
+
+    async def _between_turns(self, advice: str) -> Run:
+        if not self.session.length:
+            raise UsageError(f"This session has not begun. {advice}")
+        run, settings = await self._fitting_run(), config.stored(self.settings)
+        if settings != self.session.settings:
+            run.append(*self._new_terms(), ev.SettingsChanged(settings))
+        run.snapshotted = False
+        return run
+
+    async def _chosen_model(self) -> Model:
+        settings = self.settings
+        choice = await choose(settings.model, settings.base_url, os.environ)
+        self._wanted = msgspec.structs.replace(settings, model=choice.model, base_url=choice.base_url)
+        if choice.note:
+            self._observer.notice(choice.note)
+        fields = {name: getattr(settings, name) for name in _OF_THE_MODEL}
+        key = (choice.model, choice.base_url, fields)
+        if not self._model or self._model[0] != key:
+            earlier, self._model = self._model, (key, Model(choice, environ=dict(os.environ), **fields))
+            if earlier:
+                await earlier[1].aclose()
+        if settings.max_cost and not self._model[1].priced():
+            raise UsageError(f"No price is known for {choice.model}, so --max-cost could not hold. Use --max-tokens.")
+        return self._model[1]
+
+    async def _fitting_run(self) -> Run:
+        """The last turn's, with its jobs, unless the settings call for another sandbox."""
+        settings = self.settings
+        if self._run and not self._run.workspace.fits(settings):
+            await self._run.close()
+            self._run = None
+        if not self._run:
+            if settings.sandbox:
+                backends.choose(settings.sandbox, self.place.root)
+            run = Run(self.journal, self.session, self.place, settings, dict(os.environ), self._observer)
+            run.attended, run.overseer = self._attended, self._overseer
+            run.extensions = config.extensions(self.journal, self.place.project, os.environ)
+            self._run = await run.__aenter__()
+        return self._run
+
+    def _opening(self, run: Run, task: str, images: tuple[Image, ...]) -> list[ev.Event]:
+        place, overseer = self.place, self._overseer
+        preface = "\n\n".join([opening.preface(run, self.settings), *self._early])
+        task, system, preface = map(run.secrets.mask, (task, opening.system_prompt(), preface))
+        origin = str(place.origin.root) if place.origin else None
+        started = ev.SessionStarted(
+            str(place.root), str(place.cwd), task, system, preface, images, overseer.goal, overseer.todo, origin
+        )
+        return [started, ev.RunStarted(config.stored(self.settings))]
+
+    def _resuming(self, run: Run, message: str | None, images: tuple[Image, ...], *, restarted: bool) -> list[ev.Event]:
+        session, unread = self.session, self.unread
+        ended = session.ended and session.ended.outcome
+        spoken = bool(message or unread)
+        events: list[ev.Event] = [ev.RunStarted(config.stored(self.settings))]
+        if restarted and session.effects and (session.pending or session.claim is None or spoken):
+            events += [ev.RuntimeSaid(wording.RESTARTED, Reason.NOTE)] * _had_leftovers(session)
+        if session.claim is None or spoken:
+            events += self._new_terms()
+        if ended is Outcome.FAILED and not spoken:
+            events.append(ev.RuntimeSaid(wording.GO_ON, Reason.NOTE))
+        if message:
+            for about in session.gates:
+                authority.withdraw(run, about, "The user sent a new message.")
+        if spoken and ended is Outcome.CANCELLED:
+            events += [ev.EffectEnded(id, wording.INTERRUPTED) for id in session.pending]
+        return [*events, *unread, *([ev.UserSaid(run.secrets.mask(message), images)] if message else [])]
+
+    def _new_terms(self) -> list[ev.Event]:
+        changed = wording.terms(self.settings) != wording.terms(self.session.settings)
+        return [ev.RuntimeSaid(wording.new_terms(self.settings), Reason.NOTE)] * changed
+
+    def _result(self, run: Run, ended: ev.RunEnded) -> Result:
+        abouts = self.session.gates if ended.outcome is Outcome.WAITING else ()
+        gates = [gate for about in abouts if (gate := authority.gate_about(run, about)) and not gate.answer]
+        return result_of(self.session, ended, gates)
+
+
+def checked(text: str, what: str) -> str:
+    text = valid(text).removeprefix("\ufeff").replace("\r\n", "\n").strip()
+    if not text:
+        raise UsageError(f"The {what} is empty. Say what the agent should do.")
+    if len(text) > LONGEST_TASK:
+        raise UsageError(
+            f"The {what} has more than {LONGEST_TASK:,} characters. Put the bulk in a file, and name that."
+        )
+    return text
+
+
+def _had_leftovers(session: Session) -> bool:
+    """Whether the model may be counting on a job or a temporary file."""
+    return any(
+        " job " in attempt.observation.summary or "/tmp" in attempt.call.arguments or "TMPDIR" in attempt.call.arguments
+        for attempt in session.recent
+    )

@@ -1,0 +1,5 @@
+"""The commands of goals."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

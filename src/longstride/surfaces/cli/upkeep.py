@@ -1,0 +1,5 @@
+"""The commands that look after settings and state."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()
