@@ -45,6 +45,23 @@ class Home:
     def session(self, session: str, *names: str) -> Path:
         return self.folder("sessions", session, *names)
 
+    def skill_shelves(self, environ: Mapping[str, str]) -> list[Path]:
+        """The folders that hold the user's own skills."""
+        above = (self.config.parent, user_folder(environ) / ".agents", claude_folder(environ))
+        return [folder.resolve() / "skills" for folder in above]
+
+
+def user_folder(environ: Mapping[str, str]) -> Path:
+    return Path(environ.get("HOME") or Path.home())
+
+
+def claude_folder(environ: Mapping[str, str]) -> Path:
+    return Path(environ.get("CLAUDE_CONFIG_DIR") or user_folder(environ) / ".claude").expanduser()
+
+
+def codex_folder(environ: Mapping[str, str]) -> Path:
+    return Path(environ.get("CODEX_HOME") or user_folder(environ) / ".codex").expanduser()
+
 
 def project_id(root: Path) -> str:
     return hashlib.sha256(os.fsencode(root)).hexdigest()[:16]

@@ -2,10 +2,11 @@
 
 import errno
 from collections.abc import Sequence
+from contextlib import suppress
 
 import msgspec
 
-from longstride.agent import authority, recovery
+from longstride.agent import authority, opening, recovery
 from longstride.agent.overseer import Stop
 from longstride.agent.run import Run
 from longstride.agent.session import Session
@@ -48,12 +49,15 @@ async def end(run: Run, stop: Stop, handoff: Sequence[ev.Event] = ()) -> ev.RunE
         if run.snapshotted:
             tree, left_out = await run.snapshot(), tuple(sorted(map(valid, workspace.snapshots.ever_left_out))[:100])
             ended = msgspec.structs.replace(ended, tree=tree, left_out=left_out, refs=history.refs(workspace.place))
+        told = "".join(event.reply.text for event in handoff if isinstance(event, ev.Replied))
         if stop.outcome is Outcome.FAILED:
-            told = [event.reply.text for event in handoff if isinstance(event, ev.Replied)]
-            ended = msgspec.structs.replace(ended, handoff=_handoff(session, ended, "".join(told)))
+            ended = msgspec.structs.replace(ended, handoff=_handoff(session, ended, told))
         run.append(*handoff, ended)
     except (StrideError, OSError) as error:
         return ev.RunEnded(Outcome.ERROR, reason=explain(error), changed=ended.changed)
+    if stop.outcome is Outcome.FAILED:
+        with suppress(Exception):  # the outcome is stored, and a suggestion is not worth losing it for
+            _suggest_lesson(run, ended, told)
     return ended
 
 
@@ -65,10 +69,26 @@ def explain(error: StrideError | OSError) -> str:
     return valid(f"{error.strerror or error}{where}. {advice}, then `stride resume` goes on.")
 
 
+def _suggest_lesson(run: Run, ended: ev.RunEnded, told: str) -> None:
+    from longstride.memory.lessons import lesson
+
+    session = run.session
+    said = run.journal.last(session.id, ev.UserSaid)
+    # In a long conversation the work that failed is the last that was asked for, unless that was only a hint.
+    latest = said.event.text if said and isinstance(said.event, ev.UserSaid) else ""
+    task = one_line(session.started.task, 75) + f"; then: {latest}" if latest else session.started.task
+    text = lesson(task, [ended.reason or "", *_failing(session)], told)
+    note = opening.memory_of(run).propose(text, by="lesson")
+    run.observer.notice(f"A lesson from this run is proposed as note {note.id}. `stride memory` shows it.")
+
+
+def _failing(session: Session) -> list[str]:
+    problems = session.proof.problems if session.proof else ()
+    return [line for problem in problems for line in problem.partition("\nIts output")[0].splitlines()[:6]]
+
+
 def _handoff(session: Session, ended: ev.RunEnded, told: str) -> str:
     """The runtime's facts, which need no model, and then the model's own account."""
-    problems = session.proof.problems if session.proof else ()
-    failing = [line for problem in problems for line in problem.partition("\nIts output")[0].splitlines()[:6]]
     tried = {
         f"{it.call.name} {one_line(it.call.arguments)}: {one_line(it.observation.summary)}": None
         for it in session.recent
@@ -76,7 +96,7 @@ def _handoff(session: Session, ended: ev.RunEnded, told: str) -> str:
     }
     lines = [
         f"Known: {ended.reason}",
-        *(f"  {line}" for line in failing),
+        *(f"  {line}" for line in _failing(session)),
         f"  Changed so far: {some(list(ended.changed)) or 'nothing'}.",
         "Ruled out: " + ("these did not help." if tried else "the files as they stand."),
         *(f"  {line}" for line in list(tried)[-5:]),

@@ -2,16 +2,24 @@
 
 import datetime
 import sys
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from longstride.agent import wording
-from longstride.conventions.rules import opening_rules
+from longstride.conventions import rules, skills
 from longstride.settings import Settings
 from longstride.text import some, valid
+from longstride.tools import memory as _registered  # noqa: F401
+from longstride.workspace.sandbox.rules import Access
 
 if TYPE_CHECKING:
     from longstride.agent.run import Run
+    from longstride.memory import Memory
+
+LONGEST_NOTES = 4000
+_SKILLS = "# Skills\nBefore work that one of these fits, read its file and follow it. Its paths are from its folder.\n"
+_NOTES = "# Notes that the user has accepted\n"
 
 
 def system_prompt() -> str:
@@ -27,5 +35,47 @@ def preface(run: "Run", settings: Settings) -> str:
         f"MCP servers, whose tools `use` finds: {some(servers, 20)}" * bool(servers),
         wording.terms(settings),
     ]
-    parts = [*opening_rules(place), run.overseer.briefing, "# Setting\n" + "\n".join(filter(None, facts))]
+    parts = [
+        rules.user_rules(run.journal.home, run.observer.notice),
+        *rules.opening_rules(place, run.observer.notice),
+        _skills(run),
+        _notes(run),
+        run.overseer.briefing,
+        "# Setting\n" + "\n".join(filter(None, facts)),
+    ]
     return valid("\n\n".join(filter(None, parts)))
+
+
+def memory_of(run: "Run") -> "Memory":
+    from longstride.memory import Memory
+
+    place, owner = run.workspace.place, run.overseer.goal or run.session.id
+    return Memory(
+        run.journal.home, place.project, owner, run.secrets.mask, files=place.root, report=run.observer.notice
+    )
+
+
+def _skills(run: "Run") -> str:
+    workspace, readable = run.workspace, []
+    for skill in skills.find(workspace.place, workspace.home, workspace.environ, run.observer.notice):
+        if workspace.access(skill.path) is Access.HIDDEN:
+            run.observer.notice(f"Skipped the skill {skill.name}: it is a link to a file that the sandbox hides.")
+        else:
+            readable.append(skill)
+    lines = skills.listing(readable, workspace.place)
+    return lines and _SKILLS + lines
+
+
+def _notes(run: "Run") -> str:
+    """Each whole or not at all. The scopes take turns, so that a project's many leave room for the user's few."""
+    if not (run.journal.home.state / "memory").exists():
+        return ""
+    notes, room, shown = memory_of(run).for_model(), LONGEST_NOTES, set()
+    scopes = [[note for note in notes if note.scope == scope] for scope in dict.fromkeys(it.scope for it in notes)]
+    for note in filter(None, chain.from_iterable(zip_longest(*scopes))):
+        if len(note.line) < room:
+            room -= len(note.line) + 1
+            shown.add(note)
+    lines = [note.line for note in notes if note in shown]
+    lines += [f"[cut] `recall` searches {len(notes) - len(shown):,} more."] * (len(shown) < len(notes))
+    return _NOTES + "\n".join(lines) if lines else ""

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 
-from longstride.home import Home
+from longstride.home import Home, claude_folder, codex_folder, user_folder
 from longstride.workspace.place import Place
 
 TMP = Path("/tmp").resolve()
@@ -48,6 +49,8 @@ class Rules:
     """For bubblewrap alone."""
     ports: tuple[int, ...] = ()
     sockets: tuple[Path, ...] = ()
+    skills: tuple[Path, ...] = ()
+    """The folders of the user's own skills."""
 
     def access(self, path: Path) -> Access:
         return self.stated(path) or Access.READ
@@ -69,13 +72,39 @@ class Rules:
 
 
 def base_rules(place: Place, home: Home, environ: Mapping[str, str], *, writable: bool) -> Rules:
-    user = Path(environ.get("HOME") or Path.home())
+    user = user_folder(environ)
     hidden = [(user / name).resolve() for name in CREDENTIALS] + [home.state, home.config.resolve()]
+    moved = (claude_folder(environ).resolve(), codex_folder(environ).resolve())
+    hidden += [folder for folder in moved if not user.resolve().is_relative_to(folder)]
     rules = Rules().giving(Access.HIDDEN, hidden)
     repository = [folder for folder in (place.git_dir, place.common_dir) if folder]
     rules = rules.giving(Access.WRITE if writable else Access.READ, [place.root, *repository])
     rules = rules.giving(Access.READ, git_controls(place))
-    return rules.showing([user.resolve()]).showing(_toolchains(environ))
+    return _with_skills(rules.showing([user.resolve()]).showing(_toolchains(environ)), home.skill_shelves(environ))
+
+
+def _with_skills(rules: Rules, shelves: list[Path]) -> Rules:
+    """The user's skills can be read even where all around them is hidden.
+
+    A user's link may pass through a repository, which can point it anywhere. So what a link leads to is opened only
+    if it is a skill, and never if it is hidden by name.
+    """
+    folders = []
+    for shelf in filter(os.path.isdir, shelves):
+        folders += [shelf] * (not shelf.is_symlink())
+        with suppress(OSError):
+            linked = [it for it in shelf.iterdir() if shelf.is_symlink() or it.is_symlink()]
+            folders += filter(_is_skill, (Path(os.path.realpath(it)) for it in linked))
+    folders = [folder for folder in folders if folder not in rules.paths]
+    rules = rules.giving(Access.READ, [folder for folder in folders if rules.access(folder) is Access.HIDDEN])
+    return replace(rules.showing(folders), skills=tuple(folders))
+
+
+def _is_skill(folder: Path) -> bool:
+    try:
+        return "skill.md" in map(str.lower, os.listdir(folder))
+    except OSError:
+        return False
 
 
 def git_controls(place: Place) -> list[Path]:

@@ -1,0 +1,106 @@
+"""Markdown files as people save them, with optional YAML front matter."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from longstride.text import one_line
+from longstride.workspace.files import open_file
+
+Report = Callable[[str], None]
+"""Tells the user of a file that was skipped."""
+
+LARGEST = 256_000
+_LONGEST_FRONT = 16_000
+_FRONT = re.compile(r"(?ms)\s*^---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?")
+_BARE_VALUE = re.compile(r"""(?m)^([\w-]+):[ \t]+(?![|>][+\-\d]*[ \t]*$|"[^"\n]*"?[ \t]*$|'[^'\n]*'?[ \t]*$)(?=\S)""")
+
+
+class Unusable(Exception):
+    """The message says why, as a clause about the file."""
+
+
+class Document(NamedTuple):
+    fields: dict[str, Any]
+    body: str
+
+    def field(self, name: str) -> str:
+        """On one line. YAML takes a hint like `[file]` for a list, so a list is written back that way."""
+        value = self.fields.get(name, "")
+        if isinstance(value, list):
+            value = f"[{', '.join(item for item in value if isinstance(item, str))}]"
+        return " ".join(value.split()) if isinstance(value, str) else ""
+
+    def flag(self, name: str, *, default: bool) -> bool:
+        return self.field(name).lower() in ("true", "yes", "on") if self.field(name) else default
+
+
+def unreported(problem: str) -> None:
+    pass
+
+
+def entries(folder: Path) -> list[Path]:
+    """Nothing, if it is not a folder that can be read."""
+    try:
+        return [folder / name for name in sorted(os.listdir(folder))]
+    except OSError:
+        return []
+
+
+def named(folder: Path, *names: str) -> list[Path]:
+    """What is at this path below `folder`, in any letter case."""
+    found = [folder]
+    for name in names:
+        found = [path for above in found for path in entries(above) if path.name.lower() == name]
+    return found
+
+
+def real(path: Path, inside: Path | None) -> Path:
+    """A project's files must stay `inside` it, since a repository could link any name to one of the user's secrets."""
+    resolved = Path(os.path.realpath(path))
+    if inside and not resolved.is_relative_to(inside):
+        raise Unusable("it is a link that leads out of the workspace")
+    return resolved
+
+
+def start_of(path: Path, inside: Path | None, limit: int) -> tuple[str, bool]:
+    """The text of the first `limit` bytes, and whether there are more."""
+    try:
+        with open_file(real(path, inside)) as file:
+            content = file.read(limit + 1)
+    except OSError as error:
+        raise Unusable(f"it cannot be read ({error.strerror})") from error
+    if b"\0" in content:
+        raise Unusable("it is not UTF-8 text; save it as that")
+    return re.sub("\r\n?", "\n", content[:limit].decode("utf-8-sig", "replace")), len(content) > limit
+
+
+def read(path: Path, inside: Path | None = None) -> Document:
+    text, more = start_of(path, inside, LARGEST)
+    if more:
+        raise Unusable(f"it is larger than {LARGEST:,} bytes; move the bulk to a file that it names")
+    return parse(text)
+
+
+def parse(text: str) -> Document:
+    if not (front := _FRONT.match(text)):
+        return Document({}, text.strip())
+    if len(front[1]) > _LONGEST_FRONT:
+        raise Unusable(f"its front matter has more than {_LONGEST_FRONT:,} characters")
+    import yaml
+
+    try:
+        try:
+            fields = yaml.load(front[1], yaml.BaseLoader)  # which makes only strings, lists and maps
+        except yaml.YAMLError:
+            # People write `description: Use when: ...` and `argument-hint: [a] [b]`, and other agents take it.
+            fields = yaml.load(_BARE_VALUE.sub(r"\1: >-\n ", front[1].expandtabs(2)), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        cause = one_line(getattr(error, "problem", None) or type(error).__name__)
+        raise Unusable(f"its front matter is not valid YAML ({cause})") from error
+    if not isinstance(fields, dict | None):
+        return Document({}, text.strip())  # prose between two horizontal rules
+    spelt = {key.lower().replace("_", "-"): value for key, value in (fields or {}).items()}
+    return Document(spelt, text[front.end() :].strip())
