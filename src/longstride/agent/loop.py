@@ -7,14 +7,16 @@ from contextlib import suppress
 import msgspec
 
 from longstride.agent import authority, claims, context, effects, ending, mail, wording
+from longstride.agent.asking import ask
 from longstride.agent.overseer import Halt, Stop
 from longstride.agent.run import Run
 from longstride.agent.session import Reason
 from longstride.errors import StrideError
 from longstride.journal import events as ev
-from longstride.journal.records import Outcome, Reply
+from longstride.journal.records import Outcome
 from longstride.models.client import Model
-from longstride.models.conversation import Prompt, UserMessage
+from longstride.models.conversation import UserMessage
+from longstride.models.faults import ContextOverflow
 from longstride.models.leaks import final_answer, leaked_call
 from longstride.settings import Backend, Mode
 from longstride.tools import registry
@@ -88,8 +90,13 @@ class Loop:
                 return stop
 
     async def _step(self) -> None:
-        await context.make_room(self._run, self._model)
-        reply = await self._reply()
+        if await context.make_room(self._run, self._model):
+            return
+        try:
+            reply = await ask(self._run, self._model, self._run.session.messages, may_call=True)
+        except ContextOverflow as overflow:
+            await context.learn_from(self._run, self._model, overflow)
+            return
         tools = registry.offered(Mode.AUTO)
         if (answer := final_answer(reply, tools)) is not None and not reply.cut:
             reply = msgspec.structs.replace(reply, text=self._run.secrets.mask(answer), calls=())
@@ -103,36 +110,11 @@ class Loop:
     async def _hand_off(self, stop: Stop) -> None:
         request = wording.HANDOFF.format(reason=stop.reason)
         with suppress(StrideError, Halt):  # the runtime's own account is a hand-off too
-            reply = await self._reply(request)
+            await context.make_room(self._run, self._model, may_summarise=False)
+            messages = [*self._run.session.messages, UserMessage(request)]
+            reply = await ask(self._run, self._model, messages, may_call=False)
             unwanted = [ev.EffectEnded(call.id, wording.NOT_WANTED) for call in reply.calls]
             self.handoff = [ev.RuntimeSaid(request, Reason.HANDOFF), ev.Replied(reply), *unwanted]
-
-    async def _reply(self, summary_request: str | None = None) -> Reply:
-        run, session = self._run, self._run.session
-        run.overseer.before_step(run)
-        messages = [*session.messages, UserMessage(summary_request)] if summary_request else session.messages
-        prompt = Prompt(
-            session.started.system,
-            registry.specs(session.settings.mode),
-            messages,
-            session.id,
-            run.journal.blobs.get,
-            may_call=summary_request is None,
-        )
-        run.observer.busy("thinking")
-        reply = await self._model.reply(prompt, on_text=self._streams, on_retry=self._retries)
-        run.streamed.clear()
-        for key in self._model.secrets:
-            run.secrets.consider("API_KEY", key, secret=True)
-        return msgspec.structs.replace(reply, text=run.secrets.mask(reply.text))
-
-    def _streams(self, delta: str) -> None:
-        self._run.streamed.append(delta)
-        self._run.observer.text(delta)
-
-    def _retries(self, notice: str) -> None:
-        self._run.streamed.clear()
-        self._run.observer.notice(notice)
 
 
 def _out_of(flag: str) -> Stop:

@@ -7,13 +7,15 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, TypeVar
 
 from longstride.agent import stalls
+from longstride.agent.conversation import Conversation
 from longstride.journal import events as ev
 from longstride.journal.records import Call, CheckRun, Image, Outcome, Proof, Reply, Usage
 from longstride.journal.store import Entry, Stream
-from longstride.models.conversation import Message, ToolResult, UserMessage
+from longstride.models.conversation import Message
+from longstride.models.tokens import tokens_of
 from longstride.settings import Mode, Settings
 from longstride.tools.checklist import Checklist, Item
-from longstride.tools.registry import parse, render
+from longstride.tools.registry import parse
 from longstride.workspace.snapshots import Snapshots
 
 if TYPE_CHECKING:
@@ -49,8 +51,9 @@ class Session:
         self.seconds = 0.0
         self._last_at = 0.0
 
-        self.messages: list[Message] = []
-        self._held: list[Message] = []
+        self.conversation = Conversation()
+        self.failed_summaries = 0
+        """In a row."""
         self.pending: dict[str, Call] = {}
         """The calls of the last reply that have no result yet."""
         self.begun: dict[str, Entry] = {}
@@ -64,9 +67,10 @@ class Session:
         self.rules: dict[str, None] = {}
         """The nested rules that the model has been told."""
         self.checklist: list[Item] = []
-        self.mail_taken = self.context_tokens = 0
+        self.mail_taken = 0
 
-        self.steps = self.effects = self.tokens = self._characters = 0
+        self.steps = self.tokens = self.effects = 0
+        """`effects` is the last number given out: to an effect, or to an output that was saved to make room."""
         self.usage = Usage()
 
         self.recent: deque[stalls.Attempt] = deque(maxlen=stalls.REMEMBERED)
@@ -97,6 +101,14 @@ class Session:
         return self.stream.id
 
     @property
+    def messages(self) -> list[Message]:
+        return self.conversation.messages
+
+    @property
+    def context_tokens(self) -> int:
+        return self.conversation.size
+
+    @property
     def work(self) -> "Work":
         from longstride.proof.scene import Work
 
@@ -116,15 +128,29 @@ class Session:
                 self._effect_started(entry, event)
             case ev.EffectEnded():
                 self._effect_ended(event)
+            case ev.Pruned():
+                self.effects = event.last_output
+                self.conversation.pruned(event)
+            case ev.Compacted():
+                self._charge(event.reply)
+                self.failed_summaries = 0 if event.note else self.failed_summaries + 1
+                if event.note:
+                    self.effects = event.last_output
+                    self.conversation.compacted(event)
+            case ev.Overflowed():
+                self.conversation.overflowed(event)
             case ev.SessionStarted():
                 self.started, self.since = event, at
-                self._say(f"{event.preface}\n\n# Task\n{event.task}", event.images)
+                self.conversation.open(event)
             case ev.RunStarted(settings):
                 if self.ended and self.ended.outcome is Outcome.FAILED:
                     self._fresh_start()
-                self.settings, self.ended = settings, None
+                if self.ended and self.ended.outcome is Outcome.ERROR:  # the server may have been given more room
+                    self.conversation.window = None
+                self._settle(settings)
+                self.ended = None
             case ev.SettingsChanged(settings):
-                self.settings = settings
+                self._settle(settings)
             case ev.Forked():
                 self.steps = self.tokens = self.mail_taken = 0
                 self.usage, self.seconds, self.ended = Usage(), 0, None
@@ -134,7 +160,7 @@ class Session:
                 self.mail_taken += mailed
                 self._fresh_start()
                 self.told_of_alterations, self.proof, self.earlier_gates = False, None, set(self.gates.values())
-                self._say(text, images)
+                self._say(text, images, order=True)
             case ev.RuntimeSaid(text, reason):
                 self.non_answers += [reason] * (reason in (Reason.LEAK, Reason.CUT))
                 self.told_of_alterations |= reason == Reason.ALTERED
@@ -142,7 +168,7 @@ class Session:
                     self.rules[text] = None
                 if reason == Reason.FAILED_CLAIM and self.proof:
                     self.failed_claims[self.proof.tree] += 1
-                self._say(text)
+                self._say(text, order=reason == Reason.RULES)
             case ev.Snapshotted(tree, baseline):
                 self.first, self.baseline, self.tree, self.tree_at_rest = self.first or event, baseline, tree, None
             case ev.Gated(gate, about):
@@ -207,13 +233,16 @@ class Session:
                 return flag
         return None
 
-    def _replied(self, reply: Reply) -> None:
+    def _settle(self, settings: Settings) -> None:
+        if len({(it.model, it.base_url, it.context_window) for it in (self.settings, settings)}) > 1:
+            self.conversation.window = None
+        self.conversation.forget_refusals()
+        self.settings = settings
+
+    def _charge(self, reply: Reply) -> None:
         usage = reply.usage
-        size = len(reply.text) + sum(len(call.arguments) for call in reply.calls)
         # A server that counts nothing must not make the ceiling useless, so its tokens are estimated.
-        self.tokens += (usage.input_tokens or self._characters // 4) + (usage.output_tokens or size // 4)
-        self._characters += size
-        self.context_tokens = (usage.input_tokens or self._characters // 4) + (usage.output_tokens or 0)
+        self.tokens += (usage.input_tokens or self.context_tokens) + (usage.output_tokens or tokens_of(reply))
         self.usage = Usage(
             _sum(self.usage.input_tokens, usage.input_tokens),
             _sum(self.usage.cached_tokens, usage.cached_tokens),
@@ -221,11 +250,14 @@ class Session:
             _sum(self.usage.cost_usd, usage.cost_usd),
         )
         self.steps += 1
+
+    def _replied(self, reply: Reply) -> None:
+        self._charge(reply)
         self.reply, self.pending = reply, {call.id: call for call in reply.calls}
         self.claim = None if reply.calls else reply.text
         if reply.calls:
             self.non_answers.clear()
-        self.messages.append(reply)
+        self.conversation.replied(reply)
 
     def _effect_started(self, entry: Entry, event: ev.EffectStarted) -> None:
         self.effects += 1
@@ -248,18 +280,13 @@ class Session:
             self.checklist = tool.parsed() if isinstance(tool := parse(call, Mode.AUTO), Checklist) else []
         if observation.seen:
             self.seen[observation.seen[0]] = observation.seen[1]
-        self.recent.append(stalls.Attempt(call, observation, self.spans[-1][2] if self.spans else None))
-        text = render(observation)
-        self._characters += len(text)
-        self.messages.append(ToolResult(call.id, text, observation.status != "ok", observation.images))
+        content = self.conversation.answered(call, observation)
+        self.recent.append(stalls.Attempt(call, observation, self.spans[-1][2] if self.spans else None, content))
         if not self.pending:
-            self.messages += self._held
-            self._held.clear()
+            self.conversation.release()
 
-    def _say(self, text: str, images: tuple[Image, ...] = ()) -> None:
-        """Providers want a reply's results right after it, so what is said meanwhile waits for them."""
-        (self._held if self.pending else self.messages).append(UserMessage(text, images))
-        self._characters += len(text)
+    def _say(self, text: str, images: tuple[Image, ...] = (), *, order: bool) -> None:
+        self.conversation.say(text, images, order=order, hold=bool(self.pending))
         self.claim = None
 
     def _fresh_start(self) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
@@ -22,6 +22,8 @@ class Attempt(NamedTuple):
     observation: Observation
     tree: str | None
     """The files afterwards. The same test run after a different edit is a new attempt."""
+    content: Hashable = None
+    """What it read. That alone tells reads apart, however they were spelt or answered."""
 
 
 def repeats(recent: Sequence[Attempt], attempt: Attempt) -> int:
@@ -29,6 +31,8 @@ def repeats(recent: Sequence[Attempt], attempt: Attempt) -> int:
     if attempt.observation.waiting:
         return 0
     alike = [other for other in recent if other.tree == attempt.tree and other.call.name == attempt.call.name]
+    if attempt.content:
+        return sum(other.content == attempt.content for other in alike)
     arguments = _arguments(attempt.call.arguments)
     alike = [other for other in alike if other.call is attempt.call or _arguments(other.call.arguments) == arguments]
     return len(alike) if len(alike) < 2 else [_result(other) for other in alike].count(_result(attempt))

@@ -1,10 +1,12 @@
 """All that the runtime itself says to the model, beside the system prompt and the tools' results."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from longstride.journal.records import Observation, Status
+from longstride.journal.records import Call, Observation, Status
+from longstride.models.encoding import json_object
 from longstride.settings import Mode, Settings
-from longstride.text import some
+from longstride.text import one_line, some
+from longstride.tools.checklist import Item
 
 ADVICE = (
     "You have now made the same call three times, with the same result and no change to the files. Repeating it will "
@@ -35,6 +37,13 @@ PLANNING = (
     "the result will be checked."
 )
 PUT_BACK = "[sandbox] It denied the change to {names}, and put it back. Git's hooks and config need `outside`."
+
+READ_TWICE = "Unchanged since you read it: that result is still above."
+READ_THRICE = "Refused: this is unchanged, and still above. Use that result, or read another part."
+PRUNED = "[pruned] `read` {output} for it."
+PRUNED_IMAGE = "[pruned] `read` {output} for the image."
+TOO_LARGE = "[cut] It is too large for the context window. `search` {output}, or `read` it with a `limit` of {lines}."
+FOCUS = "\n\nThe user asks you to dwell on this: {focus}"
 
 UNKNOWN = Observation(
     Status.UNKNOWN,
@@ -82,6 +91,28 @@ def terms(settings: Settings) -> str:
 
 def new_terms(settings: Settings) -> str:
     return f"The user has changed the settings. The mode is {settings.mode}.\n{terms(settings)}".strip()
+
+
+def decided(call: Call, observation: Observation) -> str:
+    """An answer or a denial, for when the call is no longer in view."""
+    if observation.status is Status.OK:
+        question = (json_object(call.arguments) or {}).get("question", "")
+        return f"You asked: {question}\nThe user answered: {observation.body}"
+    return f"You called {call.name} {one_line(call.arguments, 300)}\n{observation.summary} {observation.body}".strip()
+
+
+def summarised(output: str, settings: Settings, jobs: Mapping[int, str], checklist: Sequence[Item]) -> str:
+    marks = {"done": "x", "current": ">", "open": " "}
+    lines = [
+        f"This is the runtime. Your summary stands for the earlier work; `search` or `read` {output} for all of it. "
+        "The user's messages from that time come before it, word for word, and their orders still hold.",
+        f"The mode is now {settings.mode}.",
+        terms(settings),
+        *(f"Job {id} is running: {command}" for id, command in jobs.items()),
+        *(["Your checklist:", *(f"[{marks[item.state]}] {item.text}" for item in checklist)] if checklist else []),
+        "Go on from where you stopped.",
+    ]
+    return "\n".join(filter(None, lines))
 
 
 def _listed(label: str, values: Sequence[str]) -> str:

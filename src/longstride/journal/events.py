@@ -14,6 +14,7 @@ from longstride.journal.records import (
     Permission,
     Proof,
     Reply,
+    Swap,
 )
 from longstride.settings import Settings
 
@@ -84,6 +85,34 @@ class RuntimeSaid(Fact, frozen=True):
 
 class Replied(Fact, frozen=True):
     reply: Reply
+
+
+class Pruned(Fact, frozen=True):
+    """Bulky content gave way to pointers. `last_output` is the highest number in use, `tokens` the size before."""
+
+    swaps: tuple[Swap, ...]
+    last_output: int
+    tokens: int
+
+
+class Compacted(Fact, frozen=True):
+    """A step whose reply is a summary. It and `note` replace the messages before the part `kept`, or all of them.
+
+    With no `note` the reply was no usable summary: it is paid for, and changes nothing.
+    """
+
+    reply: Reply
+    note: str = ""
+    kept: int | None = None
+    last_output: int = 0
+    tokens: int = 0
+
+
+class Overflowed(Fact, frozen=True):
+    """The provider refused a request of about `tokens`. `window` is what that showed, if it was news."""
+
+    tokens: int
+    window: int | None = None
 
 
 class EffectStarted(Fact, frozen=True):
@@ -196,6 +225,9 @@ Event = (
     | UserSaid
     | RuntimeSaid
     | Replied
+    | Pruned
+    | Compacted
+    | Overflowed
     | EffectStarted
     | EffectEnded
     | Gated

@@ -75,6 +75,19 @@ class Observation(Record, frozen=True):
     """A path, and the hash of the content that the model now knows it to have."""
     waiting: bool = False
     """The call only waited for something that is still at work, so a repeat of it is no stall."""
+    same_as: str | None = None
+    """The earlier call whose result this read would have repeated."""
+
+
+class Swap(Record, frozen=True):
+    """What a message is from now on: this text, and no images. `part` counts the session's messages from 1."""
+
+    part: int
+    text: str
+    arguments: dict[str, str] = {}
+    """In a reply, by call."""
+    output: str = ""
+    """Where all of it is, if the text is an excerpt."""
 
 
 class FileIntent(Record, frozen=True):

@@ -16,11 +16,12 @@ from longstride.models.keys import Key
 from longstride.models.prices import Listing, listing
 from longstride.models.probes import served_window
 from longstride.models.quirks import EFFORTS, Json, quirks_of
-from longstride.models.retries import delay, explained
+from longstride.models.retries import delay, explained, more_room
 from longstride.models.target import resolve
 from longstride.models.wires import WIRES
 
 DEFAULT_WINDOW = 128_000
+_FITS_ANY, _FITS_ANY_HOSTED = 2000, 24_000
 
 # A request works without these, so one that a server objects to is left out from then on.
 _OPTIONAL_FIELDS = {
@@ -57,7 +58,11 @@ class Model:
         self._model_fields = quirks.fields | quirks.effort_fields(effort)
         self._history = History(self._wire, target.model, images=quirks.images if images is None else images)
         self._connection = Connection(target, environ)
-        self._window, self._stall_seconds, self._retries = context_window, stall_seconds, retries
+        self._given_window, self._stall_seconds, self._retries = context_window, stall_seconds, retries
+        self._window: int | None = None
+        self.name, self.more_room = target.model, more_room(target)
+        self.cuts_silently = False
+        """Its server drops what does not fit. Known once the window is."""
         self._left_out: set[str] = set()
         self._ever_answered = False
         self._listing: asyncio.Future[Listing | None] | None = None
@@ -76,15 +81,32 @@ class Model:
         provider = self._target.provider
         return provider.reports_cost or listing(provider.price_list, self._target.name) is not None
 
-    async def window(self) -> int:
+    async def window(self, *, load: bool = False) -> int:
+        """`load` lets a local server load the model, if it cannot tell before."""
+        provider = self._target.provider
         if self._window:
             return self._window
-        window = listed.window if (listed := await self._listed()) else None
-        for source in self._target.provider.window_sources:
-            window = window or await served_window(self._connection, source, await self._headers())
+        window = self._given_window
+        if not window and (listed := await self._listed()):
+            window = listed.window
+        for source in provider.window_sources:
+            # Ollama keeps to its own window, whatever the user says.
+            if not window or provider.name == "ollama":
+                seconds = self._stall_seconds * load
+                if served := await served_window(self._connection, source, await self._headers(), load_seconds=seconds):
+                    window, self.cuts_silently = min(served, window or served), source == "ollama"
         if self._ever_answered:  # until then a local server may not have loaded the model, and cannot tell
             self._window = window or DEFAULT_WINDOW
         return window or DEFAULT_WINDOW
+
+    async def window_for(self, tokens: int, *, answered_before: bool) -> int | None:
+        """`None` if finding out would delay a request that is all but sure to fit, or to be refused in plain words."""
+        provider = self._target.provider
+        if not (self._window or self._given_window or provider.name == "ollama"):
+            slow = provider.price_list and not self._ever_answered
+            if tokens < _FITS_ANY or (slow and (answered_before or tokens < _FITS_ANY_HOSTED)):
+                return None
+        return await self.window(load=True)
 
     async def aclose(self) -> None:
         await self._connection.aclose()
@@ -163,7 +185,9 @@ class Model:
             window = await served_window(self._connection, "ollama", await self._headers())
             if window and sent_bytes > 4 * window:
                 read = f"the server read only {read_tokens:,} of about {sent_bytes // 4:,} tokens"
-                raise Fault(Cause.OVERFLOW, f"{read}, as its window is {window:,}")
+                fault = Fault(Cause.OVERFLOW, f"{read}, as its window is {window:,}")
+                fault.window = window
+                raise fault
 
     def _listed(self) -> asyncio.Future[Listing | None]:
         """Starts in a thread while the first reply streams, so that neither start-up nor the reply waits for it."""

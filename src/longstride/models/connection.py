@@ -46,11 +46,13 @@ class Connection:
     async def aclose(self) -> None:
         await self._client.aclose()
 
-    async def ask(self, url: str, headers: Mapping[str, str], body: dict[str, Any] | None = None) -> Any:
+    async def ask(
+        self, url: str, headers: Mapping[str, str], body: dict[str, Any] | None = None, seconds: float = 0
+    ) -> Any:
         """A side question, whose answer is JSON. Any failure is None, since many servers know no such question."""
         with suppress(httpx2.HTTPError, OSError, *_MISSHAPEN):
-            request = self._client.stream("POST" if body else "GET", url, headers=headers, json=body)
-            async with asyncio.timeout(_PROBE_SECONDS), request as response:
+            request = self._client.stream("POST" if body else "GET", url, headers=headers, json=body, timeout=None)
+            async with asyncio.timeout(seconds or _PROBE_SECONDS), request as response:
                 text = await _start_of(response, _LARGEST_DOCUMENT)
                 return json.loads(text) if response.is_success else None
         return None

@@ -1,6 +1,6 @@
 """A conversation, in terms that belong to no provider."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,3 +42,5 @@ class Prompt:
     load_blob: Callable[[str], bytes]
     may_call: bool = True
     """False asks for text alone. The tools are still sent, since they are part of the cached prefix."""
+    call_ids: Collection[str] = ()
+    """Those that the reply may not use, beside the ones in the messages."""

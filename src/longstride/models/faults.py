@@ -19,6 +19,11 @@ class ModelError(StrideError):
 class ContextOverflow(ModelError):
     """The conversation does not fit the model's window."""
 
+    window: int | None = None
+    """As the provider stated it."""
+    tokens: int | None = None
+    """The size of the request, where it was not the whole conversation."""
+
 
 class Cause(Enum):
     PASSING = auto()
@@ -45,6 +50,7 @@ class Fault(Exception):
     def __init__(self, cause: Cause, summary: str, said: str = "", wait: float | None = None) -> None:
         super().__init__(summary)
         self.cause, self.summary, self.said, self.wait = cause, summary, said, wait
+        self.window: int | None = None
 
 
 # The first match wins. Statuses cannot be trusted alone: llama.cpp answers 500 to requests that can never succeed,
@@ -69,6 +75,11 @@ _WORDINGS: tuple[tuple[Cause, str], ...] = (
     (Cause.IMAGE, r"\b(images?|image_url|input_image|vision|multi-?modal|mmproj)\b"),
     (Cause.REFUSAL, r"content[ _](filter|policy|management policy|exists risk)|data_inspection_failed|invalid_prompt"),
 )
+# Where a refusal states the window. Most also state the request's size, which is the larger number.
+_WINDOW = re.compile(
+    r"(?i)(?:n_ctx\W{1,4}|> ?|\[1, ?|(?:context[ _](?:length|window|size)|(?:prompt|model) length|token limit"
+    r"|tokens allowed|limit of)(?: is| of| only)*[ :(]+)(\d[\d,]{2,10}\d)\b"
+)
 _BY_STATUS = {401: Cause.KEY, 402: Cause.QUOTA, 403: Cause.FORBIDDEN, 413: Cause.OVERFLOW, 501: Cause.WRONG_ADDRESS}
 _PASSING_STATUSES = (408, 409, 425, 429)
 # These mean what they say under any status. The others' words also turn up in news of an outage.
@@ -81,7 +92,11 @@ def reported(status: int, body: str, headers: Mapping[str, str]) -> Fault:
     summary = "An error inside the reply" if status == 200 else f"HTTP {status}"
     if 300 <= status < 400:
         return Fault(Cause.WRONG_ADDRESS, summary, f"moved to {headers.get('location', 'an unnamed address')}")
-    return Fault(_cause(status, body), summary, _message(body), _wait(body, headers))
+    fault = Fault(_cause(status, body), summary, _message(body), _wait(body, headers))
+    if fault.cause is Cause.OVERFLOW:
+        stated = _WINDOW.findall(f"{fault.said}\n{body}")
+        fault.window = min((int(number.replace(",", "")) for number in stated), default=None)
+    return fault
 
 
 def _cause(status: int, body: str) -> Cause:

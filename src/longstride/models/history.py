@@ -39,6 +39,8 @@ class History:
         late_result = known < len(messages) and isinstance(messages[known], ToolResult)
         if messages[:known] != self._messages or late_result:
             self._start_over()
+        if not self._messages:
+            self.call_ids.update(prompt.call_ids)
         self._items += [encode(item) for item in self._render(messages[len(self._messages) :], prompt.load_blob)]
         self._messages = messages
         items = b",".join([*map(encode, self._wire.opening(prompt)), *self._items])

@@ -25,7 +25,10 @@ async def ollama_model_with_tools(connection: Connection) -> tuple[bool, str | N
     return isinstance(listing, dict) and "models" in listing, None
 
 
-async def served_window(connection: Connection, source: WindowSource, headers: Mapping[str, str]) -> int | None:
+async def served_window(
+    connection: Connection, source: WindowSource, headers: Mapping[str, str], *, load_seconds: float = 0
+) -> int | None:
+    """With `load_seconds`, an Ollama that cannot tell until it has loaded the model is given that long to do so."""
     target = connection.target
     told: list[Any] = []
     match source:
@@ -42,17 +45,20 @@ async def served_window(connection: Connection, source: WindowSource, headers: M
                 case {"default_generation_settings": {"n_ctx": tokens}}:
                     told = [tokens]
         case "ollama":
-            told = await _ollama_window(connection, headers)
+            told = await _ollama_window(connection, headers, load_seconds)
     return next((tokens for tokens in told if isinstance(tokens, int) and tokens > 0), None)
 
 
-async def _ollama_window(connection: Connection, headers: Mapping[str, str]) -> list[Any]:
+async def _ollama_window(connection: Connection, headers: Mapping[str, str], load_seconds: float) -> list[Any]:
     """The window that the model was loaded with, which is often far below the one that it was trained with."""
     url, name = connection.target.root_url, connection.target.name
     running = await connection.ask(url("/api/ps"), headers)
     for entry in _entries(running, "models"):
         if str(entry.get("name")).lower() in (name.lower(), f"{name.lower()}:latest"):
             return [entry.get("context_length")]
+    # A request with no prompt only loads the model, which the request that follows would have to do anyway.
+    if running and load_seconds and await connection.ask(url("/api/generate"), headers, {"model": name}, load_seconds):
+        return await _ollama_window(connection, headers, 0)
     match running and await connection.ask(url("/api/show"), headers, {"model": name}):
         case {"parameters": str(parameters)}:
             return [int(tokens) for tokens in re.findall(r"^num_ctx\s+(\d{1,9})$", parameters, re.MULTILINE)]

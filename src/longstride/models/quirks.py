@@ -96,5 +96,10 @@ _TABLE: tuple[tuple[str, Quirks], ...] = (
 )
 
 
+def state_is_bound(model: str) -> bool:
+    """Whether its reasoning is signed together with all that came before it, so that an edit of that voids it."""
+    return bool(re.search(r"claude-[a-z]+-[5-9]", model.lower()))
+
+
 def quirks_of(model: str) -> Quirks:
     return next(quirks for pattern, quirks in _TABLE if re.match(pattern, model.lower()))

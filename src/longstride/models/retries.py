@@ -30,7 +30,6 @@ _ADVICE = {
     Cause.RUNAWAY: "{model} did not stop writing ({detail}). Try again, or pass another --model.",
 }
 _OTHERWISE = "{model} rejected the request ({detail}). Check the model's settings, or pass another --model."
-_OLLAMA_ROOM = "Start Ollama with a larger OLLAMA_CONTEXT_LENGTH, such as 32768."
 
 
 def delay(fault: Fault, failures: int, retries: int, *, ever_answered: bool) -> float | None:
@@ -58,6 +57,16 @@ def explained(fault: Fault, target: Target, key: Key, tries: int) -> ModelError:
         tries=count(tries, "attempt"),
         detail=f"{fault.summary}: {said}" if said else fault.summary,
         find=f"Run `ollama pull {target.name}`, or check --model." if ollama else "Check --model.",
-        room=_OLLAMA_ROOM if ollama else "Use a model or a server with a larger window, or start a new session.",
+        room=more_room(target),
     )
-    return (ContextOverflow if fault.cause is Cause.OVERFLOW else ModelError)(inert(message))
+    if fault.cause is not Cause.OVERFLOW:
+        return ModelError(inert(message))
+    overflow = ContextOverflow(inert(message))
+    overflow.window = fault.window
+    return overflow
+
+
+def more_room(target: Target) -> str:
+    if target.provider.name == "ollama":
+        return "Start Ollama with a larger OLLAMA_CONTEXT_LENGTH, such as 32768."
+    return "Use a model or a server with a larger window, or start a new session."

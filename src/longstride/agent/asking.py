@@ -1,0 +1,44 @@
+"""One request to the model, for a step, a summary or a hand-off."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from longstride.agent.run import Run
+from longstride.journal.records import Reply
+from longstride.models.client import Model
+from longstride.models.conversation import Message, Prompt
+from longstride.tools import registry
+
+
+async def ask(
+    run: Run, model: Model, messages: Sequence[Message], *, may_call: bool, shown: bool = True, tools: bool = True
+) -> Reply:
+    """`shown` streams its text to the user."""
+    session = run.session
+    run.overseer.before_step(run)
+
+    def streams(delta: str) -> None:
+        if shown:
+            run.streamed.append(delta)
+            run.observer.text(delta)
+
+    def retries(notice: str) -> None:
+        run.streamed.clear()
+        run.observer.notice(notice)
+
+    prompt = Prompt(
+        session.started.system,
+        registry.specs(session.settings.mode) if tools else [],
+        messages,
+        session.id,
+        run.journal.blobs.get,
+        may_call,
+        session.conversation.call_ids,
+    )
+    run.observer.busy("thinking" if shown else "summarising")
+    reply = await model.reply(prompt, on_text=streams, on_retry=retries)
+    run.streamed.clear()
+    for key in model.secrets:
+        run.secrets.consider("API_KEY", key, secret=True)
+    return msgspec.structs.replace(reply, text=run.secrets.mask(reply.text))
