@@ -31,7 +31,7 @@ class Undoing:
     caveats: list[str] = field(default_factory=list)
 
 
-def patch(journal: Journal, stream: Stream) -> bytes:
+def patch(journal: Journal, stream: Stream, *, binary: bool = True) -> bytes:
     """Only the session's own changes, also where the user changed the same files between its steps."""
     session = Session(stream, journal.read(stream.id))
     if session.begun:
@@ -44,7 +44,12 @@ def patch(journal: Journal, stream: Stream) -> bytes:
     without, conflicts = undo.taken_back(snapshots, spans, last)
     net = undo.net_changes(snapshots, spans)
     without = snapshots.edited(without, {path: net[path][0] for path in conflicts if path in net})
-    return snapshots.patch(without, last)
+    return snapshots.patch(without, last, binary=binary)
+
+
+def between(journal: Journal, session: Session, before: str, after: str) -> bytes:
+    """What one effect changed, for a person to read."""
+    return _snapshots(journal, session).patch(before, after, binary=False)
 
 
 def take_back(journal: Journal, stream: Stream, *, step: int = 0, redo: bool = False) -> Undoing:

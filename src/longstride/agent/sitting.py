@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, Self
 
 import msgspec
@@ -24,8 +24,8 @@ from longstride.journal.store import Journal, Kind, Stream, new_id
 from longstride.models.choice import choose
 from longstride.models.client import Model
 from longstride.policy import config
-from longstride.settings import Settings
-from longstride.text import valid
+from longstride.settings import Backend, Settings
+from longstride.text import plain, valid
 from longstride.tools import output
 from longstride.tools.registry import render
 from longstride.workspace.place import Place
@@ -33,6 +33,7 @@ from longstride.workspace.sandbox import backends
 from longstride.workspace.workspace import Level
 
 LONGEST_TASK = 1_000_000
+_TAIL = 2000
 _OF_THE_MODEL = ("effort", "key_command", "context_window", "images", "stall_seconds", "retries")
 
 
@@ -58,6 +59,7 @@ class Sitting:
         self._model: tuple[object, Model] | None = None
         self._early: list[str] = []
         self._commands = 0
+        self._driving = False
         self._held = AsyncExitStack()
 
     @classmethod
@@ -110,6 +112,14 @@ class Sitting:
         """Those of the next turn."""
         return self._wanted or self.session.settings
 
+    @settings.setter
+    def settings(self, settings: Settings) -> None:
+        self._wanted = settings
+
+    @property
+    def backend(self) -> Backend:
+        return self._run.workspace.backend if self._run else backends.choose(self.settings.sandbox, self.place.root)
+
     @property
     def unread(self) -> list[ev.UserSaid]:
         """Steering that the agent has not taken yet. The next turn begins with it."""
@@ -143,10 +153,13 @@ class Sitting:
         self._wanted = None
         run.begin(model, insists=self._insists)
         try:
+            self._driving = True
             ended = await drive(run, model)
         except asyncio.CancelledError:
             self._observer.ended(self._result(run, session.ended or ev.RunEnded(Outcome.CANCELLED)))
             raise
+        finally:
+            self._driving = False
         self._insists &= ended.outcome is not Outcome.VERIFIED
         self._observer.ended(result := self._result(run, ended))
         return result
@@ -184,7 +197,29 @@ class Sitting:
         await context.compact(await self._between_turns("There is nothing to summarise."), model, focus)
 
     async def window(self) -> int:
-        return await (await self._chosen_model()).window()
+        return await (await self.model()).window()
+
+    async def model(self) -> Model:
+        """That of the turn in hand, else of the next."""
+        return self._model[1] if self._driving and self._model else await self._chosen_model()
+
+    async def prepare(self) -> None:
+        """Raises now what the next turn would, if the sandbox or the model cannot be had. It starts neither."""
+        await self._fitting_run()
+        await self._chosen_model()
+
+    def reconnect(self) -> None:
+        """The next turn reads its key afresh."""
+        self._model = self._model and (None, self._model[1])
+
+    def latest_output(self) -> list[str]:
+        """The last lines of the command that is being waited for."""
+        jobs = self._run.workspace.jobs if self._run else {}
+        job = jobs.get(self.session.effects if self.session.begun else min([0, *jobs]))
+        with suppress(OSError), open(job.log if job else os.devnull, "rb") as log:
+            tail = os.pread(log.fileno(), _TAIL, max(os.fstat(log.fileno()).st_size - _TAIL, 0))
+            return [line for line in plain(tail).splitlines() if line.strip()]
+        return []
 
     async def _between_turns(self, advice: str) -> Run:
         if not self.session.length:
@@ -224,6 +259,8 @@ class Sitting:
             run.attended, run.overseer = self._attended, self._overseer
             run.extensions = config.extensions(self.journal, self.place.project, os.environ)
             self._run = await run.__aenter__()
+        for key in self._model[1].secrets if self._model else ():
+            self._run.secrets.consider("API_KEY", key, secret=True)
         return self._run
 
     def _opening(self, run: Run, task: str, images: tuple[Image, ...]) -> list[ev.Event]:

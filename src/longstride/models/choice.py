@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from longstride.errors import UsageError
+from longstride.models import keystore
 from longstride.models.providers import PROVIDERS
 from longstride.models.target import Target, base_of, resolve
 
@@ -35,6 +36,9 @@ async def choose(model: str | None, base_url: str | None, environ: Mapping[str, 
         variable = next((name for name in provider.key_variables if environ.get(name, "").strip()), None)
         if variable and provider.default_model:
             return _chosen(f"{provider.name}/{provider.default_model}", f"{variable} is set")
+    for name in keystore.listed(environ):
+        if name in PROVIDERS and PROVIDERS[name].default_model:
+            return _chosen(f"{name}/{PROVIDERS[name].default_model}", "its key is stored")
     return await _local(environ)
 
 
@@ -53,6 +57,7 @@ async def _local(environ: Mapping[str, str]) -> Choice:
     local = "Ollama is running but has no model that supports tools" if running else "install and start Ollama"
     raise NoModel(
         "No model is set, and none was found. Pass --model PROVIDER/NAME, or do one of these:\n"
+        "  Guided: run `stride` at a terminal.\n"
         "  Hosted: set a key, such as ANTHROPIC_API_KEY, OPENAI_API_KEY, GEMINI_API_KEY or OPENROUTER_API_KEY.\n"
         f"  Local: {local}; get a model with `ollama pull qwen3-coder`."
     )

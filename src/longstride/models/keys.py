@@ -1,4 +1,4 @@
-"""A provider's key, from the environment or from the user's command."""
+"""A provider's key, from the user's command, the environment or the stored keys."""
 
 import asyncio
 import os
@@ -9,6 +9,7 @@ from contextlib import suppress
 from subprocess import DEVNULL, PIPE
 
 from longstride.errors import UsageError
+from longstride.models import keystore
 from longstride.models.faults import ModelError
 from longstride.models.providers import KEY_VARIABLES, Provider
 from longstride.text import inert, one_line
@@ -20,6 +21,10 @@ _WELL_FORMED = re.compile(r"[!-~]+")
 _SHORTEST_SECRET = 8
 
 
+class NoKey(UsageError):
+    """The provider needs a key, and none is at hand."""
+
+
 class Key:
     def __init__(self, provider: Provider, environ: Mapping[str, str], command: str | None) -> None:
         self._header, self._environ, self.command = provider.key_header, environ, command
@@ -28,8 +33,14 @@ class Key:
         variable = next((name for name in provider.key_variables if name in found), provider.key_variables[0])
         self.source = "key_command" if command else variable
         self._value = None if command else found.get(variable)
+        if not (self._value or command) and (stored := keystore.load(provider.name, environ)):
+            self._value, self.source = stored, "the stored key (/login in `stride` replaces it)"
+            self._seen.add(stored)
         if not (self._value or command or provider.key_optional):
-            raise UsageError(f"{provider.name}/ needs a key. Set {variable}, or key_command in config.toml.")
+            raise NoKey(
+                f"{provider.name}/ needs a key. Set {variable}, or key_command in config.toml. "
+                "/login in `stride` stores one."
+            )
         if self._value and not _WELL_FORMED.fullmatch(self._value):
             raise UsageError(f"{variable} holds a space or a character that no key has. Copy the key again.")
 

@@ -57,10 +57,26 @@ def fenced(text: str) -> str:
     return f"{ticks}text\n{text}\n{ticks}"
 
 
-def _meaning(result: Result) -> str:
-    if result.outcome is Outcome.UNVERIFIED and result.checks and not result.reason:
+def meaning(outcome: Outcome, reason: str | None, *, checked: bool) -> str:
+    if outcome is Outcome.UNVERIFIED and checked and not reason:
         return "the project's own tests are no worse, but they do not show that the task is done; --check can"
-    return result.reason or _MEANINGS.get(result.outcome, "")
+    return reason or _MEANINGS.get(outcome, "")
+
+
+def proof_facts(proof: dict[str, Any]) -> list[tuple[str, str]]:
+    """Those with no text do not apply."""
+    approval = f" (approved at gate {proof['approved_by']})" if proof.get("approved_by") else ""
+    return [
+        ("red to green", some(proof.get("fixed", []), 5)),
+        ("note", "the checks already passed at the start" * proof.get("passed_at_start", False)),
+        ("failing before, too", some(proof.get("old_failures", []), 5)),
+        ("tests or runner settings changed", some(proof.get("altered", [])) + approval),
+        *(("not covered", text) for text in proof.get("uncovered", [])),
+    ]
+
+
+def _meaning(result: Result) -> str:
+    return meaning(result.outcome, result.reason, checked=bool(result.checks))
 
 
 def _verdict(check: dict[str, Any]) -> str:
@@ -80,7 +96,6 @@ def _counts(tests: dict[str, int] | None, exit_code: int | None, seconds: float)
 
 def _facts(result: Result) -> list[tuple[str, str]]:
     proof, usage = result.proof or {}, result.usage
-    approval = f" (approved at gate {proof['approved_by']})" if proof.get("approved_by") else ""
     spent = [count(result.steps, "step")] * bool(result.steps)
     if usage["input_tokens"] is not None:
         cached = f" ({usage['cached_tokens']:,} cached)" if usage["cached_tokens"] else ""
@@ -88,11 +103,7 @@ def _facts(result: Result) -> list[tuple[str, str]]:
     if usage["cost_usd"] is not None:
         spent.append(f"${usage['cost_usd']:.4f}")
     facts = [
-        ("red to green", some(proof.get("fixed", []), 5)),
-        ("note", "the checks already passed at the start" * proof.get("passed_at_start", False)),
-        ("failing before, too", some(proof.get("old_failures", []), 5)),
-        ("tests or runner settings changed", some(proof.get("altered", [])) + approval),
-        *(("not covered", text) for text in proof.get("uncovered", [])),
+        *proof_facts(proof),
         ("base", proof.get("base", "")[:12]),
         ("changed", some(result.changed)),
         ("beyond undo", some(result.left_out)),

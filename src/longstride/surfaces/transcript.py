@@ -1,29 +1,83 @@
 """A session as text to read or to share."""
 
 import json
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
 
 from longstride.agent.result import result_of
-from longstride.agent.session import Session
+from longstride.agent.session import Reason, Session
 from longstride.journal import events as ev
 from longstride.journal.records import Call
 from longstride.journal.store import Entry, Journal, Stream
+from longstride.models import keystore
 from longstride.policy.gates import load_gate
+from longstride.policy.secrets import Secrets
 from longstride.surfaces import summary
-from longstride.text import clip, one_line, valid
+from longstride.text import clip, count, one_line, valid
 
 _SHORT_RESULT = 1200
+_SENT_BACK = {
+    Reason.FAILED_CLAIM: "The agent said it was done, but it is not. Sent back.",
+    Reason.ALTERED: "The checks pass only thanks to changed tests or ignored files. Sent back.",
+    Reason.ADVICE: "The agent is repeating itself, and was told to try another way.",
+    Reason.LEAK: "The model wrote a tool call as text. Sent back.",
+    Reason.CUT: "The model's reply was cut by its output limit.",
+}
+_TELLING = ("command", "pattern", "glob", "path", "question", "query", "action", "id")
+
+
+class Aside(NamedTuple):
+    line: str
+    detail: str = ""
+    warns: bool = False
 
 
 def headline(call: Call, width: int = 100) -> str:
-    """The tool, and the argument that tells most."""
-    subject = call.arguments
+    """The tool, and the argument that tells most. A call through `use` goes by the tool that it names."""
+    name, subject = call.name, call.arguments
     with suppress(ValueError, AttributeError, RecursionError):
         arguments = json.loads(call.arguments)
-        keys = ("command", "pattern", "glob", "path", "question", "action", "id")
-        subject = " ".join(str(arguments.get(key)) for key in keys if arguments.get(key))
-    return one_line(valid(f"{call.name} {subject}"), width)
+        if name == "use" and (inner := arguments.get("name")):
+            name, arguments = str(inner), arguments.get("arguments") or {}
+            arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
+        telling = [arguments[key] for key in _TELLING if arguments.get(key)]
+        subject = " ".join(map(str, telling or [it for it in arguments.values() if isinstance(it, str | int)]))
+    return one_line(valid(f"{name} {subject}"), width)
+
+
+def aside(event: ev.Event) -> Aside | None:
+    """What the runtime did on its own, in a line."""
+    match event:
+        case ev.RuntimeSaid(text, reason) if reason in _SENT_BACK:
+            return Aside(_SENT_BACK[Reason(reason)], text, warns=True)
+        case ev.RuntimeSaid(text, Reason.HOOK):
+            return Aside(one_line(text, 200), text, warns=True)
+        case ev.RuntimeSaid(text, Reason.RULES):
+            return Aside("The agent was told a folder's own rules.", text)
+        case ev.HostDecided(host, _, False, reason):
+            return Aside(f"Denied {host}: {reason}", warns=True)
+        case ev.Pruned(swaps, _, tokens):
+            return Aside(f"Made room at {tokens:,} tokens: {count(len(swaps), 'bulky message')} gave way to pointers.")
+        case ev.Compacted(reply, note, tokens=tokens) if note:
+            return Aside(f"Summarised the conversation at {tokens:,} tokens.", reply.text)
+        case ev.Compacted():
+            return Aside("The model gave no usable summary, so the conversation stays as it was.", warns=True)
+    return None
+
+
+def masked(stream: Stream, text: str | bytes) -> str:
+    return secrets_of(stream).mask(text.decode(errors="replace") if isinstance(text, bytes) else text)
+
+
+def secrets_of(stream: Stream) -> Secrets:
+    """What is shown or exported is masked again, for what has become a known secret since."""
+    secrets = Secrets(os.environ, [Path(stream.root)])
+    for key in filter(None, keystore.listed(os.environ).values()):
+        secrets.consider("API_KEY", key, secret=True)
+    return secrets
 
 
 def transcript(journal: Journal, stream: Stream, entries: Sequence[Entry], *, markdown: bool, full: bool) -> str:
@@ -70,7 +124,11 @@ def _blocks(
                 yield f"check on the {run.variant} files", run.command, f"{summary.ran(run)}\n{output}".strip()
             case ev.Forked(parent, step):
                 yield "Fork", "", f"From step {step} of session {parent}. Steps count from 1 again."
+            case ev.Pruned() | ev.Compacted() if told := aside(event):
+                yield "Context", "", f"{told.line}\n{told.detail * full}".strip()
             case ev.RunEnded():
+                if event.partial:
+                    yield "Interrupted reply", "", event.partial
                 yield (
                     "Outcome",
                     "",

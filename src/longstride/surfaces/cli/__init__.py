@@ -11,13 +11,25 @@ from longstride.surfaces.cli import authority, goals, history, upkeep, work
 from longstride.text import inert
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+class _Stride(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """With no command it is the app: nothing, a flag, or a sentence, comes first."""
+        first = args[0] if args else "-"
+        for_the_app = first.startswith("-") or len(first.split()) > 1 or not first.isascii()
+        if for_the_app and first not in ("-h", "--help", "--version") and not ctx.resilient_parsing:
+            args = ["app", *args]
+        return super().parse_args(ctx, args)
+
+
+@click.group(cls=_Stride, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="longstride", prog_name="stride")
 def stride() -> None:
     """A coding agent that you can leave alone. It works in a sandbox, survives a crash, and is believed only when
     its checks pass.
 
     \b
+      stride                the terminal app; `stride app --help` has its flags
+      stride -c             the same, going on with the latest session
       stride demo
       stride run "Fix the failing test" --check "pytest -q"
     """

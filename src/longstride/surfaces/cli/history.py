@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -16,7 +15,6 @@ from longstride.text import count, one_line, some
 
 if TYPE_CHECKING:
     from longstride.journal.store import Journal, Stream
-    from longstride.policy.secrets import Secrets
 
 
 def open_journal() -> "Journal":
@@ -32,13 +30,6 @@ def _found(session: str | None, cwd: str | None) -> Iterator[tuple["Journal", "S
 
     with open_journal() as journal:
         yield journal, find(journal, session, cwd)
-
-
-def _secrets(stream: "Stream") -> "Secrets":
-    """Exports are masked again, for what has become a known secret since."""
-    from longstride.policy.secrets import Secrets
-
-    return Secrets(os.environ, [Path(stream.root)])
 
 
 @click.command()
@@ -77,10 +68,10 @@ def show(session: str | None, markdown: bool, full: bool, cwd: str | None, as_js
     import json
 
     from longstride.surfaces.cli.lines import line_of
-    from longstride.surfaces.transcript import transcript
+    from longstride.surfaces.transcript import secrets_of, transcript
 
     with _found(session, cwd) as (journal, stream):
-        entries, mask = journal.read(stream.id), _secrets(stream).mask
+        entries, mask = journal.read(stream.id), secrets_of(stream).mask
         if as_json:
             emit(json.loads(mask(json.dumps(list(filter(None, (line_of(event) for _, event in entries)))))))
         else:
@@ -94,10 +85,11 @@ def show(session: str | None, markdown: bool, full: bool, cwd: str | None, as_js
 def diff(session: str | None, unmasked: bool, cwd: str | None) -> None:
     """Print a session's changes, as a patch that `git apply` takes."""
     from longstride.agent import rewind
+    from longstride.surfaces.transcript import secrets_of
 
     with _found(session, cwd) as (journal, stream):
         patch = rewind.patch(journal, stream)
-    shown = patch if unmasked else _secrets(stream).mask_bytes(patch)
+    shown = patch if unmasked else secrets_of(stream).mask_bytes(patch)
     if sys.stdout.isatty():
         for line in shown.decode(errors="replace").splitlines():
             say((line, {"+": "green", "-": "red", "@": "cyan"}.get(line[:1], "")))

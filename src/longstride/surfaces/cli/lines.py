@@ -50,4 +50,8 @@ def line_of(event: ev.Event) -> dict[str, Any] | None:
             return {"type": "message", "from": "user", "text": text}
         case ev.RuntimeSaid(text):
             return {"type": "message", "from": "runtime", "text": text}
+        case ev.Pruned(tokens=tokens):
+            return {"type": "context", "action": "pruned", "tokens": tokens}
+        case ev.Compacted(note=note, tokens=tokens) if note:
+            return {"type": "context", "action": "summarised", "tokens": tokens}
     return None

@@ -11,24 +11,16 @@ from typing import Any
 
 from longstride.agent.observer import Observer
 from longstride.agent.result import Result, gate_fields
-from longstride.agent.session import Reason
 from longstride.errors import UsageError
 from longstride.journal import events as ev
 from longstride.journal.records import Call, Status, Variant
 from longstride.policy.gates import Gate, understand
 from longstride.surfaces import summary
 from longstride.surfaces.cli.output import Piece, say, styled
-from longstride.surfaces.transcript import headline
+from longstride.surfaces.transcript import aside, headline
 from longstride.text import inert, one_line
 
 _MARKS = {Status.OK: ("✓", "green"), Status.FAILED: ("✗", "red")}
-_SENT_BACK = {
-    Reason.FAILED_CLAIM: "The agent said it was done, but it is not. Sent back.",
-    Reason.ALTERED: "The checks pass only thanks to changed tests or ignored files. Sent back.",
-    Reason.ADVICE: "The agent is repeating itself, and was told to try another way.",
-    Reason.LEAK: "The model wrote a tool call as text. Sent back.",
-    Reason.CUT: "The model's reply was cut by its output limit.",
-}
 _COLOURS = {"verified": "green", "unverified": "yellow", "waiting": "yellow", "cancelled": "yellow"}
 
 
@@ -67,10 +59,8 @@ class Progress(Observer):
                 self._print(
                     "  ", mark, (" check ", "cyan"), one_line(run.command, 70), (f"  {summary.ran(run)}", "dim")
                 )
-            case ev.RuntimeSaid(_, reason) if reason in _SENT_BACK:
-                self._print((_SENT_BACK[Reason(reason)], "yellow"))
-            case ev.HostDecided(host, _, False, reason):
-                self._print((f"  denied {host}: {reason}", "yellow"))
+            case _ if said := aside(event):
+                self._print((said.line, "yellow" if said.warns else "dim"))
 
     def text(self, delta: str) -> None:
         self._streamed = (self._streamed + delta)[-200:]

@@ -1,11 +1,46 @@
 """The commands that do work."""
 
+import gc
+import os
 import sys
 from typing import Any
 
 import click
 
 from longstride.surfaces.cli import options
+
+
+@click.command()
+@click.argument("task", required=False)
+@click.option("-c", "--continue", "latest", is_flag=True, help="Go on with this workspace's latest session.")
+@click.option("-r", "--resume", "session", metavar="SESSION", help="Go on with this session.")
+@click.option("-p", "--print", "headless", is_flag=True, help="With no app: as `stride run`, or `stride resume`.")
+@options.agent
+@click.pass_context
+def app(
+    context: click.Context, /, task: str | None, latest: bool, session: str | None, headless: bool, **flags: Any
+) -> None:
+    """Open the terminal app, as `stride` alone does. TASK is its first message."""
+    new = not (latest or session)
+    if task in getattr(context.find_root().command, "commands", ()) and not headless:
+        raise click.UsageError(f"Flags come after the command: `stride {task} …`.")
+    if headless and new:
+        if task is None and sys.stdin.isatty():
+            raise click.UsageError('-p needs a task: `stride -p "Fix the failing test"`.')
+        context.invoke(run, task="-" if task is None else task, **flags)
+    if headless:
+        context.invoke(resume, session=session, message=task, **flags)
+    if flags.pop("as_json") or not (sys.stdin.isatty() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
+        raise click.UsageError("The app needs a terminal, and prints no JSON. For scripts, use `stride run TASK`.")
+    gc.disable()  # until the first screen is up
+    import asyncio
+
+    from longstride.surfaces.cli import running
+    from longstride.surfaces.tui.launch import launch
+
+    running.hide_arguments(flags["hidden_checks"])
+    cwd = flags.pop("cwd")
+    sys.exit(asyncio.run(launch(task, session, options.given(flags), cwd, new=new)))
 
 
 @click.command()
@@ -88,4 +123,4 @@ def doctor(cwd: str | None, as_json: bool) -> None:
     sys.exit(any(finding.health is Health.BROKEN for finding in findings))
 
 
-COMMANDS = (run, resume, verify, demo, doctor)
+COMMANDS = (app, run, resume, verify, demo, doctor)

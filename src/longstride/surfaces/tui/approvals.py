@@ -1,0 +1,82 @@
+"""Putting a gate or a plan before the user."""
+
+import asyncio
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from longstride.errors import UsageError
+from longstride.journal.events import GateAnswered
+from longstride.policy.gates import Gate, load_gate, understand
+from longstride.settings import Mode
+from longstride.surfaces.tui.menu import Option, Question, Typed
+
+if TYPE_CHECKING:
+    from longstride.surfaces.tui.desk import Desk
+
+_POLL = 0.3
+_LABELS = {"allow": "Allow", "session": "Allow for the session", "always": "Allow always", "deny": "Deny"}
+_APPROVED = "I approve the plan. Carry it out."
+_EDITED = "I have edited the plan. Carry out this version:\n\n{plan}"
+
+
+async def answer(desk: "Desk", gate: Gate) -> GateAnswered | None:
+    """`None` if another process answered it first, which the run then finds in the journal."""
+    options = [
+        Option(word, _LABELS[word], meaning.removeprefix("for this session: "))
+        for choice, meaning in gate.choices.items()
+        if (word := choice.split()[0]) in _LABELS
+    ]
+    if len(options) > 2 and desk.sitting.settings.mode is Mode.ASK:
+        options.append(Option("mode auto", "Switch to auto mode", "ask only for what the sandbox denies"))
+    question = Question(options=options, typed="Or say what to do instead" if options else "Your answer", guarded=True)
+
+    async def watch() -> None:
+        while not ((now := load_gate(desk.journal, gate.id)) and now.answer):
+            await asyncio.sleep(_POLL)
+        question.settle(None)
+
+    watching, block = desk.spawn(watch()), desk.story.gates.get(gate.id)
+    if block:
+        desk.story.blocks.remove(block)  # after a resume, other things have been said since
+        desk.add(block)
+    desk.app.feed.to_end()
+    try:
+        said = await desk.app.ask(question, dismiss=desk.interrupt)
+    finally:
+        watching.cancel()
+        if block:
+            asyncio.get_running_loop().call_soon(block.changed)  # by then the run has stored the answer
+    if said is None:
+        return None
+    with suppress(UsageError):
+        return understand(gate, said)
+    return understand(gate, f"deny {said}")
+
+
+async def review_plan(desk: "Desk", plan: str) -> None:
+    # Where the journal does not tell the earlier mode, the careful one is offered first.
+    modes = [Mode.AUTO, Mode.ASK] if desk.mode_before_plan is Mode.AUTO else [Mode.ASK, Mode.AUTO]
+    desk.app.call_user("The plan is ready.", urgent=True)
+    final = plan
+    while True:
+        options = [
+            *(Option(mode, f"Approve, and go on in {mode} mode") for mode in modes),
+            Option("edit", "Edit the plan"),
+            Option("keep", "Keep planning"),
+        ]
+        title = "Go on with this plan?" if final == plan else "Go on with the plan as you edited it?"
+        said = await desk.app.ask(Question(title, options, typed="Or say what to change", guarded=final == plan))
+        if isinstance(said, Typed):
+            return desk.send(said if final == plan else f"{said}\n\nI have edited the plan so far:\n\n{final}")
+        if said is None or said == "keep":
+            return None if final == plan else desk.app.give_back(final)
+        if said != "edit":
+            desk.set_mode(said)
+            return desk.send(_APPROVED if final == plan else _EDITED.format(plan=final))
+        hint = "Edit the plan. Enter ends, ctrl+j adds a line, ctrl+g opens your editor."
+        final = await desk.app.ask(Question(hint, typed="The plan", initial=final)) or final
+        final = plan if final.strip() == plan.strip() else final
+
+
+def is_approval(message: str) -> bool:
+    return message == _APPROVED or message.startswith(_EDITED.format(plan=""))

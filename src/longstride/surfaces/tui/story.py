@@ -1,0 +1,173 @@
+"""A session's events, folded into the blocks of its transcript."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache, partial
+
+from longstride.agent import rewind, wording
+from longstride.agent.session import Reason, Session
+from longstride.errors import StrideError
+from longstride.journal import events as ev
+from longstride.journal.records import CheckRun, Outcome, Proof, Variant
+from longstride.journal.store import Journal
+from longstride.policy.gates import load_gate
+from longstride.settings import Mode, Settings
+from longstride.surfaces import summary
+from longstride.surfaces.transcript import aside, masked
+from longstride.surfaces.tui.blocks import Answer, Asked, Block, Checked, Command, Effect, Note, Said, Verdict
+from longstride.text import count, some
+
+USER_RAN = re.compile(re.escape(wording.USER_RAN).replace(r"\{command\}", "(.*?)").replace(r"\{result\}", "(.*)"), re.S)
+
+
+@dataclass
+class Turn:
+    text: str
+    step: int
+    """The last one before the user said it."""
+    changed: bool = False
+
+
+class Story:
+    def __init__(self, journal: Journal, session: Session, events: Iterable[ev.Event], first: Block) -> None:
+        self._journal, self._session = journal, session
+        self.blocks: list[Block] = [first]
+        self.turns: list[Turn] = []
+        self.gates: dict[str, Asked] = {}
+        self.answer = ""
+        self.mode_before_plan: Mode | None = None
+        self._settings: Settings | None = None
+        self._effects: dict[str, Effect] = {}
+        self._trees: dict[str, str | None] = {}
+        self._checks: set[tuple[str, bool]] = set()
+        self._streaming: Answer | None = None
+        self._proof: Proof | None = None
+        self._steps, self._changed = 0, False
+        for event in events:
+            self.apply(event)
+
+    def stream(self, delta: str) -> None:
+        if not self._streaming:
+            self._streaming = Answer()
+            self.blocks.append(self._streaming)
+        self._streaming.text += delta
+
+    def catch_up(self) -> None:
+        """Deltas come faster than they can be laid out, so the app says when."""
+        if self._streaming:
+            self._streaming.changed()
+
+    def drop_stream(self) -> None:
+        if self._streaming:
+            del self.blocks[self.blocks.index(self._streaming, max(len(self.blocks) - 1000, 0))]
+            self._streaming = None
+
+    def apply(self, event: ev.Event) -> None:
+        add = self.blocks.append
+        match event:
+            case ev.Replied(reply):
+                self.drop_stream()
+                self._steps += 1
+                self._checks.clear()
+                if reply.text.strip():
+                    self.answer = reply.text
+                    add(Answer(reply.text))
+                self._effects = {call.id: Effect(call) for call in reply.calls}
+                self.blocks += self._effects.values()
+            case ev.EffectStarted(call, tree) if effect := self._effects.get(call):
+                self._trees[call], effect.running = tree, True
+                effect.changed()
+            case ev.EffectEnded(call, observation, after) if effect := self._effects.get(call):
+                effect.observation = observation
+                if (before := self._trees.pop(call, None)) and after and before != after:
+                    effect.patch, self._changed = partial(self._patch, before, after), True
+                    for turn in self.turns[-1:]:
+                        turn.changed = True
+                effect.changed()
+            case ev.SessionStarted(task=text, images=images) | ev.UserSaid(text, images):
+                self.turns.append(Turn(text, self._steps))
+                add(Said(text, len(images)))
+            case ev.RunStarted(settings) | ev.SettingsChanged(settings):
+                self._proof = None
+                self._settled(settings)
+            case ev.RuntimeSaid(text, Reason.COMMAND) if ran := USER_RAN.fullmatch(text):
+                add(Command(ran[1], ran[2]))
+            case ev.Gated(gate):
+                self.gates[gate] = Asked(partial(load_gate, self._journal, gate))
+                add(self.gates[gate])
+            case ev.CheckRan(run):
+                self._checked(run)
+            case ev.Proved(proof, claim):
+                self._proof = proof if claim else self._proof
+                for run in proof.runs:  # a pass on unchanged files is not run again
+                    self._checked(run)
+                self._checks.clear()
+            case ev.RunEnded():
+                self.ended(event)
+            case ev.Undone(step=step):
+                add(
+                    Note("The last undo was taken back." if step is None else f"The files went back to {_place(step)}.")
+                )
+            case ev.Forked(parent, step):
+                self._steps, self.turns = 0, []
+                add(Note(f"Forked from session {parent}, after step {step}."))
+            case _ if told := aside(event):
+                self._steps += isinstance(event, ev.Compacted)
+                add(Note(told.line, "yellow" if told.warns else "dim", told.detail))
+
+    def ended(self, ended: ev.RunEnded) -> None:
+        self.drop_stream()
+        proof = self._proof if self._proof and ended.tree in (None, self._proof.tree) else None
+        if ended.partial.strip():
+            self.answer = ended.partial
+            self.blocks.append(Answer(ended.partial))
+        if ended.outcome is Outcome.CANCELLED:
+            self.blocks.append(Note("Interrupted.", "yellow"))
+        elif ended.outcome is Outcome.ERROR:
+            self.blocks.append(Note(in_the_app(ended.reason or "The run failed."), "red"))
+        elif ended.outcome is Outcome.UNVERIFIED and not (proof or ended.reason or self._changed):
+            pass  # it was only talk, and there is nothing to prove
+        elif ended.outcome is not Outcome.WAITING:
+            meaning = summary.meaning(ended.outcome, ended.reason, checked=bool(proof and proof.runs))
+            facts = [("changed", some(list(ended.changed))), ("beyond undo", some(list(ended.left_out)))]
+            self.blocks.append(Verdict(ended.outcome, in_the_app(meaning), proof, facts, ended.handoff or ""))
+            self._changed = False
+        if ended.jobs:
+            self.blocks.append(Note(f"{count(len(ended.jobs), 'job')} still running, until you leave this session."))
+
+    def _settled(self, settings: Settings) -> None:
+        if self._settings and self._settings.model != settings.model:
+            self.blocks.append(Note(f"From here on, the model is {settings.model}."))
+        self._settings = settings
+        self.mode_before_plan = self.mode_before_plan if settings.plan else settings.mode
+
+    def _checked(self, run: CheckRun) -> None:
+        if run.variant is not Variant.BASELINE and (run.key, run.passed) not in self._checks:
+            self._checks.add((run.key, run.passed))
+            self.blocks.append(Checked(run, cache(partial(self._output, run))))
+
+    def _output(self, run: CheckRun) -> str:
+        try:
+            return self._journal.blobs.get(run.output).decode(errors="replace").strip()
+        except (StrideError, OSError):
+            return "Its output is no longer kept."
+
+    def _patch(self, before: str, after: str) -> str:
+        try:
+            return masked(self._session.stream, rewind.between(self._journal, self._session, before, after))
+        except (StrideError, OSError):
+            return "The snapshots of this change are no longer kept."
+
+
+def in_the_app(advice: str) -> str:
+    """The runtime's advice names the command line's way of doing things."""
+    return (
+        advice.replace("`stride resume` goes on", "Enter goes on")
+        .replace("--check can", "/check CMD can")
+        .replace("`stride memory` shows", "/memory shows")
+    )
+
+
+def _place(step: int) -> str:
+    return f"how they were after step {step}" if step else "how they were at the start"
