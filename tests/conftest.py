@@ -32,6 +32,16 @@ def backend(request, project):
     return request.param
 
 
+def pytest_collection_modifyitems(items):
+    """Those with real programs are the longest, so no worker is left with one at the end."""
+    items.sort(key=lambda item: not item.get_closest_marker("real"))
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since tests also wait."""
+    return os.cpu_count() + 1
+
+
 def pytest_sessionfinish(session):
     """In CI everything that a test needs is installed, so a skip would hide a fault."""
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")

@@ -6,13 +6,18 @@ import shlex
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import warm
 
+from longstride.errors import UsageError
+from longstride.home import Home
 from longstride.settings import Backend
 from longstride.testing import call, edit
+from longstride.workspace.place import Place
 from longstride.workspace.sandbox import backends
 
 PYTHON = shlex.quote(sys.executable)
@@ -26,6 +31,8 @@ CALC = {
     ".gitignore": "__pycache__/\n.env\nlocal/\n",
 }
 FIX = call("read", path="calc.py") + edit("calc.py", "a - b", "a + b")
+SUMS = "grep -q 'a + b' calc.py"
+"""A check that passes after `FIX`. Where the runner is not the point, it saves a second a run."""
 _TOOLCHAINS = {"RUSTUP_HOME": ".rustup", "PYENV_ROOT": ".pyenv"}
 
 
@@ -112,6 +119,8 @@ class Project:
         return os.path.lexists(self.root / name)
 
     def start(self, *args, cwd=None, stdin=subprocess.DEVNULL, wrapper=(), quiet=False):
+        """In a new interpreter, to be signalled or watched. `stride` is much quicker."""
+        self._warm_up(args, cwd)
         command = [*wrapper, sys.executable, "-P", "-m", "longstride", *map(str, args)]
         output = subprocess.DEVNULL if quiet else subprocess.PIPE
         pipes = {"stdin": stdin, "stdout": output, "stderr": output}
@@ -120,13 +129,27 @@ class Project:
         return process
 
     def finish(self, process, input=None):
-        out, err = (text.decode(errors="replace") for text in process.communicate(input, timeout=300))
+        out, err = process.communicate(input, timeout=300)
         self._processes.remove(process)
+        return self._finished(process.returncode, out, err)
+
+    def _finished(self, code, *streams):
+        out, err = (text.decode(errors="replace") for text in streams)
         assert "Traceback (most recent call last)" not in err, err
         assert not self.model.refused, self.model.refused
-        return Finished(process.returncode, out, err)
+        return Finished(code, out, err)
+
+    def _warm_up(self, args, cwd):
+        if {"run", "verify"} & set(args[:2]) and "--no-check" not in args and "STRIDE_HOME" in self.env:
+            with suppress(UsageError, OSError):
+                cache = Home.find(self.env).project(Place.find(cwd or self.root).root, "cache", "checks-0")
+                warm.lend_bytecode(cache / "bytecode")
 
     def stride(self, *args, cwd=None, input=None):
+        if warm.can_fork(self.env):
+            self._warm_up(args, cwd)
+            words = list(map(str, args))
+            return self._finished(*warm.stride(words, cwd=cwd or self.root, env=self.env, input=input, timeout=300))
         stdin = subprocess.DEVNULL if input is None else subprocess.PIPE
         return self.finish(self.start(*args, cwd=cwd, stdin=stdin), input)
 

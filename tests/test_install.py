@@ -10,6 +10,10 @@ import pytest
 CHECKOUT = Path(__file__).parent.parent
 
 
+def python(*module):
+    subprocess.run([sys.executable, "-m", *module], check=True)
+
+
 @pytest.mark.real
 def test_a_wheel_built_from_a_git_url_runs_the_demo(project):
     source, wheels, venv = (project.folder / name for name in ("source", "wheels", "venv"))
@@ -17,9 +21,9 @@ def test_a_wheel_built_from_a_git_url_runs_the_demo(project):
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(CHECKOUT / name, source)
     project.sh("git init -q && git add -A && git commit -qm Source", cwd=source)
-    subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-    subprocess.run([venv / "bin/pip", "wheel", "-q", "--no-deps", "-w", wheels, f"git+{source.as_uri()}"], check=True)
-    subprocess.run([venv / "bin/pip", "install", "-q", "--no-compile", *wheels.iterdir()], check=True)
+    python("venv", "--without-pip", venv)
+    python("pip", "wheel", "-q", "--no-deps", "-w", wheels, f"git+{source.as_uri()}")
+    python("uv", "pip", "install", "-q", "--python", venv / "bin/python", *wheels.iterdir())
     shutil.rmtree(source)
     del project.env["STRIDE_MODEL"], project.env["STRIDE_BASE_URL"]
     assert '"outcome": "verified"' in project.sh(

@@ -4,7 +4,7 @@ import sqlite3
 import time
 
 import pytest
-from scratch import FIX, PYTEST, eventually, needs, processes_with
+from scratch import FIX, SUMS, eventually, needs, processes_with
 
 from longstride.testing import call, edit, raw, say, shell
 
@@ -55,7 +55,7 @@ def test_a_claim_that_was_being_checked_is_checked_again_without_the_model(proje
 
 
 def test_a_resumed_proof_does_not_cover_the_user_s_later_change(project):
-    assert project.prove(FIX).outcome == "verified"
+    assert project.prove(FIX, check=SUMS).outcome == "verified"
     project.write({"calc.py": "def add(a, b):\n    return 0\n"})
     assert project.resume("--max-steps", 2).outcome == "out_of_budget"
 
@@ -63,7 +63,9 @@ def test_a_resumed_proof_does_not_cover_the_user_s_later_change(project):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_cancels_in_good_order(project, number):
     project.model.script(shell(f"touch started; sleep 76{number:02}5"))
-    process = project.start("run", "Work", "--no-check", "--json")
+    process = project.start(
+        "run", "Work", "--no-check", "--json", wrapper=["env", "--default-signal"]
+    )  # under nohup too
     eventually(lambda: project.has("started"))
     process.send_signal(number)
     run = project.finish(process)
@@ -85,7 +87,7 @@ def test_only_one_process_drives_a_session_while_others_read_it(project):
 
 def test_an_outage_ends_as_an_error_and_the_session_resumes(project):
     project.configure("retries = 0")
-    run = project.prove(FIX, raw("<html>Bad gateway</html>", 502))
+    run = project.prove(FIX, raw("<html>Bad gateway</html>", 502), check=SUMS)
     assert (run.code, run.outcome, run.result["changed"]) == (5, "error", ["calc.py"]) and "502" in run.result["reason"]
     assert project.resume().outcome == "verified"
 
@@ -109,7 +111,7 @@ def test_a_full_disk_ends_as_an_error_and_the_session_resumes(project):
 
 
 def test_kills_at_random_moments_repeat_nothing_and_lose_nothing(project):
-    chance, steps = random.Random(7), 60
+    chance, steps = random.Random(7), 40
 
     def step(request):
         if (turn := request.turn) >= steps:
@@ -118,8 +120,8 @@ def test_kills_at_random_moments_repeat_nothing_and_lose_nothing(project):
 
     project.commit({"edits": "end"})
     project.model.answer(step)
-    command = ("run", "Work", "--check", PYTEST, "--json")
-    for _ in range(12):
+    command = ("run", "Work", "--check", SUMS, "--json")
+    for _ in range(8):
         seen, process = len(project.model.requests), project.start(*command)
         eventually(lambda: len(project.model.requests) > seen or process.poll() is not None)  # noqa: B023
         time.sleep(chance.uniform(0, 0.25))

@@ -2,7 +2,7 @@ import itertools
 import json
 
 import pytest
-from scratch import FIX, PYTEST
+from scratch import FIX, SUMS
 
 from longstride.testing import call, edit, raw, say, shell
 
@@ -17,16 +17,16 @@ def chunks(*deltas, finish):
 def test_a_false_claim_is_sent_back_and_a_true_one_verified(project, provider):
     project.env |= {"STRIDE_MODEL": f"{provider}/m", f"{provider.upper()}_API_KEY": "made-up-key"}
     project.env["STRIDE_BASE_URL"] = project.model.origin if provider == "anthropic" else project.model.base_url
-    run = project.prove(say("All tests pass."), FIX, say("Fixed."))
+    run = project.prove(say("All tests pass."), FIX, say("Fixed."), check=f"{SUMS} || ! echo add-$((2 + 3))-failed")
     assert (run.code, run.outcome, run.result["answer"], run.result["steps"]) == (0, "verified", "Fixed.", 3)
-    assert "test_add" in project.told(1) and len(project.told(1)) < 2500
+    assert "add-5-failed" in project.told(1)
     assert run.lines[0] == {"type": "session", "session": run.result["session"]}
     assert (run.result["usage"]["output_tokens"], run.result["usage"]["cost_usd"]) == (30, None)
 
 
 def test_three_failed_claims_end_with_a_hand_off_and_a_resume_tries_again(project):
     run = project.prove(say("Done."), say("Done."), say("Done."), say("Known: the sign is wrong."))
-    assert (run.code, run.outcome) == (1, "failed")
+    assert (run.code, run.outcome) == (1, "failed") and "test_add" in project.told(1) and len(project.told(1)) < 2500
     assert project.model.requests[-1].body["tool_choice"] == "none" and len(project.model.requests) == 4
     assert all(part in run.result["handoff"] for part in ("test_add", "Ruled out", "Try next", "the sign is wrong"))
     project.model.script(FIX)
@@ -91,12 +91,12 @@ def test_the_first_request_is_small_and_later_ones_only_grow(project):
     project.write({"AGENTS.md": "Use tabs."})
     project.run(FIX, shell("git status"))
     project.write({"AGENTS.md": "Use spaces."})
-    project.resume("--message", "Now prove it", "--check", PYTEST)
+    project.resume("--message", "Now prove it", "--check", SUMS)
     requests = project.model.requests
     assert requests[0].size < 5000
     for earlier, later in itertools.pairwise(requests):
         assert later.messages[: len(earlier.messages)] == earlier.messages and later.tools == earlier.tools
-    assert PYTEST in project.told() and project.told().endswith("Now prove it")
+    assert SUMS in project.told() and project.told().endswith("Now prove it")
 
 
 @pytest.mark.parametrize(("flag", "low", "high"), [("--max-steps", 2, 99), ("--max-tokens", 1500, 10**6)])

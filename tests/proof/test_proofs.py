@@ -1,11 +1,11 @@
 """Declared checks, through the real loop. Most use a shell script as the check, since a runner costs far more."""
 
 import pytest
-from scratch import CALC, FIX, PYTEST, PYTHON, eventually
+from scratch import CALC, FIX, PYTEST, PYTHON, SUMS, eventually
 
+from longstride.settings import Backend
 from longstride.testing import call, say, shell
 
-SUMS = "grep -q 'a + b' calc.py"
 RENAME = FIX + shell("sed -i 's/add/plus/' calc.py tests/test_calc.py")
 
 
@@ -35,6 +35,7 @@ def test_it_says_when_the_checks_already_passed_and_what_it_could_not_cover(proj
     assert done.code == 0 and "already passed at the start" in done.err and "only its exit code counted" in done.err
 
 
+@pytest.mark.parametrize("backend", [Backend.LANDLOCK], indirect=True)  # the other tests of pytest have bubblewrap
 def test_altered_tests_are_told_once_then_make_one_gate_whose_approval_shows(project, backend):
     result = project.prove(RENAME, say("Done."), say("The task is a rename.")).result
     assert result["outcome"] == "waiting" and len(project.model.requests) == 3

@@ -1,7 +1,7 @@
 import os
 import shutil
 
-from scratch import FIX, PYTEST
+from scratch import FIX, SUMS
 
 from longstride.testing import edit, shell
 
@@ -35,7 +35,7 @@ def test_a_linked_worktree(project, backend):
     tree = project.folder / "side"
     project.git("worktree", "add", "-q", "-b", "side", tree)
     project.model.script(FIX, shell("git commit -qam Mend"))
-    run = project.stride("run", "Fix", "--check", PYTEST, "--json", "-C", tree)
+    run = project.stride("run", "Fix", "--check", SUMS, "--json", "-C", tree)
     assert (run.outcome, run.result["changed"]) == ("verified", ["calc.py"])
     assert project.git("log", "-1", "--format=%s", "side") == "Mend\n" and "a - b" in project.read("calc.py")
 
@@ -57,7 +57,7 @@ def test_submodules_and_nested_repositories_are_files_like_any_other(project):
 def test_outside_git(project):
     shutil.rmtree(project.root / ".git")
     names = sorted(os.listdir(project.root))
-    run = project.prove(FIX)
+    run = project.prove(FIX, check=SUMS)
     assert (run.outcome, run.result["changed"]) == ("verified", ["calc.py"])
     assert project.stride("undo").code == 0 and "a - b" in project.read("calc.py")
     assert sorted(os.listdir(project.root)) == names

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import warm
 
 from longstride.proof.runners import Recorder, Report
 
@@ -59,6 +60,7 @@ class Project:
         folder.mkdir()
         # Compiling the standard library and pytest once serves every test.
         cache = self.home.parent / "cache"
+        warm.lend_bytecode(cache / "bytecode")
         recorder = Recorder(
             command, root=self.root, cwd=self.root, folder=folder, cache=cache, environ=self.environ, **options
         )
