@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Collection, Mapping
 from enum import StrEnum
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import msgspec
 from msgspec import Meta, Struct
@@ -26,6 +26,8 @@ class Backend(StrEnum):
 
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+Moment = Literal["before_tool", "after_tool", "stop", "gate"]
+Transport = Literal["stdio", "http", "sse"]
 Count = Annotated[int, Meta(gt=0, le=2**53)]
 Amount = Annotated[float, Meta(gt=0, le=1e12)]
 Port = Annotated[int, Meta(gt=0, lt=65536)]
@@ -46,10 +48,25 @@ class Check(Struct, frozen=True, omit_defaults=True):
 
 
 class Hook(Struct, frozen=True, omit_defaults=True):
-    on: Literal["before_tool", "after_tool", "stop", "gate"]
-    command: Annotated[str, Meta(pattern=r"\S")]
+    on: Moment
+    command: Annotated[str, Meta(pattern=r"^[^\0]*[^\s\0][^\0]*$", max_length=10_000)]
     tools: str | None = None
+    """Globs, with `|` between them."""
     timeout: Amount = 60
+    sandboxed: bool = False
+
+    def __post_init__(self) -> None:
+        if self.tools is not None and not self.on.endswith("_tool"):
+            raise ValueError(f"a `{self.on}` hook takes no `tools`")
+
+
+class Login(Struct, frozen=True, omit_defaults=True):
+    """For an OAuth server that does not register clients by itself."""
+
+    client_id: str | None = None
+    client_secret: str | None = None
+    callback_port: Port | None = None
+    scopes: tuple[str, ...] = ()
 
 
 class Server(Struct, frozen=True, omit_defaults=True):
@@ -61,6 +78,19 @@ class Server(Struct, frozen=True, omit_defaults=True):
     cwd: str | None = None
     url: str | None = None
     headers: dict[str, str] = {}
+    type: Transport | None = None
+    oauth: Login = Login()
+    allow: tuple[str, ...] = ()
+    """Globs of its tools that need no gate."""
+    timeout: Amount = 300
+    start_timeout: Amount = 30
+    disabled: bool = False
+
+    def __post_init__(self) -> None:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("it needs either `command` or `url`")
+        if self.type and (self.type == "stdio") != bool(self.command):
+            raise ValueError(f"the type `{self.type}` needs `{'command' if self.url else 'url'}`")
 
 
 class Settings(Struct, frozen=True, omit_defaults=True):
@@ -106,18 +136,36 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     """Told of a goal's gates and endings."""
 
 
-_DURATIONS = {"max_time", "stall_seconds", "timeout"}
+_DURATIONS = {"max_time", "stall_seconds", "timeout", "start_timeout"}
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}
+_CHOICES: dict[str, Collection[str]] = {
+    "mode": tuple(Mode),
+    "sandbox": tuple(Backend),
+    "effort": get_args(Effort),
+    "on": get_args(Moment),
+    "type": get_args(Transport),
+}
+S = TypeVar("S", bound=Struct)
 
 
 def updated(settings: Settings, values: Mapping[str, Any], source: str) -> Settings:
     """`settings` with `values` laid over them. `source` says, in an error, where the values came from."""
     try:
-        given = msgspec.convert(tidy(values, Settings), Settings, strict=False)
+        given = converted(values, Settings)
+    except ValueError as error:
+        raise UsageError(f"{source}: {error}.") from error
+    return msgspec.structs.replace(settings, **{key: getattr(given, key) for key in map(spelt, values)})
+
+
+def converted(values: Any, kind: type[S], where: str = "") -> S:
+    """Raises a ValueError that says what is wrong, and `where`."""
+    try:
+        if not isinstance(values, Mapping):
+            raise ValueError(f"it must be a table with keys such as {', '.join(kind.__struct_fields__[:2])}")
+        return msgspec.convert(tidy(values, kind), kind, strict=False)
     except ValueError as error:
         cause = re.sub(r"(?s)(.*) - at `\$\.(.*)`", r"`\2` is wrong. \1", str(error))
-        raise UsageError(f"{source}: {cause}{_choices(cause)}.") from error
-    return msgspec.structs.replace(settings, **{key: getattr(given, key) for key in map(spelt, values)})
+        raise ValueError(f"{where and f'in {where}, '}{cause}{_choices(cause)}") from error
 
 
 def spelt(key: str) -> str:
@@ -135,14 +183,30 @@ def tidy(values: Mapping[str, Any], kind: type[Struct]) -> dict[str, Any]:
             value = [value]
         if key in ("checks", "hidden_checks"):
             value = [tidy(item if isinstance(item, dict) else {"command": item}, Check) for item in value]
-        elif key in ("allow_local", "add_dirs"):
+        elif key == "hooks":
+            value = [msgspec.to_builtins(converted(it, Hook, f"hook {n}")) for n, it in enumerate(value, 1)]
+        elif key == "mcp_servers" and isinstance(value, Mapping):
+            value = {name: msgspec.to_builtins(server_from(name, it)) for name, it in value.items()}
+        elif key == "oauth":
+            value = msgspec.to_builtins(converted(value, Login, "oauth"))
+        elif key in ("allow_local", "add_dirs", "args"):
             value = [str(item) for item in value]
+        elif key in ("env", "headers") and isinstance(value, Mapping):
+            value = {name: str(it).lower() if isinstance(it, int | float) else it for name, it in value.items()}
+        elif key == "tools" and isinstance(value, list):
+            value = "|".join(map(str, value))
         elif key in _DURATIONS and isinstance(value, str):
             value = seconds(value)
-        elif key in ("mode", "sandbox", "effort") and isinstance(value, str):
-            value = value.lower()
+        elif key in _CHOICES and isinstance(value, str):
+            value = spelt(value) if key == "on" else re.sub("^streamable.?", "", value.lower())
         result[key] = value
     return result
+
+
+def server_from(name: str, values: Any) -> Server:
+    if not re.fullmatch(r"[\w@][\w@./: -]{0,63}", name):
+        raise ValueError(f"{name[:70]!r} cannot name a server; use up to 64 letters, digits, `-` and `_`")
+    return converted(values, Server, f"the server `{name}`")
 
 
 def seconds(duration: str) -> float:
@@ -158,7 +222,7 @@ def nearest(word: str, known: Collection[str]) -> str:
 
 
 def _choices(cause: str) -> str:
-    for key, values in (("mode", Mode), ("sandbox", Backend), ("effort", vars(Effort)["__args__"])):
+    for key, values in _CHOICES.items():
         if cause.startswith(f"`{key}`"):
             return f"; choose one of {', '.join(values)}"
     return ""

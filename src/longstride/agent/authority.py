@@ -1,6 +1,8 @@
 """Where the policy meets a run: what it cannot allow goes to the user, as a gate."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 
@@ -11,9 +13,10 @@ from longstride.journal import events as ev
 from longstride.journal.records import Decision, Observation, Permission, Status
 from longstride.journal.store import Conflict, new_id
 from longstride.policy import permissions as rules
+from longstride.policy import scripts
 from longstride.policy.gates import Gate, answer_gate, load_gate, open_gate
 from longstride.policy.hosts import REGISTRIES, registries
-from longstride.settings import Backend, Mode
+from longstride.settings import Backend, Mode, Moment
 
 _SCOPES = {Decision.ONCE: "once", Decision.SESSION: "for this session", Decision.ALWAYS: "from now on"}
 
@@ -34,6 +37,8 @@ async def admit(run: Run, call: str, action: rules.Action) -> Admission | Observ
     if isinstance(action, rules.Asking):
         gate = await answered(run, call, action.question)
         assert gate.answer
+        if gate.answer.decision is Decision.DENY:
+            return wording.denied(gate.answer.text)
         return wording.OVERTAKEN if gate.answer.decision is Decision.WITHDRAWN else Admission(answer=gate.answer.text)
     note = ""
     while True:
@@ -102,6 +107,7 @@ async def answered(
         gate = open_gate(
             run.journal, id, ev.GateOpened(run.session.id, root, mask(question), permissions, mask(detail))
         )
+        gate = await _put_to_hooks(run, gate)
     if not gate.answer and (answer := await run.observer.ask(gate)):
         try:
             answer_gate(run.journal, gate, answer)
@@ -110,6 +116,32 @@ async def answered(
     if not (gate := load_gate(run.journal, gate.id)) or not gate.answer:
         raise Waiting
     return gate
+
+
+async def _put_to_hooks(run: Run, gate: Gate) -> Gate:
+    """A hook can say no, and nothing else."""
+    hooks, opened = run.toolbox.hooks, gate.opened
+    if not (matching := hooks.matching("gate")):
+        return gate
+    fields = {"gate": gate.id, "question": opened.question, "detail": opened.detail, "answers": list(gate.choices)}
+    if (reason := await hooks.fire(matching, fields)) is not None:
+        with suppress(Conflict):
+            answer_gate(run.journal, gate, ev.GateAnswered(Decision.DENY, f"(through a hook) {reason}"))
+    return load_gate(run.journal, gate.id) or gate
+
+
+async def hooks_allow(run: Run, moment: Moment, about: str, fields: dict[str, Any], tool: str = "") -> str | None:
+    """Runs the hooks that can block, and returns the reason if one does.
+
+    To skip one whose script has changed would let the agent switch it off, so the user is asked.
+    """
+    hooks = run.toolbox.hooks
+    if not (matching := hooks.matching(moment, tool)):
+        return None
+    admission = await admit(run, f"hooks of {about}", rules.Vouching(hooks.unvouched(matching)))
+    if isinstance(admission, Observation):
+        return f"Its script has changed, and the user has not approved that. {admission.body}".strip()
+    return await hooks.fire(matching, fields, vouched=True)
 
 
 def withdraw(run: Run, about: str, why: str) -> None:
@@ -130,6 +162,13 @@ def _question(run: Run, action: rules.Action, missing: tuple[Permission, ...]) -
     question = f"May the agent {' and '.join(map(rules.describe, missing))}?"
     if isinstance(action, rules.Writing):
         return question, action.diff()
+    if isinstance(action, rules.Calling):
+        return question, action.arguments
+    if isinstance(action, rules.Fetching):
+        return f"{question} It wants to read {action.what}", ""
+    if isinstance(action, rules.Vouching):
+        names = " and ".join(map(scripts.name_in, missing))
+        return f"May your hooks run {names}? You have not trusted that content, which the agent may have written.", ""
     if isinstance(action, rules.Running):
         if missing[0].kind == rules.Need.HOST:
             question += f" It wants to run `{action.command}`."

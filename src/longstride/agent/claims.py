@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from longstride.agent import authority, stalls, wording
+from longstride.agent import authority, hooks, stalls, wording
 from longstride.agent.overseer import Stop
 from longstride.agent.run import Run
 from longstride.agent.session import Reason
@@ -10,7 +10,7 @@ from longstride.journal import events as ev
 from longstride.journal.records import Outcome, Permission, Proof, Variant, Verdict
 from longstride.journal.store import Kind
 from longstride.policy.permissions import Need
-from longstride.text import clip, some, valid
+from longstride.text import clip, one_line, some, valid
 
 if TYPE_CHECKING:
     from longstride.proof.scene import Scene
@@ -21,6 +21,39 @@ SLOW_GUARD = 30
 
 async def judge(run: Run) -> Stop | None:
     """`None` if the work goes on."""
+    stop = await _by_proof(run)
+    if not stop or stop.outcome not in (Outcome.VERIFIED, Outcome.UNVERIFIED):
+        return stop
+    # A goal's todo is not the end of the work, and a plan is not work yet.
+    if not run.toolbox.hooks.matching("stop") or run.overseer.judges or run.session.settings.plan:
+        return stop
+    session, blocks = run.session, _blocks(run)
+    fields = {"outcome": stop.outcome, "answer": session.claim, "stop_hook_active": blocks > 0}
+    if (reason := await authority.hooks_allow(run, "stop", f"step {session.steps}", fields)) is None:
+        # A hook may have changed the files, and a proof dies with its tree.
+        stale = stop.outcome is Outcome.VERIFIED and session.proof and await run.snapshot() != session.proof.tree
+        return await _by_proof(run) if stale else stop
+    if blocks >= hooks.MOST_BLOCKS:
+        return Stop(
+            Outcome.FAILED, f"A stop hook sent the work back {blocks} times, and still says: {one_line(reason)}"
+        )
+    run.append(ev.RuntimeSaid(hooks.NOT_DONE.format(reason=reason), Reason.HOOK))
+    return None
+
+
+def _blocks(run: Run) -> int:
+    """How often stop hooks have sent the work back since the user last spoke, or resumed a failed run."""
+    blocks = 0
+    for _, event in run.journal.read(run.session.id, ev.RuntimeSaid, ev.UserSaid, ev.RunEnded):
+        match event:
+            case ev.RuntimeSaid(_, Reason.HOOK):
+                blocks += 1
+            case ev.UserSaid() | ev.RunEnded(Outcome.FAILED):
+                blocks = 0
+    return blocks
+
+
+async def _by_proof(run: Run) -> Stop | None:
     session, workspace, overseen = run.session, run.workspace, run.overseer.judges
     scene: Scene | None
     if overseen:

@@ -1,26 +1,28 @@
 """Carrying out a reply's calls: admit each, store its intent, run it, store its receipt."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
 
-from longstride.agent import authority, recovery, rereads, stalls, wording
+from longstride.agent import authority, hooks, recovery, rereads, stalls, wording
 from longstride.agent.run import Run
 from longstride.agent.session import Reason
 from longstride.conventions.rules import nested_rules
 from longstride.journal import events as ev
-from longstride.journal.records import Call, Observation
+from longstride.journal.records import Call, FileIntent, Observation, Status
 from longstride.policy import permissions as rules
-from longstride.text import valid
+from longstride.text import some, valid
 from longstride.tools import registry
+from longstride.tools.changes import content_hash
 from longstride.tools.registry import Context, Reach, Tool, ToolError
 from longstride.workspace.workspace import Level
 
 MOST_READS_AT_ONCE = 16
+LONGEST_HOOK_DIFF = 3000
 
 
 async def carry_out(run: Run) -> None:
@@ -46,12 +48,12 @@ async def carry_out(run: Run) -> None:
 
 
 def _free_reads(run: Run) -> list[tuple[Call, Tool]]:
-    """The leading calls that only read and need nobody's leave."""
+    """The leading calls that only read and need nobody's leave, nor a hook's."""
     reads = []
     for call in list(run.session.pending.values())[: MOST_READS_AT_ONCE if len(run.session.pending) > 1 else 0]:
         try:
             tool = registry.parse(call, run.session.settings.mode)
-            if tool.reach is not Reach.READ or _is_cut(run, call):
+            if tool.reach is not Reach.READ or _is_cut(run, call) or run.toolbox.hooks.watch(tool.known_as):
                 break
             if rules.needs(tool.action(run.toolbox.context()), run.mode, sandboxed=True) != []:
                 break
@@ -67,8 +69,9 @@ async def _one(run: Run, call: Call) -> None:
     context = run.toolbox.context(run.session.effects + 1)
     try:
         tool = registry.parse(call, run.session.settings.mode)
+        await tool.prepare(context)
         action = tool.action(context)
-        admission = await authority.admit(run, call.id, action)
+        admission = await _admit(run, call, tool, action)
         if isinstance(admission, Observation):
             return _turn_down(run, call, admission)
         _tell_rules(run, action)
@@ -76,30 +79,82 @@ async def _one(run: Run, call: Call) -> None:
     except (ToolError, OSError) as error:
         return run.append(_receipt(run, call, registry.failed(error)))
 
-    workspace, root = run.workspace, run.workspace.place.root
     context = replace(context, level=rules.level(action), answer=admission.answer)
-    only_looks = isinstance(action, rules.Running) and action.reading.read_only and workspace.idle
-    changes = tool.reach is Reach.WRITE or (tool.reach is Reach.COMMAND and not only_looks)
-    # Ignored files are in no snapshot until a tool is about to change one.
-    path = Path(intent.path) if intent else root
-    also = [str(path.relative_to(root))] if root in path.parents and ".git" not in path.parts else []
-    # A snapshot on each side tells this effect's changes from those that the user makes while the model thinks.
-    before = await run.snapshot(also) if changes else None
-    # Between effects, a change to git's controls is the user's, unless a job was there to make it.
-    notes = [admission.note, _guard(run, trusted=not workspace.guard.exposed) if changes else ""]
+    hooked = bool(run.toolbox.hooks.matching("after_tool", tool.as_called()[0]))
+    only_looks = isinstance(action, rules.Running) and action.reading.read_only and run.workspace.idle
+    changes = hooked or tool.reach is Reach.WRITE or (tool.reach is Reach.COMMAND and not only_looks)
     if isinstance(action, rules.Running) and action.hosts:
         run.passing_hosts[context.number] = action.hosts
-    run.append(ev.EffectStarted(call.id, before, intent))
-    with _pulse(run, beating=changes and not intent):
-        observation = await _attempt(tool, context)
-    if context.number not in workspace.jobs:
+    async with _watched(run, intent, context.level) if changes else nullcontext(_Watch()) as watch:
+        run.append(ev.EffectStarted(call.id, watch.before, intent))
+        with _pulse(run, beating=changes and (hooked or not intent)):
+            observation = await _attempt(tool, context)
+            if hooked:
+                observation = await _after_hooks(run, tool, action, intent, observation)
+    if context.number not in run.workspace.jobs:
         run.passing_hosts.pop(context.number, None)
-    if changes:
-        approved = context.level is not Level.CONFINED or (intent is not None and ".git" in path.parts)
-        notes.append(_guard(run, trusted=approved))
-    after = await run.snapshot(also) if changes else None
-    observation = msgspec.structs.replace(observation, body="\n".join(filter(None, [observation.body, *notes])))
-    return run.append(_receipt(run, call, observation, after))
+    return run.append(_receipt(run, call, _noting(observation, admission.note, *watch.notes), watch.after))
+
+
+async def _admit(run: Run, call: Call, tool: Tool, action: rules.Action) -> authority.Admission | Observation:
+    """Hooks come first, so that nobody is asked about a call that one would block."""
+    if run.toolbox.hooks.watch(name := tool.as_called()[0]):
+        reason = await authority.hooks_allow(run, "before_tool", call.id, hooks.of_call(tool, action), name)
+        if reason is not None:
+            authority.withdraw(run, call.id, "A hook blocked the call.")
+            run.append(ev.Refused(call.id, f"A hook blocked `{name}`: {reason}"))
+            return Observation(Status.NOT_RUN, hooks.BLOCKED, reason)
+    return await authority.admit(run, call.id, action)
+
+
+@dataclass
+class _Watch:
+    before: str | None = None
+    after: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+@asynccontextmanager
+async def _watched(run: Run, intent: FileIntent | None, level: Level) -> AsyncIterator[_Watch]:
+    """A snapshot on each side tells an effect's changes from those that the user makes while the model thinks.
+
+    If the effect is cut short, recovery takes the second.
+    """
+    watch = _Watch(await run.snapshot(also := recovery.forced(run, intent)))
+    # Between effects, a change to git's controls is the user's, unless a job was there to make it.
+    watch.notes.append(_guard(run, trusted=not run.workspace.guard.exposed))
+    yield watch
+    approved = level is not Level.CONFINED or (intent is not None and ".git" in Path(intent.path).parts)
+    watch.notes.append(_guard(run, trusted=approved))
+    watch.after = await run.snapshot(also)
+
+
+async def _after_hooks(
+    run: Run, tool: Tool, action: rules.Action, intent: FileIntent | None, observation: Observation
+) -> Observation:
+    """What they change is part of the effect. The model is shown it, or its next edit would not match."""
+    also, seen = recovery.forced(run, intent), observation.seen
+    response = {"status": observation.status, "summary": observation.summary, "body": observation.body}
+    fields = hooks.of_call(tool, action) | {"tool_response": {k: run.secrets.mask(it) for k, it in response.items()}}
+    before = await run.snapshot(also)
+    reason = await run.toolbox.hooks.fire(run.toolbox.hooks.matching("after_tool", tool.as_called()[0]), fields)
+    notes = [] if reason is None else [hooks.OBJECTS.format(reason=reason)]
+    if (after := await run.snapshot(also)) != before:
+        names = await run.workspace.with_snapshots(lambda it: list(it.changes(before, after)))
+        patch = await run.workspace.with_snapshots(lambda it: it.patch(before, after, binary=False))
+        if len(patch) > LONGEST_HOOK_DIFF:
+            notes.append(hooks.CHANGED_MUCH.format(names=some(names)))
+        else:
+            lines = patch.decode(errors="replace").splitlines()
+            diff = "\n".join(line for line in lines if not line.startswith(("diff --git ", "index ", "--- a/")))
+            notes.append(hooks.CHANGED.format(diff=diff))
+            if seen and (now := content_hash(Path(seen[0]))):
+                seen = (seen[0], now)
+    return msgspec.structs.replace(_noting(observation, *notes), seen=seen)
+
+
+def _noting(observation: Observation, *notes: str) -> Observation:
+    return msgspec.structs.replace(observation, body="\n".join(filter(None, [observation.body, *notes])))
 
 
 async def _attempt(tool: Tool, context: Context) -> Observation:

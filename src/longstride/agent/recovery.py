@@ -9,7 +9,7 @@ from msgspec import structs
 from longstride.agent import wording
 from longstride.agent.run import Run
 from longstride.journal import events as ev
-from longstride.journal.records import Observation, Status
+from longstride.journal.records import FileIntent, Observation, Status
 from longstride.settings import Mode
 from longstride.tools import registry
 from longstride.tools.changes import content_hash
@@ -45,6 +45,13 @@ async def settle(run: Run) -> None:
         run.append(ev.EffectEnded(id, observation, begun.tree and await _tree_after(run, begun, at)))
 
 
+def forced(run: Run, intent: FileIntent | None) -> list[str]:
+    """What a snapshot must take although it may be ignored: the file that a tool is about to change."""
+    root = run.workspace.place.root
+    path = Path(intent.path) if intent else root
+    return [str(path.relative_to(root))] if root in path.parents and ".git" not in path.parts else []
+
+
 def mark_alive(run: Run) -> None:
     with suppress(OSError):
         (run.workspace.folder / "pulse").touch()
@@ -65,16 +72,16 @@ async def _tree_after(run: Run, begun: ev.EffectStarted, at: float) -> str:
     workspace, root = run.workspace, run.workspace.place.root
     pulse = workspace.folder / "pulse"
     died = max(at, pulse.stat().st_mtime if pulse.exists() else 0) + 2 * PULSE
+    hooked = any(hook.on == "after_tool" for hook in run.extensions.hooks)
 
     def is_its_own(path: str) -> bool:
-        if begun.file:
+        if begun.file and (str(root / path) == begun.file.path or not hooked):
             return str(root / path) == begun.file.path
         try:
             return (root / path).lstat().st_ctime <= died
         except OSError:
             return True
 
-    file = Path(begun.file.path) if begun.file else root
-    now = await run.snapshot([str(file.relative_to(root))] if root in file.parents and ".git" not in file.parts else [])
+    now = await run.snapshot(forced(run, begun.file))
     own = {path: new for path, (_, new) in workspace.snapshots.changes(begun.tree, now).items() if is_its_own(path)}
     return workspace.snapshots.edited(begun.tree, own)

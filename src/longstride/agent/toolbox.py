@@ -1,17 +1,40 @@
 """What a run's tools work with."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING
 
-from longstride.journal.records import Proof
+from msgspec import structs
+
+from longstride.agent.hooks import Hooks
+from longstride.journal.records import Outcome, Permission, Proof
 from longstride.tools.registry import Context
+from longstride.tools.servers import Host, Servers
+from longstride.workspace.programs import Programs
 
 if TYPE_CHECKING:
     from longstride.agent.run import Run
+
+_UNCLAIMED = (Outcome.FAILED, Outcome.OUT_OF_BUDGET, Outcome.ERROR)
 
 
 class Toolbox:
     def __init__(self, run: "Run") -> None:
         self._run = run
+        self._programs = Programs(run.workspace.environ, run.workspace.place.root)
+        self._noticed: set[str] = set()
+
+    @cached_property
+    def hooks(self) -> Hooks:
+        run = self._run
+        return Hooks(run.extensions.hooks, run.workspace.place, self._programs, self._granted, self._notice, run)
+
+    @cached_property
+    def servers(self) -> Servers:
+        run, workspace = self._run, self._run.workspace
+        host = Host(
+            workspace.place, workspace.home, workspace.environ, run.secrets, self._programs, self._granted, self._notice
+        )
+        return Servers(run.extensions.mcp_servers, host)
 
     def context(self, number: int = 0) -> Context:
         run, session = self._run, self._run.session
@@ -28,10 +51,30 @@ class Toolbox:
             session.settings.mode,
             run.denied_hosts,
             number,
+            settings=structs.replace(session.settings, search_url=run.extensions.search_url),
+            proxy=run.proxy,
+            programs=self._programs,
+            servers=self.servers,
         )
 
     async def close(self) -> None:
-        pass
+        run, ended = self._run, self._run.session.ended
+        try:
+            # Stop hooks have seen the endings that follow from a claim. Someone who is away wants the others too.
+            if ended and ended.outcome in _UNCLAIMED and run.model and not (run.attended or run.overseer.judges):
+                await self.hooks.fire(self.hooks.matching("stop"), {"outcome": ended.outcome, "reason": ended.reason})
+            await self.servers.close()
+        finally:
+            await self._programs.close()
+
+    def _granted(self) -> list[Permission]:
+        return self._run.grants.held_by(self._run.session.id)
+
+    def _notice(self, text: str) -> None:
+        """A hook that is broken is so at each call, and once is enough to say."""
+        if (text := self._run.secrets.mask(text)) not in self._noticed:
+            self._noticed.add(text)
+            self._run.observer.notice(text)
 
     async def _run_checks(self) -> Proof:
         await self._run.snapshot()

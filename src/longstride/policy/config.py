@@ -8,13 +8,15 @@ from typing import Any
 import msgspec
 
 from longstride.errors import UsageError
+from longstride.home import Home
 from longstride.journal.blobs import digest
 from longstride.journal.records import Permission
 from longstride.journal.store import Journal
-from longstride.policy import hosts
+from longstride.policy import hosts, mcp_file
 from longstride.policy.grants import Grants
 from longstride.policy.permissions import Need
-from longstride.settings import Backend, Check, Settings, spelt, updated
+from longstride.settings import Backend, Check, Hook, Server, Settings, spelt, updated
+from longstride.text import some
 from longstride.workspace.sandbox import backends
 
 PROJECT_FILE = ".stride/config.toml"
@@ -28,10 +30,11 @@ class ProjectSettings:
     content: bytes
     values: dict[str, Any]
     root: Path
+    mcp: mcp_file.McpFile
 
     @classmethod
     def parse(cls, content: bytes, root: Path, source: str = PROJECT_FILE) -> "ProjectSettings":
-        return cls(content, _parse(content, root, source), root)
+        return cls(content, _parse(content, root, source), root, mcp_file.read(root))
 
     @classmethod
     def read(cls, root: Path) -> "ProjectSettings":
@@ -39,7 +42,16 @@ class ProjectSettings:
 
     @property
     def permission(self) -> Permission:
-        return Permission(Need.SETTINGS, digest(self.content))
+        own = digest(self.content)
+        return Permission(Need.SETTINGS, digest(f"{own} {self.mcp.digest}".encode()) if self.mcp.digest else own)
+
+    @property
+    def servers(self) -> dict[str, Server]:
+        return self.mcp.servers | self._settings.mcp_servers
+
+    @property
+    def hooks(self) -> tuple[Hook, ...]:
+        return self._settings.hooks
 
     @property
     def harmless(self) -> dict[str, Any]:
@@ -66,15 +78,27 @@ def load(
     journal: Journal, root: Path, project: ProjectSettings, environ: Mapping[str, str]
 ) -> tuple[Settings, list[str]]:
     """All but the flags, and notes for the user."""
-    file = journal.home.config
-    settings = updated(Settings(), _parse(_read(file), file.parent, str(file)), str(file))
-    values, notes = project.values, []
-    if (withheld := project.needing_trust) and project.permission not in Grants(journal, root).held_by(None):
-        values = project.harmless
-        notes.append(f"{PROJECT_FILE} is not trusted to set {', '.join(withheld)}. `stride trust` shows and allows it.")
+    settings = user_settings(journal.home)
+    values, notes, hooks, servers = project.values, list(project.mcp.problems), project.hooks, project.servers
+    withheld = project.needing_trust
+    if (withheld or servers) and project.permission not in Grants(journal, root).held_by(None):
+        values, hooks, servers = project.harmless, (), {}
+        wishes = [f"{PROJECT_FILE} is not trusted to set {', '.join(withheld)}"] * bool(withheld)
+        if names := list(project.mcp.servers):
+            wishes.append(f"{mcp_file.NAME} is not trusted to start {some(names)}")
+        notes.append(f"{', and '.join(wishes)}. `stride trust` shows and allows it.")
+    # A project adds to the user's hooks and servers. It cannot take a hook away.
+    hooks, servers = tuple(dict.fromkeys(settings.hooks + hooks)), settings.mcp_servers | servers
     settings = updated(_for_provider(settings, values.get("model")), values, PROJECT_FILE)
+    servers = {name: server for name, server in servers.items() if not server.disabled}
+    settings = msgspec.structs.replace(settings, hooks=hooks, mcp_servers=servers)
     chosen = {key: environ[name] for name, key in _VARIABLES.items() if environ.get(name)}
     return updated(_for_provider(settings, chosen.get("model")), chosen, "The environment"), notes
+
+
+def user_settings(home: Home) -> Settings:
+    file = home.config
+    return updated(Settings(), _parse(_read(file), file.parent, str(file)), str(file))
 
 
 def extensions(journal: Journal, root: Path, environ: Mapping[str, str]) -> Settings:

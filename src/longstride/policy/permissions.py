@@ -30,6 +30,10 @@ class Need(StrEnum):
     HOST = "host"
     TESTS = "tests"
     SETTINGS = "settings"
+    TOOL = "tool"
+    """To call one that works outside the sandbox."""
+    SCRIPT = "script"
+    """To run a file of the workspace as a hook or a server, with one exact content."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,30 @@ class Asking:
     question: str
 
 
-Action = Reading | Writing | Running | Feeding | Asking | None
+@dataclass(frozen=True)
+class Fetching:
+    what: str
+    host: str
+
+
+@dataclass(frozen=True)
+class Calling:
+    """A tool that the sandbox does not hold: a server's, a web search, or `gh`."""
+
+    tool: str
+    arguments: str
+    read_only: bool
+    """For a server's tool, this is the word of the server, which the user chose to trust."""
+    allowed: bool = False
+    """By the user's settings."""
+
+
+@dataclass(frozen=True)
+class Vouching:
+    scripts: Sequence[Permission]
+
+
+Action = Reading | Writing | Running | Feeding | Asking | Fetching | Calling | Vouching | None
 """`None` needs no permission in any mode."""
 
 
@@ -91,6 +118,14 @@ def needs(action: Action, mode: Mode, *, sandboxed: bool) -> list[Permission] | 
             return [Permission(Need.EDIT, valid(str(path)))]
         case Feeding(command, text) if mode is Mode.ASK or (mode is Mode.READ_ONLY and not sandboxed):
             return [Permission(Need.COMMAND, f"{command} <<< {shlex.quote(text)}")]
+        case Fetching(_, host):
+            return [Permission(Need.HOST, host)]
+        case Calling(read_only=False) if mode is Mode.READ_ONLY:
+            return Refusal("This session is read-only, and this tool could change something.")
+        case Calling(tool, _, read_only, allowed=False) if mode is Mode.ASK or not read_only:
+            return [Permission(Need.TOOL, tool)]
+        case Vouching(scripts):
+            return list(scripts)
         case Running(command, reading, outside, hosts):
             if mode is Mode.READ_ONLY and (outside or reading.hazard or not (sandboxed or reading.read_only)):
                 return Refusal("This session is read-only, and this command could change something.")
@@ -148,4 +183,6 @@ def describe(permission: Permission) -> str:
         Need.HOST: "reach the project's package registries" if subject == REGISTRIES else f"reach {subject}",
         Need.TESTS: "count these changes as honest",
         Need.SETTINGS: f"use the project's settings as they were trusted ({subject[:12]})",
+        Need.TOOL: f"call `{subject}`, which works outside the sandbox",
+        Need.SCRIPT: f"run {subject.rpartition(' ')[0]} as a hook or server ({subject.rpartition(' ')[2][:12]})",
     }[Need(permission.kind)]

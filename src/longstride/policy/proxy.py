@@ -17,12 +17,16 @@ from longstride.policy import hosts
 from longstride.policy.lending import Loans
 from longstride.workspace.bridges import Connection, splice
 
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _CONNECT_SECONDS = 30
 
 
 class _Turned(Exception):
     """The client gets this status and text in place of a connection."""
+
+
+class Denied(Exception):
+    """The grants do not let this connection be made."""
 
 
 class Proxy:
@@ -45,7 +49,7 @@ class Proxy:
         if not (grants := self._grants()):
             return {}
         granted = {hosts.split_port(grant)[0] for grant in grants}
-        direct = ",".join(name for name in _LOOPBACK if name not in granted)
+        direct = ",".join(name for name in LOOPBACK if name not in granted)
         url = f"http://stride:{self._password}@127.0.0.1:{port}"
         lower = {"http_proxy": url, "https_proxy": url, "no_proxy": direct}
         upper = {name.upper(): value for name, value in lower.items()}
@@ -78,6 +82,8 @@ class Proxy:
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
                 server = await self._connect(host, port, upstream, tunnel=tunnel)
+        except Denied as denied:
+            raise _Turned("403 Forbidden", str(denied)) from denied
         except (OSError, UnicodeError) as error:
             raise _Turned("502 Bad Gateway", f"{name} is allowed but does not answer: {error}") from error
         with closing(server[1]):
@@ -94,7 +100,7 @@ class Proxy:
                     raise _Turned("502 Bad Gateway", f"{name} did not prove who it is: {error}") from error
             else:
                 target = (url.path or "/") + (f"?{url.query}" if url.query else "")
-                lent = lent if host in _LOOPBACK else {}  # a secret never crosses a network in the clear
+                lent = lent if host in LOOPBACK else {}  # a secret never crosses a network in the clear
                 if upstream:  # most proxies open a tunnel for HTTPS alone
                     target, login = f"http://{authority}{target}", _login(upstream)
             # One request a connection, with our own Host, so that a later or a disguised one cannot go elsewhere.
@@ -108,13 +114,17 @@ class Proxy:
         names = [*self._granted(), *self._loans.hosts]
         return names + (hosts.registries(self._root, self._environ) if hosts.REGISTRIES in names else [])
 
-    async def _connect(self, host: str, port: int, upstream: SplitResult | None, *, tunnel: bool) -> Connection:
+    def covers(self, name: str) -> bool:
+        return any(hosts.matches(grant, name) for grant in self._grants())
+
+    async def admit(self, host: str, port: int, *, proxied: bool) -> list[str]:
+        """The addresses that may be connected to; none if the user's own proxy looks the name up. Raises `Denied`."""
         grants, name = self._grants(), hosts.joined(host, port)
         if not any(hosts.matches(grant, name) for grant in grants):
             raise self._deny(host, port, "it is not an allowed host")
-        if upstream:
+        if proxied:
             self._record(HostDecided(host, port, True, "granted; through your own proxy"))
-            return await _through(upstream, name if tunnel else None)
+            return []
         found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
         addresses = list(dict.fromkeys(str(info[4][0]) for info in found))
         usable = [it for it in addresses if hosts.address_allowed(ipaddress.ip_address(it), host, port, grants)]
@@ -124,20 +134,26 @@ class Proxy:
         if not usable:
             raise self._deny(host, port, f"it resolves to the internal address {addresses[0]}")
         self._record(HostDecided(host, port, True, f"granted; at {', '.join(usable[:4])}"))
+        return usable
+
+    async def _connect(self, host: str, port: int, upstream: SplitResult | None, *, tunnel: bool) -> Connection:
+        usable = await self.admit(host, port, proxied=upstream is not None)
+        if upstream:
+            return await _through(upstream, hosts.joined(host, port) if tunnel else None)
         # The address that was judged is the one connected to: the name is not looked up twice.
         for address in usable[:-1]:
             with suppress(OSError):
                 return await asyncio.wait_for(asyncio.open_connection(address, port), 3)
         return await asyncio.open_connection(usable[-1], port)
 
-    def _deny(self, host: str, port: int, reason: str) -> _Turned:
+    def _deny(self, host: str, port: int, reason: str) -> Denied:
         self._record(HostDecided(host, port, False, reason))
-        return _Turned("403 Forbidden", f"{hosts.joined(host, port)} is denied, since {reason}")
+        return Denied(f"{hosts.joined(host, port)} is denied, since {reason}")
 
     def _upstream(self, host: str, scheme: str) -> SplitResult | None:
         """The user's own proxy, if this host is reached through one."""
         settings = {name.lower(): value for name, value in sorted(self._environ.items())}
-        if host in _LOOPBACK or not (url := settings.get(f"{scheme}_proxy") or settings.get("all_proxy")):
+        if host in LOOPBACK or not (url := settings.get(f"{scheme}_proxy") or settings.get("all_proxy")):
             return None
         from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 

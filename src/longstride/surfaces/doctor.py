@@ -7,16 +7,24 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
+from longstride.agent import hooks
 from longstride.agent.catalogue import Folder
 from longstride.errors import StrideError
 from longstride.home import Home
+from longstride.journal.records import Permission
 from longstride.journal.store import Journal
 from longstride.models.choice import choose
 from longstride.models.client import Model
-from longstride.policy import config
-from longstride.settings import Backend, Settings
+from longstride.policy import config, scripts
+from longstride.policy.grants import Grants
+from longstride.policy.secrets import Secrets
+from longstride.settings import Backend, Hook, Mode, Settings, nearest
+from longstride.text import count, one_line
+from longstride.tools import registry
+from longstride.tools.servers import Host, ServerFault, Servers
 from longstride.workspace.git import git
 from longstride.workspace.place import Place
+from longstride.workspace.programs import Programs
 from longstride.workspace.sandbox import backends, bubblewrap
 from longstride.workspace.sandbox.rules import Rules
 from longstride.workspace.shell import Shell
@@ -39,7 +47,7 @@ class Finding:
 async def examine(cwd: Folder) -> list[Finding]:
     place, environ = Place.find(cwd), dict(os.environ)
     home, settings, findings = Home.find(environ), Settings(), []
-    topic = "git"
+    topic, grants = "git", []
     try:
         findings.append(Finding(topic, Health.GOOD, git("--version", cwd=place.cwd).decode().strip()))
         topic = "journal"
@@ -49,6 +57,7 @@ async def examine(cwd: Folder) -> list[Finding]:
             topic = "settings"
             settings, notes = config.load(journal, place.root, config.ProjectSettings.read(place.root), environ)
             findings.append(Finding(topic, _good(not notes), "\n".join([f"yours go in {home.config}", *notes])))
+            grants = Grants(journal, place.root).held_by(None)
     except (StrideError, OSError) as error:
         findings.append(Finding(topic, Health.BROKEN, str(error)))
     try:
@@ -62,7 +71,46 @@ async def examine(cwd: Folder) -> list[Finding]:
         await _model(settings, environ),
         await _sandbox(settings, place),
         Finding("search", Health.GOOD, search),
+        *(_hook(hook, place, grants) for hook in settings.hooks),
+        *await _servers(settings, place, home, environ, grants),
     ]
+
+
+def _hook(hook: Hook, place: Place, grants: list[Permission]) -> Finding:
+    """It is not run, since it could do anything."""
+    known = [*registry.offered(Mode.AUTO), *registry.rare(Mode.AUTO)]
+    faults = [
+        f"but no tool is called `{it}`{nearest(it.lower(), known)}; the tools are {', '.join(known)}"
+        for it in hooks.patterns(hook)
+        if not ("." in it or "*" in it or any(hooks.matches(it, name) for name in known))
+    ]
+    faults += [
+        f"but {scripts.name_in(it)} is not as you trusted it; `stride trust` allows it"
+        for it in hooks.unvouched([hook], place, grants)
+    ]
+    return Finding("hook", _good(not faults), "\n".join([f"{hook.on}: {one_line(hook.command)}", *faults]))
+
+
+async def _servers(
+    settings: Settings, place: Place, home: Home, environ: dict[str, str], grants: list[Permission]
+) -> list[Finding]:
+    programs, secrets = Programs(environ, place.root), Secrets(environ, [place.root])
+    host = Host(place, home, environ, secrets, programs, lambda: grants, lambda _: None)
+    servers = Servers(settings.mcp_servers, host)
+    try:
+        survey = await servers.survey(list(settings.mcp_servers))
+        await servers.close()
+    finally:
+        await programs.close()
+    findings = []
+    for name, found in survey.items():
+        if isinstance(found, ServerFault):
+            said = [one_line(line, 200) for line in found.said.splitlines()[-5:]]
+            findings.append(Finding("mcp", Health.LIMITED, "\n".join([str(found), *said])))
+        else:
+            text = f"{name}: {count(len(found), 'tool')}, {sum(it.read_only for it in found.values())} read-only"
+            findings.append(Finding("mcp", Health.GOOD, text))
+    return findings
 
 
 def _good(good: bool) -> Health:

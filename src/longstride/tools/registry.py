@@ -3,10 +3,10 @@
 import functools
 import inspect
 import json
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from enum import Enum, auto
-from typing import Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import msgspec
 
@@ -14,10 +14,18 @@ from longstride.journal.blobs import Blobs
 from longstride.journal.records import Call, FileIntent, Observation, Proof, Status
 from longstride.models.conversation import ToolSpec
 from longstride.policy.permissions import Action
+from longstride.policy.proxy import Proxy
 from longstride.policy.secrets import Secrets
-from longstride.settings import Mode, nearest
+from longstride.settings import Mode, Settings, nearest
 from longstride.text import one_line
+from longstride.workspace.programs import Programs
 from longstride.workspace.workspace import Level, Workspace
+
+if TYPE_CHECKING:
+    from longstride.tools.servers import Servers
+
+OF_A_SERVER = "SERVER.TOOL"
+"""Stands for all tools of MCP servers, which are known only once a server runs."""
 
 
 class Reach(Enum):
@@ -57,17 +65,32 @@ class Context:
     level: Level = Level.CONFINED
     answer: str = ""
     """What the user said at this call's gate."""
+    _: KW_ONLY
+    settings: Settings
+    """The session's, with those that are never stored."""
+    proxy: Callable[[Sequence[str]], Proxy]
+    """The network policy, with some more hosts allowed."""
+    programs: Programs
+    servers: "Servers"
 
 
 class Tool(msgspec.Struct, forbid_unknown_fields=True):
     """The docstring of a tool is its description, and every byte of it is paid for on every request."""
 
     reach: ClassVar[Reach]
+    known_as: ClassVar[str]
 
     @classmethod
     def fits(cls, context: Context) -> bool:
         """Whether a search should find this rare tool."""
         return True
+
+    def as_called(self) -> tuple[str, dict[str, Any]]:
+        """Its name and arguments, however the model spelt them."""
+        return self.known_as, msgspec.to_builtins(self)
+
+    async def prepare(self, context: Context) -> None:
+        """Find out what `action` needs to know. This is no effect, and comes before the policy."""
 
     def action(self, context: Context) -> Action:
         """What the policy is to judge."""
@@ -85,12 +108,12 @@ _TOOLS: dict[str, type[Tool]] = {}
 _RARE: dict[str, type[Tool]] = {}
 
 
-def register(reach: Reach, *, rare: bool = False) -> Callable[[T], T]:
+def register(reach: Reach, *, rare: bool = False, name: str = "") -> Callable[[T], T]:
     """A `rare` tool costs no schema on each request. The model finds and calls it through `use`."""
 
     def add(tool: T) -> T:
-        tool.reach = reach
-        (_RARE if rare else _TOOLS)[tool.__name__.lower()] = tool
+        tool.reach, tool.known_as = reach, name or tool.__name__.lower()
+        (_RARE if rare else _TOOLS)[tool.known_as] = tool
         return tool
 
     return add
@@ -114,22 +137,34 @@ def spec(name: str, tool: type[Tool]) -> ToolSpec:
 
 
 def parse(call: Call, mode: Mode) -> Tool:
-    tools = offered(mode)
-    name = call.name.strip().lower()
-    if not (tool := (tools | rare(mode)).get(name)):
-        known = name in _TOOLS or name in _RARE
-        why = "is not available in read-only mode" if known else f"does not exist{nearest(name, tools | rare(mode))}"
-        raise ToolError(f"The tool `{one_line(call.name, 60)}` {why}. The tools are: {', '.join(tools)}.")
+    """A call through `use` becomes the tool that it names."""
+    name = call.name.strip()
+    served = "." in name or name.startswith("mcp__")
+    tools = offered(mode) | rare(mode)
+    if not (tool := tools.get(OF_A_SERVER if served else name.lower())):
+        raise unknown(name, mode)
     try:
         arguments = msgspec.json.decode(call.arguments, type=dict[str, Any])
-        if name == "use" and isinstance(inner := arguments.get("name"), str) and inner:
-            given = arguments.get("arguments") or {}
+        if served:  # Claude Code's spelling is in the skills and commands that people bring along
+            name = name[5:].replace("__", ".", 1) if name.startswith("mcp__") else name
+            return msgspec.convert({"name": name, "arguments": arguments}, tool)
+        if tool.known_as == "use" and isinstance(inner := arguments.get("name"), str) and inner:
+            beside = {key: it for key, it in arguments.items() if key not in ("name", "arguments")}
+            given = arguments["arguments"] or {} if "arguments" in arguments else beside
             return parse(Call(call.id, inner, given if isinstance(given, str) else json.dumps(given)), mode)
         # Some models send every optional argument, as null.
         return msgspec.convert({key: it for key, it in arguments.items() if it is not None}, tool, strict=False)
     except (msgspec.DecodeError, RecursionError) as error:
-        takes = ", ".join(tool.__struct_encode_fields__) or "nothing"
-        raise ToolError(f"Bad arguments: {one_line(str(error), 200)}. `{name}` takes: {takes}.") from error
+        takes = "a JSON object" if served else ", ".join(tool.__struct_encode_fields__) or "nothing"
+        raise ToolError(f"Bad arguments: {one_line(str(error), 200)}. `{one_line(name)}` takes: {takes}.") from error
+
+
+def unknown(name: str, mode: Mode) -> ToolError:
+    if name.lower() in _TOOLS | _RARE:
+        why = "is not available in read-only mode"
+    else:
+        why = f"does not exist{nearest(name.lower(), offered(mode) | rare(mode))}"
+    return ToolError(f"The tool `{one_line(name, 60)}` {why}. The tools are: {', '.join(offered(mode))}.")
 
 
 def render(observation: Observation) -> str:

@@ -74,25 +74,47 @@ def grants(revoke: tuple[str, ...], cwd: str | None, as_json: bool) -> None:
 @click.option("--yes", is_flag=True, help="Trust them without asking.")
 @options.folder
 def trust(yes: bool, cwd: str | None) -> None:
-    """Show what the project's settings would be allowed to do, and allow it. Any change to them ends the trust."""
-    import json
+    """Show what the project's settings, hooks and MCP servers would be allowed to do, and allow it. Any change to
+    them ends the trust."""
+    import os
 
-    from longstride.policy.config import PROJECT_FILE, ProjectSettings
+    from longstride.policy import trust
     from longstride.policy.grants import Grants
     from longstride.workspace.place import Place
 
-    root = Place.find(cwd).root
-    project = ProjectSettings.read(root)
-    if not project.needing_trust:
-        return say(f"{PROJECT_FILE} sets nothing that needs your trust.")
-    say(f"{PROJECT_FILE} would be allowed to set:")
-    for key, value in project.needing_trust.items():
-        say(f"  {key} = {json.dumps(value, ensure_ascii=False)}")
-    if not (yes or (sys.stdin.isatty() and click.confirm("Trust these settings?"))):
-        return say("They are not trusted. `stride trust --yes` trusts them.")
+    place = Place.find(cwd)
     with open_journal() as journal:
-        Grants(journal, root).grant(project.permission, session=None)
-    return say("Trusted, until the file changes. `stride grants` can revoke it.")
+        offer = trust.offer(journal, place, os.environ)
+        for line in offer.lines:
+            say(line)
+        if not offer.permissions:
+            return say("This project has nothing that needs your trust.")
+        if not (yes or (sys.stdin.isatty() and click.confirm("Trust these settings?"))):
+            return say("They are not trusted. `stride trust --yes` trusts them.")
+        for permission in offer.permissions:
+            Grants(journal, place.project).grant(permission, session=None)
+    return say("Trusted, until a file changes. `stride grants` can revoke it.")
+
+
+@click.command()
+@click.argument("server")
+@options.folder
+def login(server: str, cwd: str | None) -> None:
+    """Log in to an MCP server that uses OAuth, in your browser."""
+    from longstride.surfaces.logins import log_in
+
+    log_in(server, cwd)
+    say(f"Logged in to {server}. A session that is running can use it at once.")
+
+
+@click.command()
+@click.argument("server")
+@options.folder
+def logout(server: str, cwd: str | None) -> None:
+    """Forget the login to an MCP server, and ask it to revoke the tokens."""
+    from longstride.surfaces.logins import log_out
+
+    say(f"Logged out of {server}." if log_out(server, cwd) else f"You were not logged in to {server}.")
 
 
 @click.command()
@@ -121,4 +143,4 @@ def audit(as_json: bool) -> None:
     sys.exit(bool(breaks))
 
 
-COMMANDS = (inbox, answer, grants, trust, audit)
+COMMANDS = (inbox, answer, grants, trust, login, logout, audit)

@@ -1,0 +1,88 @@
+"""Hooks and servers run outside the sandbox, and the agent can edit the workspace. So a file there that one of them
+runs needs the user's trust in its exact content. What that file runs or imports in turn is not followed."""
+
+import hashlib
+import os
+import re
+import shlex
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+
+from longstride.journal.records import Permission
+from longstride.policy.permissions import Need
+from longstride.settings import Hook, Server
+from longstride.text import valid
+from longstride.workspace.files import open_file
+from longstride.workspace.place import Place
+
+ROOT_VARIABLES = ("STRIDE_PROJECT_DIR", "CLAUDE_PROJECT_DIR")
+_INTERPRETER = re.compile(r"(ba|z|da|fi)?sh|source|\.|python[\d.]*|node|deno|bunx?|tsx|npx|ruby|perl|php|uvx?|go|java")
+_SCRIPT = re.compile(r".*\.(\w*sh|py|[cm]?[jt]s|rb|pl|php|go|jar)")
+_RECIPES = {"make": "Makefile", "just": "justfile", **dict.fromkeys(("npm", "pnpm", "yarn"), "package.json")}
+_GONE = "gone"
+
+
+def unvouched(command: str, place: Place, grants: Collection[Permission]) -> list[Permission]:
+    """A file that is missing counts if it was once trusted, since removing a hook's script switches the hook off."""
+    trusted = {name_in(grant) for grant in grants if grant.kind == Need.SCRIPT}
+    needs = []
+    for path in _run_by(command, place.root):
+        tops = [top for top in (place.root, place.project) if path.is_relative_to(top)]
+        if tops and (name := valid(str(path.relative_to(tops[0])))):
+            content = _content(path)
+            needs += [Permission(Need.SCRIPT, f"{name} {content}")] * (content != _GONE or name in trusted)
+    return [need for need in dict.fromkeys(needs) if need not in grants]
+
+
+def is_pinned(hook: Hook) -> bool:
+    """A script that the sandbox holds, and that can block nothing, may be whatever it likes."""
+    return not (hook.sandboxed and hook.on == "after_tool")
+
+
+def name_in(permission: Permission) -> str:
+    return permission.subject.rpartition(" ")[0]
+
+
+def expanded(text: str, root: Path, environ: Mapping[str, str]) -> str:
+    """`${NAME}` and `${NAME:-default}` in a server's settings. Raises KeyError."""
+    values = {**environ, **dict.fromkeys(ROOT_VARIABLES, str(root))}
+
+    def value(found: re.Match[str]) -> str:
+        return values[found[1]] if found[2] is None else values.get(found[1]) or found[2]
+
+    return re.sub(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}", value, text)
+
+
+def command_of(server: Server, root: Path, environ: Mapping[str, str]) -> str:
+    """Each word stays one word. Raises KeyError."""
+    words = [expanded(word, root, environ) for word in (server.command or "", *server.args)]
+    folder = root / os.path.expanduser(expanded(server.cwd or "", root, environ))
+    return f"cd {shlex.quote(str(folder))} && exec {shlex.join([os.path.expanduser(words[0]), *words[1:]])}"
+
+
+def _run_by(command: str, root: Path) -> Iterator[Path]:
+    from longstride.policy.shell.syntax import parse
+
+    names = "|".join(ROOT_VARIABLES)
+    command = re.sub(rf"\$(?:{names}|PWD)\b|\$\{{(?:{names}|PWD)\}}|\$\(git rev-parse --show-toplevel\)", ".", command)
+    for simple in parse(command, str(root)).commands:
+        folder = Path(simple.cwd or root)
+        program = simple.words[0]
+        words = [word for word in program.values[:1] or [program.text] if "/" in word]
+        words += [_RECIPES[simple.program]] if simple.program in _RECIPES else []
+        for word in simple.args if _INTERPRETER.fullmatch(simple.program) else ():
+            if word in ("-c", "-m", "--eval"):
+                break
+            if _SCRIPT.fullmatch(word) or ("." not in Path(word).name and os.path.isfile(folder / word)):
+                words.append(word)
+                break
+        for word in words:
+            yield from map(Path, (os.path.normpath(folder / word), os.path.realpath(folder / word)))
+
+
+def _content(path: Path) -> str:
+    try:
+        with open_file(path.resolve()) as file:
+            return hashlib.file_digest(file, "sha256").hexdigest() + "x" * os.access(path, os.X_OK)
+    except (OSError, RuntimeError):
+        return _GONE

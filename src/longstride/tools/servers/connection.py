@@ -1,0 +1,143 @@
+"""One server, through the SDK. Whatever goes wrong with it becomes a `ServerFault`, and the next use starts it anew."""
+
+import asyncio
+import logging
+import re
+import time
+from collections.abc import Coroutine
+from importlib.metadata import version
+from typing import Any, TypeVar
+
+from mcp import Client, MCPError
+from mcp.client.oauth import AuthorizationRequiredError
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from mcp.types import CallToolResult, Implementation
+
+from longstride.settings import Server
+from longstride.text import one_line, valid
+from longstride.tools.servers import Host, Listed, ServerFault
+from longstride.tools.servers.remote import Remote
+from longstride.tools.servers.stdio import Stdio
+
+MOST_TOOLS = 1000
+PAUSE_AFTER_HANG = 300
+_CLOSE_SECONDS = 3
+T = TypeVar("T")
+
+# Left alone, the SDK's tracebacks would be printed over the user's terminal.
+for _logger in ("mcp", "client"):
+    logging.getLogger(_logger).addHandler(logging.NullHandler())
+
+
+class Lost(ServerFault):
+    """The request may have reached the server."""
+
+
+class Connection:
+    def __init__(self, name: str, server: Server, host: Host) -> None:
+        self._name, self._server, self._host = name, server, host
+        self._way = Remote(name, server, host) if server.url else Stdio(server, host)
+        self._holder: asyncio.Task[None] | None = None
+        self._client: asyncio.Future[Client]
+        self._closing, self._lock = asyncio.Event(), asyncio.Lock()
+        self._hung: tuple[float, ServerFault] | None = None
+        self.listed: dict[str, Listed] = {}
+        self.instructions = ""
+
+    async def tools(self, *, afresh: bool) -> dict[str, Listed]:
+        async with self._lock:
+            if self._hung and time.monotonic() < self._hung[0]:  # each search would wait for it again
+                raise self._hung[1]
+            if self._holder and (self._holder.done() or self._way.ended):
+                await self.close()
+            if afresh or not (self._holder and self.listed):
+                began = time.monotonic()
+                try:
+                    self.listed = await self._bounded(self._list(), self._server.start_timeout, "start_timeout")
+                except ServerFault as fault:
+                    if time.monotonic() - began >= self._server.start_timeout:
+                        self._hung = (time.monotonic() + PAUSE_AFTER_HANG, fault)
+                    await self.close()
+                    raise
+            return self.listed
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> CallToolResult:
+        async def send() -> CallToolResult:
+            return await (await self._opened()).call_tool(tool, arguments)
+
+        try:
+            return await self._bounded(send(), self._server.timeout, "timeout")
+        except Lost:
+            await self.close()
+            raise
+
+    async def close(self) -> None:
+        holder, self._holder = self._holder, None
+        if holder:
+            self._closing.set()
+            if self._client.done():
+                await asyncio.wait([holder], timeout=_CLOSE_SECONDS)
+            holder.cancel()
+            await asyncio.wait([holder], timeout=_CLOSE_SECONDS)
+
+    async def _opened(self) -> Client:
+        if not self._holder:
+            self._client, self._closing = asyncio.get_running_loop().create_future(), asyncio.Event()
+            self._client.add_done_callback(lambda it: it.exception())  # an interrupted turn never asks for it
+            self._holder = asyncio.create_task(self._hold(self._client, self._closing))
+        return await asyncio.shield(self._client)
+
+    async def _hold(self, opened: asyncio.Future[Client], closing: asyncio.Event) -> None:
+        """The SDK must be left by the task that entered it, and a connection outlives the turn that made it."""
+        try:
+            who = Implementation(name="longstride", version=version("longstride"))
+            async with Client(self._way.open(), client_info=who, cache=None, validate_tool_results=False) as client:
+                opened.set_result(client)
+                await closing.wait()
+        except Exception as error:
+            if not opened.done():
+                opened.set_exception(error)
+
+    async def _list(self) -> dict[str, Listed]:
+        client, listed, cursor = await self._opened(), dict[str, Listed](), None
+        self.instructions = client.instructions or ""
+        while client.server_capabilities.tools is not None and len(listed) < MOST_TOOLS:
+            page = await client.list_tools(cursor=cursor)
+            for tool in page.tools[:MOST_TOOLS]:
+                if re.fullmatch(r"[\w./:-]{1,128}", tool.name):  # a name is shown outside the marks of data
+                    read_only = bool(tool.annotations and tool.annotations.read_only_hint)
+                    description = valid(tool.description or tool.title or "")
+                    listed[tool.name] = Listed(self._name, tool.name, description, tool.input_schema, read_only)
+            if not (cursor := page.next_cursor):
+                break
+        return listed
+
+    async def _bounded(self, work: Coroutine[Any, Any, T], seconds: float, setting: str) -> T:
+        try:
+            async with asyncio.timeout(seconds) as deadline:
+                return await work
+        except Exception as error:
+            late = f"gave no answer in {seconds:g} s (its `{setting}`)" if deadline.expired() else None
+            kind, what, said = (Lost, late, await self._way.last_words()) if late else await self._explain(error)
+            fault = kind(f"The MCP server `{self._name}` {what}.", self._host.secrets.mask(valid(said)).strip())
+            if kind is Lost or setting == "start_timeout" or not said:
+                last = one_line(fault.said.rpartition("\n")[2], 200)
+                self._host.notice(f"{fault} {last}".strip())
+            raise fault from error
+        finally:
+            await self._way.learn_secrets()
+
+    async def _explain(self, error: BaseException) -> tuple[type[ServerFault], str, str]:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, ServerFault):
+            return ServerFault, str(error), error.said
+        if isinstance(error, KeyError):
+            return ServerFault, f"needs the variable {error.args[0]}, which is not set", ""
+        if any(isinstance(it, AuthorizationRequiredError) for it in (error, error.__cause__)):
+            return ServerFault, f"needs a login: the user can run `stride login {self._name}`", ""
+        if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError | SessionNotFoundError):
+            return ServerFault, "answered with an error", error.message
+        said = await self._way.last_words()
+        cause = error.__cause__ or error
+        return Lost, self._way.ended or "failed", said or str(cause) or type(cause).__name__
