@@ -79,7 +79,8 @@ def test_broken_servers_are_reported_and_the_rest_works_by_the_mode(project):
     with (project.state / "config.toml").open("a") as file:
         file.write(
             '[mcp_servers.absent]\ncommand = "no-such-program"\n'
-            f'[mcp_servers.mute]\ncommand = "bash"\nargs = ["-c", "sleep 600; : mark-{project.root}"]\nstart_timeout = 0.5\n'
+            '[mcp_servers.mute]\ncommand = "bash"\nstart_timeout = 0.5\n'
+            f'args = ["-c", "sleep 600; : mark-{project.root}"]\n'
             '[mcp_servers.endless]\ncommand = "cat"\nargs = ["/dev/zero"]\n'
             '[mcp_servers.keyless]\ncommand = "true"\nenv = { KEY = "${NOT_SET}" }\n'
             '[mcp_servers.edited]\ncommand = "python"\nargs = ["server.py"]\n'

@@ -158,7 +158,7 @@ else:
         reviews=[{{"author": ann, "body": "", "state": "CHANGES_REQUESTED", "submittedAt": day(3)}}],
         files=[{{"path": "calc.py", "additions": 1, "deletions": 1}}],
     )
-    print(json.dumps({{field: known[field] for field in words[words.index("--json") + 1].split(",")}}))
+    print(json.dumps({{field: known[field] for field in words[-1].split(",")}}))
 """
 
 
