@@ -29,7 +29,7 @@ class Terminal:
             sys.executable,
             ["-P", "-m", "longstride", *args],
             cwd=project.root,
-            env=project.env | usual | (env or {}),
+            env=usual | project.env | (env or {}),
             dimensions=size[::-1],
         )
         self.process.delaybeforesend = None
@@ -70,7 +70,7 @@ class Terminal:
         return True
 
     def until(self, condition, what="it"):
-        deadline = time.monotonic() + 60
+        deadline = time.monotonic() + float(os.environ.get("WAIT", 60))
         while self.read(0.005) or not condition():
             assert time.monotonic() < deadline, f"{what} never came:\n{self.text}"
             assert self.process.isalive() or self.read() or condition(), f"the app ended:\n{self.text}"

@@ -284,7 +284,7 @@ class Sitting:
             events += self._new_terms()
         if ended is Outcome.FAILED and not spoken:
             events.append(ev.RuntimeSaid(wording.GO_ON, Reason.NOTE))
-        if message:
+        if message or (spoken and ended is Outcome.CANCELLED):
             for about in session.gates:
                 authority.withdraw(run, about, "The user sent a new message.")
         if spoken and ended is Outcome.CANCELLED:

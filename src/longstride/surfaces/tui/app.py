@@ -23,7 +23,7 @@ from longstride.surfaces.tui.desk import Desk, Work
 from longstride.surfaces.tui.editor import Editor
 from longstride.surfaces.tui.feed import Feed
 from longstride.surfaces.tui.menu import Question, Typed
-from longstride.surfaces.tui.paint import ACCENT, BLANK, Piece, row
+from longstride.surfaces.tui.paint import ACCENT, BLANK, Piece, row, spread
 from longstride.text import count, inert, one_line
 
 _FRAME = 0.08
@@ -58,7 +58,8 @@ class StrideApp(App[None], inherit_bindings=False):
         self._files: list[str] = []
         self._hint: tuple[Piece, float] = ("", 0)
         self._last_key = ("", 0.0)
-        self._whole_checklist = self._watched = False
+        self._whole_checklist = self._watched = self._away = False
+        self._commands: dict[str, str] = {}
         self._frame: asyncio.TimerHandle | None = None
         self._drawn = self._listed = 0.0
         self.error: Exception | None = None
@@ -67,6 +68,7 @@ class StrideApp(App[None], inherit_bindings=False):
         yield from (self.feed, self._above, Horizontal(self._mark, self.editor), self._below)
 
     def on_mount(self) -> None:
+        asyncio.get_running_loop().set_task_factory(None)  # Textual's eager tasks would run before they are recorded
         self.desk.shown = True
         self.feed.show(self.desk.story.blocks)
         self.editor.focus()
@@ -84,6 +86,9 @@ class StrideApp(App[None], inherit_bindings=False):
 
     def on_app_blur(self) -> None:
         self._watched = False
+
+    def on_feed_moved(self) -> None:
+        self.redraw_soon()
 
     def on_feed_selected(self, selected: Feed.Selected) -> None:
         self.copy_to_clipboard(selected.text)
@@ -107,7 +112,7 @@ class StrideApp(App[None], inherit_bindings=False):
             if not question.guarded:
                 self.editor.put(draft)
             for waiting, _ in self._questions:
-                waiting.listening, waiting.quiet_since = False, time.monotonic()
+                waiting.begin_again()
             self.editor.secret = False
             self.redraw_soon()
 
@@ -121,7 +126,7 @@ class StrideApp(App[None], inherit_bindings=False):
 
     def call_user(self, text: str, *, urgent: bool) -> None:
         """What is not urgent is spared a user who, by the terminal's word, is looking."""
-        if self._driver and self.desk.shown and (urgent or not self._watched):
+        if self._driver and self.desk.shown and not self._away and (urgent or not self._watched):
             text = one_line(inert(text), 120)
             speaks_777 = "VTE_VERSION" in os.environ or os.environ.get("TERM", "").startswith(("rxvt", "foot"))
             code = f"\x1b]777;notify;Longstride;{text}\a" if speaks_777 else f"\x1b]9;Longstride: {text}\a"
@@ -136,12 +141,23 @@ class StrideApp(App[None], inherit_bindings=False):
         self.error = error
         self.exit()
 
-    def in_own_editor(self, text: str) -> str:
+    def leave(self) -> None:
+        """On a signal, unless that was meant for the user's own editor."""
+        if not self._away:
+            self.exit()
+
+    async def _in_own_editor(self, text: str) -> str:
+        """The agent works on meanwhile."""
         command = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
         with tempfile.TemporaryDirectory(dir=self.desk.journal.home.folder("drafts")) as folder:
             (path := Path(folder) / "message.md").write_text(text, encoding="utf-8")
-            with self.suspend():
-                code = subprocess.call(f"{command} {shlex.quote(str(path))}", shell=True)
+            with self.batch_update(), self.suspend():
+                self._away = True
+                code = await asyncio.to_thread(subprocess.call, f"{command} {shlex.quote(str(path))}", shell=True)
+            self._away = False
+            self.refresh(layout=True)
+            for question, _ in self._questions:
+                question.begin_again()
             if code:
                 raise UsageError(f"`{command}` ended with {code}, so the text is unchanged. EDITOR names your editor.")
             return path.read_text(encoding="utf-8-sig", errors="replace").rstrip()
@@ -164,7 +180,8 @@ class StrideApp(App[None], inherit_bindings=False):
             question.quiet_since = min(question.quiet_since, now)
             question.listens(now - _FRAME, draft)
         rule = row(("─" * self.size.width, ACCENT if draft.startswith("!") or desk.sitting.settings.plan else "dim"))
-        self._above.show([BLANK, *self._in_hand(width, question), rule])
+        more = spread(BLANK, row(("↓ more below · ctrl+end", ACCENT)), width) if self.feed.top else BLANK
+        self._above.show([more, *self._in_hand(width, question), rule])
         self._mark.show([row(("❯", f"bold {ACCENT}"))])
         self.editor.secret = bool(question and question.secret)
         self.editor.placeholder = self._placeholder(question)
@@ -187,13 +204,16 @@ class StrideApp(App[None], inherit_bindings=False):
         rows = bars.activity(width, desk.doing, desk.since, desk.sitting.latest_output()[-3:]) if desk.work else []
         items = desk.sitting.session.checklist
         if self._whole_checklist or any(item.state != "done" for item in items):
-            rows += bars.checklist(width, items, max(height - 12, 1) if self._whole_checklist else max(height // 6, 1))
+            most = height - 12 if self._whole_checklist else height // 6 if desk.work else 1
+            rows += bars.checklist(width, items, max(most, 1))
         rows += [row((f"  {desk.proposals}", "dim"))] * bool(desk.proposals and not desk.work)
         return rows + bars.queued(width, desk.queued)
 
     def _placeholder(self, question: Question | None) -> str:
         if question:
             return question.typed or "Type to narrow the list"
+        if self.desk.plan:
+            return "Enter brings up the plan's approval, or say what to change"
         if self.desk.work:
             return "A message now steers the next step"
         return (
@@ -220,7 +240,9 @@ class StrideApp(App[None], inherit_bindings=False):
 
     @property
     def _question(self) -> Question | None:
-        return next((it for it, _ in reversed(self._questions) if not it.answer.done()), None)
+        """One that came unasked waits until the user has done with those that they asked for."""
+        waiting = [it for it, _ in reversed(self._questions) if not it.answer.done()]
+        return min(waiting, key=lambda it: it.guarded, default=None)
 
     async def _offer(self, event: events.Key) -> bool:
         key, question = event.key, self._question
@@ -232,20 +254,26 @@ class StrideApp(App[None], inherit_bindings=False):
         self._follow_draft()
         try:
             return (
-                self._look(key)
+                self._look(event)
                 or self._complete(key)
                 or bool(question and listening and self._answer(question, key))
-                or self._act(key, again=again)
+                or await self._act(key, again=again)
             )
         except (StrideError, OSError) as error:
             self.desk.note(str(error), "red")
             return True
         finally:
             if key in ("enter", "escape"):
-                for _ in range(5):  # what this began has taken the keyboard before the next key is read
-                    await asyncio.sleep(0)
+                await self._settle()
 
-    def _look(self, key: str) -> bool:
+    async def _settle(self) -> None:
+        """Keys that were typed ahead are meant for what the last one brings up, so they wait for it."""
+        deadline = time.monotonic() + _TWICE
+        await asyncio.sleep(0.002)
+        while self.desk.work and not (self.desk.steerable or self._question) and time.monotonic() < deadline:
+            await asyncio.sleep(0.002)
+
+    def _look(self, event: events.Key) -> bool:
         feed, page = self.feed, max(self.feed.size.height - 2, 1)
         actions: dict[str, Callable[[], None]] = {
             "pageup": partial(feed.move, -page),
@@ -259,9 +287,9 @@ class StrideApp(App[None], inherit_bindings=False):
         if feed.cursor is not None:
             actions |= {"up": actions["shift+up"], "down": actions["shift+down"], "escape": feed.to_end}
             actions |= dict.fromkeys(("enter", "space"), partial(feed.toggle, feed.cursor))
-        if action := actions.get(key):
+        if action := actions.get(event.key):
             action()
-        elif feed.cursor is not None:
+        elif event.character:
             feed.cursor = None
         return bool(action)
 
@@ -296,16 +324,19 @@ class StrideApp(App[None], inherit_bindings=False):
             self.editor.put_away() if question.guarded else self.editor.put("")
         return True
 
-    def _act(self, key: str, *, again: bool) -> bool:
+    async def _act(self, key: str, *, again: bool) -> bool:
         desk, editor = self.desk, self.editor
         dismiss = next((it for question, it in self._questions if question is self._question), None)
         match key:
             case "enter":
+                self.feed.to_end()
                 if commands.submit(desk, editor.whole, may_go_on=not dismiss):
                     editor.put_away()
-                self.feed.to_end()
             case "ctrl+c" if editor.selected_text and not editor.secret:
                 self.copy_to_clipboard(editor.selected_text)
+            case "ctrl+c" if editor.text:
+                editor.put_away()
+                self._last_key = ("", 0)
             case "escape" | "ctrl+c" if dismiss or desk.work:
                 (dismiss or desk.interrupt)()
                 self._last_key = ("", 0)
@@ -313,9 +344,6 @@ class StrideApp(App[None], inherit_bindings=False):
                 desk.begin(going_back.fork(desk, ""), "forking")
             case "escape":
                 self.feed.to_end()
-            case "ctrl+c" if editor.text:
-                editor.put_away()
-                self._last_key = ("", 0)
             case "ctrl+c" | "ctrl+d" if not editor.text:
                 self.exit() if again or (key == "ctrl+d" and not desk.work) else self.hint(f"Press {key} again to quit")
             case "shift+tab" if not dismiss:
@@ -328,7 +356,7 @@ class StrideApp(App[None], inherit_bindings=False):
             case "ctrl+r" if not dismiss:
                 desk.spawn(commands.search_history(desk))
             case "ctrl+g" if not editor.secret:
-                editor.put(self.in_own_editor(editor.whole))
+                editor.put(await self._in_own_editor(editor.whole))
             case "ctrl+v":
                 desk.spawn(self._paste_image())
             case "ctrl+l":
@@ -366,7 +394,8 @@ class StrideApp(App[None], inherit_bindings=False):
         if (word := "" if self._dismissed else word) != self._word or afresh:
             options = []
             if word.startswith("/"):
-                options = completion.commands(word, commands.described(self.desk))
+                self._commands = self._commands if self._word.startswith("/") else commands.described(self.desk)
+                options = completion.commands(word, self._commands)
             elif word:
                 options = completion.files(word, self._files, place.cwd)
                 if not self._word and time.monotonic() > self._listed:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from longstride.errors import UsageError
 from longstride.journal.events import GateAnswered
+from longstride.journal.records import Decision
 from longstride.policy.gates import Gate, load_gate, understand
 from longstride.settings import Mode
 from longstride.surfaces.tui.menu import Option, Question, Typed
@@ -49,8 +50,9 @@ async def answer(desk: "Desk", gate: Gate) -> GateAnswered | None:
     if said is None:
         return None
     with suppress(UsageError):
-        return understand(gate, said)
-    return understand(gate, f"deny {said}")
+        if (understood := understand(gate, said)).decision is not Decision.DENY or not understood.text:
+            return understood
+    return understand(gate, f"deny {said.removeprefix('deny ')}")  # whole: "no need" does not mean "need"
 
 
 async def review_plan(desk: "Desk", plan: str) -> None:

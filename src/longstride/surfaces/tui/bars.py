@@ -14,13 +14,13 @@ from longstride.text import one_line
 from longstride.tools.checklist import Item
 
 MODES = {
-    "auto": "works freely inside the sandbox, and asks for anything beyond it",
-    "ask": "asks before each change, and each command that does more than read",
-    "plan": "explores without changing anything, then shows a plan to approve",
+    "auto": "works freely in the sandbox, and asks to go beyond it",
+    "ask": "asks before anything that does more than read",
+    "plan": "only explores, and shows you a plan to approve",
     "read-only": "changes nothing",
 }
 _MODE_STYLES = {"auto": "green", "ask": "yellow", "plan": ACCENT, "read-only": ACCENT}
-_ITEMS = {"done": ("✓ ", "green", "dim"), "current": ("▸ ", ACCENT, "bold"), "open": ("○ ", "dim", "")}
+_ITEMS = {"done": ("✓ ", "green", "dim"), "current": ("◐ ", ACCENT, "bold"), "open": ("○ ", "dim", "")}
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 
 
@@ -49,14 +49,17 @@ def welcome(width: int, settings: Settings, backend: Backend, cwd: Path) -> list
         asks = settings.sandbox is None and settings.mode is Mode.AUTO
         told = "each change is asked about; see `stride doctor`" if asks else "commands run with all of your rights"
         sandbox = [("none", "yellow"), (f"  {told}", "dim")]
+    folder = f"~/{cwd.relative_to(Path.home())}" if Path.home() in cwd.parents else str(cwd)
     facts: dict[str, list[Piece]] = {
         "model": [settings.model or ("none yet", "yellow")],
         "mode": [mode, (f"  {MODES[mode]}", "dim")],
         "sandbox": sandbox,
-        "folder": [f"~/{cwd.relative_to(Path.home())}" if Path.home() in cwd.parents else str(cwd)],
+        "folder": [folder if len(folder) < width - 10 else f"…{folder[11 - width :]}"],
         **({"checks": [", ".join(one_line(it.command) for it in settings.checks)]} if settings.checks else {}),
     }
-    return [row(("Longstride", f"bold {ACCENT}")), BLANK, *table(width, facts)]
+    name = row(("▁▃▅▇ ", ACCENT), ("Longstride", "bold"), ("  done means proved", "dim"))
+    keys = (("shift+tab", ACCENT), (" mode   ", "dim"), ("/resume", ACCENT), (" earlier work   ", "dim"))
+    return [name, BLANK, *table(width, facts), BLANK, *prose(width, *keys, ("/help", ACCENT), (" the rest", "dim"))]
 
 
 def table(width: int, facts: dict[str, list[Piece]], style: str = "dim") -> list[Strip]:
@@ -80,7 +83,7 @@ def activity(width: int, doing: str, since: float, output: list[str]) -> list[St
 def checklist(width: int, items: list[Item], most: int) -> list[Strip]:
     """A long one is shown around the item in hand."""
     at = next((n for state in ("current", "open") for n, it in enumerate(items) if it.state == state), len(items))
-    first = max(0, min(at - 1, len(items) - most))
+    first = max(0, min(at - (most > 1), len(items) - most))
     rows = []
     for item in items[first : first + most]:
         mark, colour, style = _ITEMS[item.state]

@@ -1,10 +1,9 @@
 """What the transcript is made of. A block is cheap to make, and is laid out only when it comes on the screen."""
 
-import difflib
 import json
 import re
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
 
 from msgspec import to_builtins
 from textual.strip import Strip
@@ -113,6 +112,8 @@ class Effect(Block):
     running = False
     patch: Callable[[], str] | None = None
     """What it did to the files, if it changed any."""
+    recent = False
+    """Only a recent edit shows the start of its diff unasked, so that scrolling back never waits for git."""
 
     def __init__(self, call: Call) -> None:
         self.call = call
@@ -120,67 +121,39 @@ class Effect(Block):
     def draw(self, width: int, opened: bool) -> list[Strip]:
         seen, (name, _, subject) = self.observation, headline(self.call, 400).partition(" ")
         mark = _MARKS.get(seen.status, ("–", "yellow")) if seen else ("◐", ACCENT) if self.running else ("○", "dim")
-        told = re.sub(rf"{re.escape(subject)},? ", "", seen.summary, count=1) if seen and subject else ""
-        told = told or (seen.summary if seen else "")
-        edit = self._edit()
-        if edit:
-            told = " ".join(f"{sign}{sum(it[0] == sign for it in edit.splitlines() if it)}" for sign in "+-")
-        elif self.patch and name not in ("edit", "write"):
-            told += ", changed files"
-        tail = row(
-            (f"  {one_line(told, max(width // 3, width - len(name + subject) - 10))}", "dim"), _handle(self, opened)
-        )
-        head = Strip.join(
-            [fitted(row("  ", mark, " ", (name, "bold"), f" {subject}".rstrip()), width - tail.cell_length), tail]
-        )
+        told, edits = seen.summary if seen else "", name in ("edit", "write")
+        if subject:
+            told = re.sub(rf"(?:^|(?<= )){re.escape(subject)},? ", "", told, count=1).replace("edited ", "", edits)
+        patch = self.patch() if self.patch and (opened or (edits and self.recent)) else ""
+        told += ", changed files" * bool(self.patch and not edits)
+        told = one_line(told, max(width // 3, width - len(name + subject) - 10))
+        tail = row((f"  {told}".rstrip(), "dim"), _handle(self, opened))
+        head = fitted(row("  ", mark, " ", (name, "bold"), f" {subject}".rstrip()), width - tail.cell_length)
         if opened:
-            return [head, *beside(_INSIDE, self._whole(width - 4, edit), _INSIDE)]
-        preview = paint.diff(width - 2, edit) if edit else []
-        more = [row((f"      … {len(preview) - _PREVIEW:,} more", "dim"))] * (len(preview) > _PREVIEW)
-        return [head, *beside("  ", preview[:_PREVIEW] + more)]
-
-    def _whole(self, width: int, edit: str) -> list[Strip]:
-        seen, arguments = self.observation, self._arguments()
-        patch = (self.patch() if self.patch else "") or edit
-        if patch and self.call.name in ("edit", "write"):
-            rows = []
-        elif self.call.name == "shell" and "command" in arguments:
-            rows = verbatim(width, f"$ {arguments['command']}", "dim")
+            said = [] if edits and patch else self._given(width - 4)
+            below = beside(_INSIDE, said + self._result(width - 4) + paint.diff(width - 4, patch), _INSIDE)
         else:
-            given = [
-                f"{key}: {it if isinstance(it, str) else json.dumps(it, ensure_ascii=False)}"
-                for key, it in arguments.items()
+            below = beside("  ", paint.diff(width - 2, patch, brief=True))
+            if len(below) > _PREVIEW + 1:
+                below[_PREVIEW:] = [row((f"      … {len(below) - _PREVIEW:,} more", "dim"))]
+        return [Strip.join([head, tail]), *below]
+
+    def _given(self, width: int) -> list[Strip]:
+        lines = [self.call.arguments]
+        with suppress(ValueError, AttributeError, RecursionError):
+            lines = [
+                ("$ " if key == "command" else f"{key}: ")
+                + (it if isinstance(it, str) else json.dumps(it, ensure_ascii=False))
+                for key, it in json.loads(self.call.arguments).items()
             ]
-            rows = verbatim(width, "\n".join(given) or self.call.arguments, "dim")
-        if seen:
-            rows += verbatim(width, seen.summary, "dim") * (seen.status is not Status.OK or not seen.body)
-            rows += verbatim(width, seen.body) * bool(seen.body) + verbatim(width, seen.rest or "", "dim") * bool(
-                seen.rest
-            )
-        return rows + (paint.diff(width, patch) if patch else [])
+        return verbatim(width, "\n".join(lines), "dim") if lines else []
 
-    def _edit(self) -> str:
-        """From the call's own words, so that scrolling never waits for git."""
-        if self.call.name != "edit" or not self.observation or self.observation.status is not Status.OK:
-            return ""
-        old, new = (
-            str(self._arguments().get(key, "")).removesuffix("\n").splitlines()[:1000] for key in ("old", "new")
-        )
-        found = re.search(r"at line (\d+)$", self.observation.summary)
-        lines = []
-        for group in difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(2):
-            starts = [int(found[1]) + at if found else 0 for at in (group[0][1], group[0][3])]
-            lines.append("@@ -{} +{} @@".format(*starts))
-            for kind, a, b, c, d in group:
-                same = kind == "equal"
-                lines += [f"{' ' if same else '-'}{it}" for it in old[a:b]] + [f"+{it}" for it in new[c:d] if not same]
-        return "\n".join(lines)
-
-    def _arguments(self) -> dict[str, Any]:
-        try:
-            return dict(json.loads(self.call.arguments))
-        except (ValueError, TypeError, RecursionError):
-            return {}
+    def _result(self, width: int) -> list[Strip]:
+        if not (seen := self.observation):
+            return []
+        summary = seen.summary * (seen.status is not Status.OK or not (seen.body or self.patch))
+        parts = ((summary, "dim"), (seen.body, ""), (seen.rest, "dim"))
+        return [it for text, style in parts if text for it in verbatim(width, text, style)]
 
 
 class Command(Block):
@@ -248,8 +221,11 @@ class Asked(Block):
             return []
         question, detail, answer = gate.opened.question, gate.opened.detail, gate.answer
         shown = beside("  ", [*paint.diff(width - 2, detail), paint.BLANK]) if detail else []
+        if question.startswith(inside := f"May the agent change {gate.opened.root}/"):
+            question = f"May the agent change {question.removeprefix(inside)}"
         if not answer:
-            return shown + beside(("? ", "bold yellow"), prose(width - 2, (question, "bold")))
+            asked = beside(("? ", "bold yellow"), prose(width - 2, (question, "bold")))
+            return shown + asked if "\n" in detail else asked + shown[:-1]  # a long one must not push it out of sight
         whole = opened or not gate.opened.permissions
         asked = prose(width - 2, question) if whole else [fitted(row((one_line(question, 400), "dim")), width - 2)]
         colour = "green" if gate.allowed else "red" if answer.decision is Decision.DENY else ACCENT

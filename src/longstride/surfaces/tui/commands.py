@@ -14,6 +14,7 @@ from longstride.errors import UsageError
 from longstride.journal import events as ev
 from longstride.journal.records import Outcome
 from longstride.journal.records import Verdict as Finding
+from longstride.policy.gates import load_gate
 from longstride.settings import nearest
 from longstride.surfaces import summary
 from longstride.surfaces.tui import approvals, bars, connecting, going_back, remembering
@@ -51,6 +52,7 @@ class Command(NamedTuple):
     meaning: str
     doing: str = ""
     """If it needs the session to itself, what the status line says meanwhile."""
+    steerable: bool = False
 
 
 def named(desk: "Desk", text: str) -> tuple[Command, str] | None:
@@ -67,9 +69,12 @@ def described(desk: "Desk") -> dict[str, str]:
 
 def submit(desk: "Desk", text: str, *, may_go_on: bool = True) -> bool:
     """Whether the text was taken. It raises, and so leaves the text in the editor, if it cannot be."""
+    begun = bool(desk.sitting.session.length)
     if not (text := text.strip()):
         if may_go_on and not desk.work and desk.can_go_on:
             desk.send(None)
+        elif may_go_on and desk.plan:
+            desk.spawn(approvals.review_plan(desk, desk.plan))
         return False
     if found := named(desk, text):
         command, arguments = found
@@ -79,14 +84,16 @@ def submit(desk: "Desk", text: str, *, may_go_on: bool = True) -> bool:
 
         if command.doing:
             _idle(desk, text.split()[0])
-        desk.begin(run(), command.doing) if command.doing else desk.spawn(run())
+            desk.begin(run(), command.doing, steerable=command.steerable and begun)
+        else:
+            desk.spawn(run())
     elif (call := _CALL.fullmatch(text)) and not os.path.lexists(f"/{call[1]}"):
         raise UsageError(
             f"There is no command /{call[1]}{nearest(call[1].lower(), described(desk))}. /help lists them."
         )
     elif text.startswith("!") and text[1:].strip():
         _idle(desk, "A command of your own")
-        desk.begin(desk.command(text[1:].strip()), text)
+        desk.begin(desk.command(text[1:].strip()), text, steerable=begun)
     else:
         desk.send(text)
     return True
@@ -114,12 +121,17 @@ async def search_history(desk: "Desk") -> None:
 async def on_opening(desk: "Desk") -> None:
     """Take up what was waiting for the user when they left."""
     desk.proposals = remembering.waiting(desk)
-    ended, settings = desk.sitting.session.ended, desk.sitting.settings
-    if ended and not desk.work:
-        if ended.outcome is Outcome.WAITING:
-            desk.send(None)
-        elif settings.plan and ended.answer and ended.outcome is Outcome.UNVERIFIED:
-            desk.spawn(approvals.review_plan(desk, ended.answer))
+    session = desk.sitting.session
+    gates = (load_gate(desk.journal, id) for id in session.gates.values())
+    if (
+        not desk.work
+        and session.ended
+        and session.ended.outcome is Outcome.WAITING
+        and any(it and not it.answer for it in gates)
+    ):
+        desk.send(None)
+    elif desk.plan:
+        desk.spawn(approvals.review_plan(desk, desk.plan))
 
 
 def _idle(desk: "Desk", what: str) -> None:
@@ -255,15 +267,15 @@ COMMANDS = {
     "mode": Command(_mode, "[MODE]", "what the agent may do without asking"),
     "model": Command(connecting.switch, "[MODEL [URL]]", "go on with another model, of any provider"),
     "effort": Command(_effort, "[LEVEL]", "how hard the model thinks"),
-    "check": Command(_check, "[CMD]", "run the checks, or declare one", "checking"),
+    "check": Command(_check, "[CMD]", "run the checks, or declare one", "checking", steerable=True),
     "diff": Command(going_back.diff, "", "what this session has changed"),
     "undo": Command(going_back.undo, "[STEP|all|redo]", "take back changes to the files", "undoing"),
     "fork": Command(going_back.fork, "[STEP]", "branch off into a new session", "forking"),
-    "compact": Command(_compact, "[FOCUS]", "summarise the conversation, to make room", "summarising"),
+    "compact": Command(_compact, "[FOCUS]", "summarise the conversation, to make room", "summarising", steerable=True),
     "new": Command(going_back.new, "", "start a new session", "opening"),
     "sessions": Command(_resume, "", "this workspace's sessions, to pick from", "opening"),
     "resume": Command(_resume, "[SESSION]", "go on with another session", "opening"),
-    "status": Command(_status, "", "the model, the sandbox, the checks, and what was spent"),
+    "status": Command(_status, "", "the settings in force, and what was spent"),
     "memory": Command(remembering.review, "[NOTE]", "review the notes and proposals, or add a note"),
     "export": Command(going_back.export, "[FILE]", "write the transcript as Markdown"),
     "copy": Command(_copy, "", "copy the last answer"),

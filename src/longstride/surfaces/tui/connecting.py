@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from longstride.errors import StrideError, UsageError
 from longstride.journal import events as ev
 from longstride.models import keystore
-from longstride.models.choice import Choice, NoModel, choose
+from longstride.models.choice import Choice, choose
 from longstride.models.client import Model
 from longstride.models.conversation import Prompt, UserMessage
 from longstride.models.keys import NoKey
@@ -28,10 +28,9 @@ class _Left(Exception):
     """The user pressed Escape."""
 
 
-async def welcome(desk: "Desk", lacking: UsageError) -> None:
-    model = desk.sitting.settings.model
-    desk.note("No model is set up yet. It takes a minute." if isinstance(lacking, NoModel) else f"{model} needs a key.")
-    await login(desk, model or "")
+async def welcome(desk: "Desk") -> None:
+    """When the app opens with no model, or with one that has no key."""
+    await login(desk, desk.sitting.settings.model or "")
 
 
 async def switch(desk: "Desk", arguments: str) -> None:
@@ -63,7 +62,8 @@ async def login(desk: "Desk", arguments: str) -> None:
     name, _, model = arguments.partition("/")
     if not (provider := PROVIDERS.get(name.lower())):
         options = [Option(it.name, it.name, _ABOUT.get(it.name) or it.default_model or "") for it in PROVIDERS.values()]
-        if not (picked := await desk.app.ask(Question("Which provider?", options, narrows=True))):
+        title = "No model is set up yet. " * (not desk.sitting.settings.model) + "Which provider?"
+        if not (picked := await desk.app.ask(Question(title, options, narrows=True))):
             return desk.note("Nothing was set up. /login starts again.")
         provider, model = PROVIDERS[picked], ""
     given = Choice(f"{provider.name}/{model}", desk.sitting.settings.base_url) if model else None

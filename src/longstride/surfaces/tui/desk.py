@@ -47,7 +47,7 @@ class Desk(Observer):
         self.proposals = ""
         self._noted: set[str] = set()
         self.mode_before_plan: Mode | None = None
-        self.shown = self._steady = self._steered = False
+        self.shown = self.steerable = self._steady = self._steered = False
         self._held = AsyncExitStack()
         self._notices: list[str] | None = None
         self._tasks: set[asyncio.Task[None]] = set()
@@ -106,6 +106,13 @@ class Desk(Observer):
             return bool(self.queued) or session.ended.outcome not in (Outcome.VERIFIED, Outcome.UNVERIFIED)
         return bool(session.length and (self.queued or session.claim is None))
 
+    @property
+    def plan(self) -> str | None:
+        """The one that waits for approval."""
+        session = self.sitting.session
+        planned = session.settings.plan and self.sitting.settings.plan and not (self.work or self.can_go_on)
+        return session.ended.answer if planned and session.ended else None
+
     def recent(self, *kinds: type[ev.Event]) -> list[ev.Event]:
         """From this workspace's latest sessions, the newest first."""
         streams = self.journal.streams(Kind.SESSION, self.sitting.place.root)[:_RECENT_SESSIONS]
@@ -149,16 +156,19 @@ class Desk(Observer):
         task.add_done_callback(done)
         return task
 
-    def begin(self, work: Work, doing: str) -> None:
-        """The one thing that the session is doing."""
+    def begin(self, work: Work, doing: str, *, steerable: bool = False) -> None:
+        """The one thing that the session is doing. A message can be queued only while that is `steerable`."""
+        length = self.sitting.session.length
 
         def done(task: "asyncio.Task[None]") -> None:
             self.work = None
             self.story.drop_stream()
+            if task.cancelled() and self.sitting.session.length == length:
+                self.note(f"Interrupted: {one_line(doing)}", "yellow")
             if not task.cancelled() and self.shown and self._steered and self.queued:
                 self.send(None)
 
-        self._steered = False
+        self._steered, self.steerable = False, steerable
         self.doing, self.since, self.work = doing, time.monotonic(), self.spawn(work)
         self.work.add_done_callback(done)
         self._changed()
@@ -178,8 +188,8 @@ class Desk(Observer):
         message = message and checked(message, "message")
         images = self.attachments.of(message or "", self.sitting.place.cwd)
         if not self.work:
-            self.begin(self._turn(message, images), "thinking")
-        elif self._steady or not (self.sitting.session.length or self.doing == "thinking"):
+            self.begin(self._turn(message, images), "thinking", steerable=True)
+        elif not self.steerable:
             raise UsageError("Wait for this to end, or press Esc.")
         elif message:
             self.sitting.steer(message, images)
@@ -216,7 +226,7 @@ class Desk(Observer):
         self.proposals = remembering.waiting(self)
         if self.queued:
             self._steered = result.outcome is not Outcome.ERROR
-        elif self.sitting.settings.plan and result.answer and result.outcome is Outcome.UNVERIFIED:
+        elif self.sitting.session.settings.plan and result.answer and result.outcome is Outcome.UNVERIFIED:
             self.spawn(approvals.review_plan(self, result.answer))
         else:
             self.app.call_user(f"{result.outcome}: {result.reason or result.answer or ''}", urgent=False)

@@ -6,11 +6,15 @@ from typing import ClassVar
 
 from rich.text import Text
 from textual import events
+from textual._ansi_sequences import ANSI_SEQUENCES_KEYS
 from textual.binding import Binding, BindingType
+from textual.keys import Keys
 from textual.widgets import TextArea
 
 from longstride.text import count, inert
 
+# Many terminals send this for Alt+Enter or Shift+Enter, and Textual would take it for a plain Enter.
+ANSI_SEQUENCES_KEYS["\x1b\r"] = (Keys.ControlJ,)  # type: ignore[index]
 _NEWLINE_KEYS = ("ctrl+j", "shift+enter", "alt+enter", "ctrl+enter")
 _UNSEEN = "\u3000\u00a0\u200c\u200d"
 """Spaces and joiners that input methods send, and that Python does not call printable."""

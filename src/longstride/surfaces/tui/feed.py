@@ -1,5 +1,6 @@
 """The scrolling transcript. It is placed by block and row, so it never lays out more than is on the screen."""
 
+import re
 from collections.abc import Iterator
 from itertools import islice
 
@@ -15,7 +16,7 @@ from longstride.surfaces.tui.blocks import Block
 
 Spot = tuple[int, int]
 """A block's number, and one of its rows."""
-_MARGIN = 2
+_MARGIN = re.compile("  │ |..")
 _WHEEL = 3
 _REVERSE = Style(reverse=True)
 
@@ -27,6 +28,9 @@ class Feed(Widget):
         def __init__(self, text: str) -> None:
             super().__init__()
             self.text = text
+
+    class Moved(Message):
+        pass
 
     def __init__(self) -> None:
         super().__init__()
@@ -68,13 +72,12 @@ class Feed(Widget):
         self.refresh()
 
     def toggle(self, number: int) -> None:
-        block, top = self.blocks[number], self.top or self._last_top()
-        if block.opens and top:
+        """The screen moves as little as will show the block, or as much of it as fits."""
+        if (block := self.blocks[number]).opens:
             block.flipped = not block.flipped
-            self._place(min(top, (number, 0)))
-            if (number, len(self._rows(number)) - 1) not in islice(self._walk(self.top or top), self.size.height):
-                end = (number, len(self._rows(number)))
-                self._place(min([*islice(self._walk(end, backwards=True), self.size.height)][-1], (number, 0)))
+            start, end = (number, 0), (number, len(self._rows(number)))
+            whole = [start, *islice(self._walk(end, backwards=True), self.size.height)][-1]
+            self._place(min(max(self.top or self._last_top() or start, whole), start))
 
     def toggle_all(self) -> None:
         self.all_open = not self.all_open
@@ -88,7 +91,10 @@ class Feed(Widget):
         self._place((self.blocks.index(block), 0))
 
     def lay_out(self) -> None:
-        top = self.top or self._last_top()
+        last = self._last_top()
+        self.top = self.top if self.top and last and self.top < last else None
+        self.cursor = self.cursor and min(self.cursor, len(self.blocks) - 1)
+        top = self.top or last
         spots = list(islice(self._walk(top), self.size.height)) if top else []
         self._spots = [*[None] * (self.size.height - len(spots)), *spots]
 
@@ -98,16 +104,14 @@ class Feed(Widget):
 
     def render_line(self, y: int) -> Strip:
         width = self.size.width
-        if y >= len(self._spots) or not (spot := self._spots[y]) or spot[0] >= len(self.blocks):
+        if y >= len(self._spots) or not (spot := self._spots[y]):
             return Strip.blank(width, self.rich_style)
-        strip = next(iter(self._rows(spot[0])[spot[1] :]), paint.BLANK)
+        strip = self._row(spot)
         if self.cursor is not None and spot == self._head(self.cursor):
             strip = strip.extend_cell_length(width).apply_style(_REVERSE)
         elif span := self._span(spot):
             start, end = (min(at, strip.cell_length) for at in span)
             strip = Strip.join([strip.crop(0, start), strip.crop(start, end).apply_style(_REVERSE), strip.crop(end)])
-        if self.top and y == self.size.height - 1:
-            strip = paint.spread(strip, paint.row((" ↓ more · ctrl+end ", f"reverse {paint.ACCENT}")), width)
         return strip.adjust_cell_length(width).apply_style(self.rich_style)
 
     def on_mouse_scroll_up(self) -> None:
@@ -140,7 +144,7 @@ class Feed(Widget):
             for spot in self._walk(min(self._drag)[:2]):
                 if not (span := self._span(spot)):
                     break
-                lines.append(self._rows(spot[0])[spot[1]].crop(*span).text.rstrip())
+                lines.append(self._row(spot).crop(*span).text.rstrip())
             self.post_message(self.Selected("\n".join(lines)))
         self.refresh()
 
@@ -155,12 +159,14 @@ class Feed(Widget):
         first, last = sorted(self._drag)
         if not first[:2] <= spot <= last[:2]:
             return None
-        start = max(first[2] if spot == first[:2] else 0, _MARGIN)
+        margin = _MARGIN.match(self._row(spot).text)
+        start = max(first[2] if spot == first[:2] else 0, margin.end() if margin else 0)
         return start, max(start, last[2] + 1 if spot == last[:2] else self.size.width)
 
     def _place(self, top: Spot) -> None:
         last = self._last_top()
         self.top = top if last and top < last else None
+        self.post_message(self.Moved())
         self.refresh()
 
     def _last_top(self) -> Spot | None:
@@ -181,6 +187,10 @@ class Feed(Widget):
     def _apart(self, number: int) -> bool:
         group = self.blocks[number].group
         return number > 0 and not (group and group == self.blocks[number - 1].group)
+
+    def _row(self, spot: Spot) -> Strip:
+        rows = self._rows(spot[0]) if spot[0] < len(self.blocks) else []
+        return rows[spot[1]] if spot[1] < len(rows) else paint.BLANK
 
     def _rows(self, number: int) -> list[Strip]:
         block = self.blocks[number]

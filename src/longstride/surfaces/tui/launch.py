@@ -21,13 +21,13 @@ async def launch(
     task: str | None, session: str | None, options: Mapping[str, Any], cwd: str | None, *, new: bool
 ) -> int:
     with Journal(Home.find(os.environ)) as journal:
-        desk, lacking = Desk(journal, options, cwd), None
+        desk, lacking = Desk(journal, options, cwd), False
         await desk.open(session, options, new=new)
         try:
             try:
                 await desk.sitting.prepare()
-            except (NoModel, NoKey) as error:
-                lacking = error
+            except (NoModel, NoKey):
+                lacking = True
 
             async def first() -> None:
                 gc.freeze()
@@ -36,7 +36,7 @@ async def launch(
                 if task:
                     app.editor.put(task)
                 if lacking:
-                    desk.begin(connecting.welcome(desk, lacking), "setting up")
+                    desk.begin(connecting.welcome(desk), "setting up")
                     await asyncio.wait(filter(None, [desk.work]))
                 if task and desk.sitting.settings.model and commands.submit(desk, task):
                     app.editor.put_away()
@@ -44,7 +44,7 @@ async def launch(
 
             app = StrideApp(desk, first)
             for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-                asyncio.get_running_loop().add_signal_handler(number, app.exit)
+                asyncio.get_running_loop().add_signal_handler(number, app.leave)
             await app.run_async()
         finally:
             desk.shown = False

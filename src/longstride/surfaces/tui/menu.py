@@ -59,6 +59,10 @@ class Question:
         self.listening |= not self.guarded or (not draft and now - self.quiet_since >= QUIET)
         return self.listening
 
+    def begin_again(self) -> None:
+        """It has been out of sight."""
+        self.listening, self.quiet_since = False, math.inf
+
     def settle(self, answer: str | None) -> None:
         if not self.answer.done():
             self.answer.set_result(answer)
@@ -82,7 +86,7 @@ class Question:
             )
             first_row, *more = meaning or [row((option.meaning, "dim"))]
             rows.append(fitted(Strip.join([lead, first_row]), width))
-            rows += [Strip.join([row(" " * lead.cell_length), it]) for it in more[:3]]
+            rows += [Strip.join([row(" " * lead.cell_length), it]) for it in more]
         if len(shown) > most:
             rows.append(row((f"  {index + 1} of {len(shown):,}", "dim")))
         return rows + [row(("  Nothing matches.", "dim"))] * bool(self.options and not shown and not self.typed)

@@ -25,7 +25,7 @@ PROOF = "magenta"
 BLANK = Strip([], 0)
 MOST_LINES = 5000
 _CONSOLE = Console(color_system="standard", force_terminal=True, markup=False, emoji=False, highlight=False)
-_HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)(?:,\d+)? @@ ?(.*)")
+_HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)(?:,\d+)? @@")
 _FENCE = re.compile(r" *(`{3,}|~{3,})")
 _LONGEST_MARKDOWN = 40_000
 
@@ -70,31 +70,33 @@ def prose(width: int, *pieces: Piece) -> list[Strip]:
 def verbatim(width: int, text: str, style: str = "") -> list[Strip]:
     """Wrapped at the edge, as a terminal would."""
     lines = text.split("\n")
-    rows = [row((part, style)) for line in lines[:MOST_LINES] for part in _chopped(line, width)]
+    rows = [row((part, style)) for line in lines[:MOST_LINES] for part in _chopped(_squeezed(line, width), width)]
     return rows + _left_out(lines)
 
 
-def diff(width: int, patch: str) -> list[Strip]:
-    """A unified diff, with line numbers. What is not part of a hunk is shown as it is."""
+def diff(width: int, patch: str, *, brief: bool = False) -> list[Strip]:
+    """A unified diff, with line numbers. A `brief` one has only the changed lines and their neighbours."""
     rows: list[Strip] = []
     old = new = 0
-    lines, in_hunk = patch.removesuffix("\n").split("\n"), False
+    lines, in_hunk = patch.removesuffix("\n").split("\n") if patch else [], False
     for at, line in enumerate(lines[:MOST_LINES]):
         if hunk := _HUNK.match(line):
             rows += [row(("    ⋮", "dim"))] * in_hunk
             old, new, in_hunk = int(hunk[1]), int(hunk[2]), True
+        elif in_hunk and line[:1] in ("+", "-", " "):
+            if not brief or any(it[:1] in ("+", "-") for it in lines[at - 1 : at + 2]):
+                style = {"+": "green", "-": "red", " ": "dim"}[line[0]]
+                parts = [row((part, style)) for part in _chopped(line[1:].removesuffix("\r"), width - 8)]
+                rows += beside((f"{old if line[0] == '-' else new:>5} ", "dim"), beside((f"{line[0]} ", style), parts))
+            old, new = old + (line[0] != "+"), new + (line[0] != "-")
+        elif brief:
+            pass
         elif line.startswith("diff --git "):
             names = line.removeprefix("diff --git ")
             rows += [BLANK] * bool(at) + verbatim(width, names[len(names) // 2 + 1 :].replace("b/", "", 1), "bold")
             in_hunk = False
-        elif in_hunk and line[:1] in ("+", "-", " "):
-            style = {"+": "green", "-": "red", " ": "dim"}[line[0]]
-            parts = [row((part, style)) for part in _chopped(line[1:].removesuffix("\r"), width - 8)]
-            number = (old if line[0] == "-" else new) or ""
-            rows += beside((f"{number:>5} ", "dim"), beside((f"{line[0]} ", style), parts))
-            old, new = old + (old > 0 and line[0] != "+"), new + (new > 0 and line[0] != "-")
-        elif in_hunk or not re.match(r"index \w+\.\.\w+|(---|\+\+\+) |new file mode 100644", line):
-            rows += verbatim(width, line, "dim" * line.startswith("\\ "))
+        elif in_hunk or not re.match(r"index \w+\.\.\w+|(---|\+\+\+) ", line):
+            rows += verbatim(width, line, "dim" * line.startswith(("\\ ", "new file mode", "deleted file mode")))
     return rows + _left_out(lines)
 
 
@@ -129,6 +131,13 @@ def _parts(text: str) -> Iterator[str]:
             fence = "" if closes else fence or found[1]
         part.append(line)
     yield "\n".join(part)
+
+
+def _squeezed(line: str, width: int) -> str:
+    """Test runners rule and pad their lines for a screen with no margin."""
+    if 0 < (over := len(line) - width) <= 12:
+        return re.sub(rf"(?<=\S) {{{over + 12}}}|([=_-])\1{{{over + 11}}}", lambda run: run[0][:12], line, count=1)
+    return line
 
 
 def _chopped(line: str, width: int) -> list[str]:

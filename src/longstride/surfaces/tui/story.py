@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cached_property, partial
 
 from longstride.agent import rewind, wording
 from longstride.agent.session import Reason, Session
@@ -12,13 +12,17 @@ from longstride.journal import events as ev
 from longstride.journal.records import CheckRun, Outcome, Proof, Variant
 from longstride.journal.store import Journal
 from longstride.policy.gates import load_gate
+from longstride.policy.secrets import Secrets
 from longstride.settings import Mode, Settings
 from longstride.surfaces import summary
-from longstride.surfaces.transcript import aside, masked
+from longstride.surfaces.transcript import aside, secrets_of
 from longstride.surfaces.tui.blocks import Answer, Asked, Block, Checked, Command, Effect, Note, Said, Verdict
 from longstride.text import count, some
 
 USER_RAN = re.compile(re.escape(wording.USER_RAN).replace(r"\{command\}", "(.*?)").replace(r"\{result\}", "(.*)"), re.S)
+
+
+_RECENT = 12
 
 
 @dataclass
@@ -44,8 +48,13 @@ class Story:
         self._streaming: Answer | None = None
         self._proof: Proof | None = None
         self._steps, self._changed = 0, False
+        self._live = False
         for event in events:
             self.apply(event)
+        self._live = True
+        for block in self.blocks[-_RECENT:]:
+            if isinstance(block, Effect):
+                block.recent = True
 
     def stream(self, delta: str) -> None:
         if not self._streaming:
@@ -81,13 +90,16 @@ class Story:
             case ev.EffectEnded(call, observation, after) if effect := self._effects.get(call):
                 effect.observation = observation
                 if (before := self._trees.pop(call, None)) and after and before != after:
-                    effect.patch, self._changed = partial(self._patch, before, after), True
+                    effect.patch, effect.recent = partial(self._patch, before, after), self._live
+                    self._changed = True
                     for turn in self.turns[-1:]:
                         turn.changed = True
                 effect.changed()
             case ev.SessionStarted(task=text, images=images) | ev.UserSaid(text, images):
                 self.turns.append(Turn(text, self._steps))
                 add(Said(text, len(images)))
+                for asked in self.gates.values() if self._live else ():  # a new message withdraws them
+                    asked.changed()
             case ev.RunStarted(settings) | ev.SettingsChanged(settings):
                 self._proof = None
                 self._settled(settings)
@@ -145,7 +157,7 @@ class Story:
     def _checked(self, run: CheckRun) -> None:
         if run.variant is not Variant.BASELINE and (run.key, run.passed) not in self._checks:
             self._checks.add((run.key, run.passed))
-            self.blocks.append(Checked(run, cache(partial(self._output, run))))
+            self.blocks.append(Checked(run, partial(self._output, run)))
 
     def _output(self, run: CheckRun) -> str:
         try:
@@ -153,9 +165,16 @@ class Story:
         except (StrideError, OSError):
             return "Its output is no longer kept."
 
+    @cached_property
+    def _secrets(self) -> Secrets:
+        return secrets_of(self._session.stream)
+
     def _patch(self, before: str, after: str) -> str:
+        self._secrets.refresh()
         try:
-            return masked(self._session.stream, rewind.between(self._journal, self._session, before, after))
+            return self._secrets.mask(
+                rewind.between(self._journal, self._session, before, after).decode(errors="replace")
+            )
         except (StrideError, OSError):
             return "The snapshots of this change are no longer kept."
 
