@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from longstride.errors import UsageError
 from longstride.journal.blobs import Blobs
 from longstride.journal.records import Image
-from longstride.tools.read import LARGEST_IMAGE, _image_type
+from longstride.tools.images import LARGEST_IMAGE, image_type
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 _MENTION = re.compile(
@@ -51,7 +51,7 @@ class Attachments:
     def _stored(self, content: bytes, name: str) -> Image:
         if len(content) > LARGEST_IMAGE:
             raise UsageError(f"{name} has more than {LARGEST_IMAGE:,} bytes. Scale it down first.")
-        if not (media_type := _image_type(content)):
+        if not (media_type := image_type(content)):
             raise UsageError(f"{name} is not a whole PNG, JPEG, GIF or WebP image. Save it again as one.")
         return Image(media_type, self._blobs.put(content))
 
