@@ -92,7 +92,7 @@ def test_a_task_from_the_first_screen_to_its_proof_and_back(project, model):
         app.shows("Copied")
         assert base64.b64decode(re.search(rb"\x1b]52;c;(.*?)\a", app.raw)[1]) == b"701\n702"
         app.press(CTRL_END, SHIFT_UP, ENTER)
-        app.shows("100%", "2 passed in")
+        app.shows("[100%]", "2 passed in")
         app.press(ESCAPE)
         app.hides("enter opens")
 
@@ -278,6 +278,8 @@ def test_the_editor_takes_lines_pastes_files_images_and_commands(project, model)
         app.until(lambda: app.draft == "汉" * 38 + "\n" + "汉" * 12)
         app.resize(50, 16)
         app.until(lambda: app.draft == "汉" * 23 + "\n" + "汉" * 23 + "\n" + "汉" * 4)
+        app.press(*(f"{ctrl('j')}row {n}" for n in range(20)))
+        app.until(lambda: app.draft == "\n".join(f"row {n}" for n in range(14, 20)) and "auto" in app.lines[-1])
 
 
 def test_sessions_models_and_memory_from_inside_the_app(project, model):
@@ -379,14 +381,23 @@ def test_no_text_steers_the_terminal_and_no_colour_is_none(project, model):
 
 def test_a_gate_left_by_a_headless_run_is_taken_up(project, model):
     assert project.run(edit("calc.py", "a - b", "a + b"), flags=("--mode", "ask")).outcome == "waiting"
-    model.script(shell("touch free"), raw({"error": {"message": "no such model"}}, 404), say("Back again."))
+    marker = f"sleep 601.{os.getpid()}"
+    model.script(
+        shell(f"touch free; {marker}", wait=0.2), raw({"error": {"message": "no such model"}}, 404), say("Back again.")
+    )
     with Terminal(project, "-c") as app:
         app.shows("May the agent change calc.py?", "5. Switch to auto mode", LISTENING)
         app.press("5")
         app.shows("no such model", "Enter goes on")
         assert project.has("free") and app.lines[-1].startswith("  auto")
         app.press(ENTER)
-        app.shows("Back again.")
+        app.shows("Back again.", "1 job still running")
+        app.enter("/jobs")
+        app.shows("Stop which job?")
+        assert processes_with(marker)
+        app.press(ENTER)
+        app.shows("Stopped job")
+        assert not processes_with(marker)
         app.press(ctrl("c"))
         app.shows("again to quit")
         app.press(ctrl("c"))

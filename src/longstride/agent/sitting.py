@@ -28,6 +28,7 @@ from longstride.settings import Backend, Settings
 from longstride.text import plain, valid
 from longstride.tools import output
 from longstride.tools.registry import render
+from longstride.workspace.jobs import Job
 from longstride.workspace.place import Place
 from longstride.workspace.sandbox import backends
 from longstride.workspace.workspace import Level
@@ -119,6 +120,11 @@ class Sitting:
     @property
     def backend(self) -> Backend:
         return self._run.workspace.backend if self._run else backends.choose(self.settings.sandbox, self.place.root)
+
+    @property
+    def jobs(self) -> list[Job]:
+        """Those that still run."""
+        return [job for job in self._run.workspace.jobs.values() if not job.silent] if self._run else []
 
     @property
     def unread(self) -> list[ev.UserSaid]:

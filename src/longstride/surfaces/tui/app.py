@@ -40,7 +40,7 @@ class StrideApp(App[None], inherit_bindings=False):
     Bar { height: 0; }
     Horizontal { height: auto; }
     #mark { width: 2; }
-    Editor { height: auto; max-height: 40vh; padding: 0; scrollbar-size: 0 0; }
+    Editor { height: auto; padding: 0; scrollbar-size: 0 0; }
     Editor .text-area--cursor { color: ansi_default !important; background: ansi_default !important; }
     Editor .text-area--cursor, Editor .text-area--selection { text-style: reverse !important; }
     Editor .text-area--selection { color: ansi_default; }
@@ -78,7 +78,8 @@ class StrideApp(App[None], inherit_bindings=False):
     def on_unmount(self) -> None:
         self.desk.shown = False
 
-    def on_resize(self) -> None:
+    def on_resize(self, resize: events.Resize) -> None:
+        self.editor.styles.max_height = max(resize.size.height * 2 // 5, 1)
         self.redraw_soon()
 
     def on_app_focus(self) -> None:
@@ -200,10 +201,10 @@ class StrideApp(App[None], inherit_bindings=False):
     def _in_hand(self, width: int, question: Question | None) -> list[Strip]:
         desk, height = self.desk, self.size.height
         if question:
-            return question.rows(width, max(5, height // 3)) + bars.queued(width, desk.queued)
+            return question.rows(width, max(5, height // 2 - 1)) + bars.queued(width, desk.queued)
         rows = bars.activity(width, desk.doing, desk.since, desk.sitting.latest_output()[-3:]) if desk.work else []
         items = desk.sitting.session.checklist
-        if self._whole_checklist or any(item.state != "done" for item in items):
+        if self._whole_checklist or (desk.story.checklist_is_current and any(it.state != "done" for it in items)):
             most = height - 12 if self._whole_checklist else height // 6 if desk.work else 1
             rows += bars.checklist(width, items, max(most, 1))
         rows += [row((f"  {desk.proposals}", "dim"))] * bool(desk.proposals and not desk.work)

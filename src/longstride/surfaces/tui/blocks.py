@@ -8,6 +8,7 @@ from contextlib import suppress
 from msgspec import to_builtins
 from textual.strip import Strip
 
+from longstride.agent import wording
 from longstride.journal.records import Call, CheckRun, Decision, Observation, Proof, Status
 from longstride.policy.gates import Gate
 from longstride.surfaces import summary
@@ -77,7 +78,7 @@ class Note(Block):
         self.text, self.style, self.detail, self.opens = text, style, detail, bool(detail)
 
     def draw(self, width: int, opened: bool) -> list[Strip]:
-        mark = {"red": "✗ ", "yellow": "! "}.get(self.style, "· ")
+        mark = {"red": "✗ ", "yellow": "▲ ", "green": "✓ "}.get(self.style, "· ")
         head = beside((mark, self.style), prose(width - 2, (self.text, self.style), _handle(self, opened)))
         return head + (beside(_INSIDE, verbatim(width - 4, self.detail), _INSIDE) if opened and self.opens else [])
 
@@ -99,11 +100,11 @@ class Said(Block):
 
 
 class Answer(Block):
-    def __init__(self, text: str = "") -> None:
-        self.text = text
+    def __init__(self, text: str, *, streaming: bool = False) -> None:
+        self.text, self._streaming = text, streaming
 
     def draw(self, width: int, opened: bool) -> list[Strip]:
-        return beside("● ", paint.markdown(width - 2, self.text))
+        return beside("● ", paint.markdown(width - 2, self.text, streaming=self._streaming))
 
 
 class Effect(Block):
@@ -122,7 +123,9 @@ class Effect(Block):
         seen, (name, _, subject) = self.observation, headline(self.call, 400).partition(" ")
         mark = _MARKS.get(seen.status, ("–", "yellow")) if seen else ("◐", ACCENT) if self.running else ("○", "dim")
         told, edits = seen.summary if seen else "", name in ("edit", "write")
-        if subject:
+        if seen and seen.summary == wording.denied("").summary:
+            told = "denied"
+        elif subject:
             told = re.sub(rf"(?:^|(?<= )){re.escape(subject)},? ", "", told, count=1).replace("edited ", "", edits)
         patch = self.patch() if self.patch and (opened or (edits and self.recent)) else ""
         told += ", changed files" * bool(self.patch and not edits)
@@ -229,7 +232,7 @@ class Asked(Block):
         whole = opened or not gate.opened.permissions
         asked = prose(width - 2, question) if whole else [fitted(row((one_line(question, 400), "dim")), width - 2)]
         colour = "green" if gate.allowed else "red" if answer.decision is Decision.DENY else ACCENT
-        told = prose(width - 4, (_DECISIONS[answer.decision], colour), f" {answer.text}".rstrip())
+        told = prose(width - 4, (_DECISIONS[answer.decision], colour), f"  {answer.text}".rstrip())
         return beside(("? ", "yellow"), asked + beside(("→ ", "dim"), told)) + shown[:-1] * opened
 
 

@@ -14,10 +14,11 @@ from longstride.errors import UsageError
 from longstride.journal import events as ev
 from longstride.journal.records import Outcome
 from longstride.journal.records import Verdict as Finding
+from longstride.policy import config
 from longstride.policy.gates import load_gate
 from longstride.settings import nearest
 from longstride.surfaces import summary
-from longstride.surfaces.tui import approvals, bars, connecting, going_back, remembering
+from longstride.surfaces.tui import approvals, bars, connecting, going_back
 from longstride.surfaces.tui.blocks import Drawn, Verdict
 from longstride.surfaces.tui.menu import Option, Question
 from longstride.surfaces.tui.paint import ACCENT, BLANK, Piece
@@ -30,6 +31,10 @@ if TYPE_CHECKING:
 
 _CALL = re.compile(r"(?s)/([\w:.-]+)(?:\s+(.*))?")
 _ALSO = {"clear": "new", "exit": "quit", "rewind": "fork", "cost": "status", "context": "status"}
+_INIT = (
+    "Study this project, then write or improve its AGENTS.md: the commands to build, test and lint it, its layout, and "
+    "the rules that the code does not show. Keep it short, and try each command."
+)
 _KEYS = {
     "enter": "send; during work, steer the next step",
     "ctrl+j": "a new line; so is \\ and then enter",
@@ -120,7 +125,7 @@ async def search_history(desk: "Desk") -> None:
 
 async def on_opening(desk: "Desk") -> None:
     """Take up what was waiting for the user when they left."""
-    desk.proposals = remembering.waiting(desk)
+    desk.count_proposals()
     session = desk.sitting.session
     gates = (load_gate(desk.journal, id) for id in session.gates.values())
     if (
@@ -167,6 +172,7 @@ async def _status(desk: "Desk", arguments: str) -> None:
     sitting = desk.sitting
     session, settings, usage, window = sitting.session, sitting.settings, sitting.session.usage, desk.window
     mode, gaps = bars.mode_of(settings), backends.gaps(sitting.backend)
+    extensions = config.extensions(desk.journal, sitting.place.project, os.environ)
     checks = [it.command for it in settings.checks] + ["(hidden)"] * len(settings.hidden_checks)
     tokens = f"{usage.input_tokens or 0:,} in ({usage.cached_tokens or 0:,} cached), {usage.output_tokens or 0:,} out"
     facts: dict[str, list[Piece]] = {
@@ -177,6 +183,8 @@ async def _status(desk: "Desk", arguments: str) -> None:
         "sandbox": [str(sitting.backend), (f"  but {'; '.join(gaps)}" * bool(gaps), "dim")],
         "hosts": [", ".join(settings.allow_hosts) or "none without asking"],
         "checks": ["\n".join(checks) or ("none" if settings.no_check else "the project's own tests, if it has any")],
+        "MCP servers": [", ".join(extensions.mcp_servers) or "none"],
+        "hooks": [", ".join(hook.on for hook in extensions.hooks) or "none"],
         "context": [f"{session.context_tokens:,}{f' of {window:,}' if window else ''} tokens"],
         "tokens": ["not known" if usage.input_tokens is None else tokens],
         "cost": ["not known" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"],
@@ -251,6 +259,27 @@ async def _resume(desk: "Desk", name: str) -> None:
         desk.afterwards(on_opening(desk))
 
 
+async def _memory(desk: "Desk", note: str) -> None:
+    from longstride.surfaces.tui import remembering
+
+    await remembering.review(desk, note)
+
+
+async def _jobs(desk: "Desk", arguments: str) -> None:
+    jobs = {str(job.id): job for job in desk.sitting.jobs}
+    if not jobs:
+        return desk.note("No job is running.")
+    options = [Option(id, one_line(job.command, 300), f"job {id}") for id, job in jobs.items()]
+    if picked := await desk.app.ask(Question("Stop which job?", options, narrows=True)):
+        await jobs[picked].kill()
+        desk.note(f"Stopped job {picked}.")
+    return None
+
+
+async def _init(desk: "Desk", arguments: str) -> None:
+    desk.send(f"{_INIT} {arguments}")
+
+
 async def _copy(desk: "Desk", arguments: str) -> None:
     if not desk.story.answer:
         raise UsageError("The agent has said nothing yet.")
@@ -276,7 +305,9 @@ COMMANDS = {
     "sessions": Command(_resume, "", "this workspace's sessions, to pick from", "opening"),
     "resume": Command(_resume, "[SESSION]", "go on with another session", "opening"),
     "status": Command(_status, "", "the settings in force, and what was spent"),
-    "memory": Command(remembering.review, "[NOTE]", "review the notes and proposals, or add a note"),
+    "memory": Command(_memory, "[NOTE]", "review the notes and proposals, or add a note"),
+    "jobs": Command(_jobs, "", "what the agent has left running, to stop it"),
+    "init": Command(_init, "", "have the agent write the project's AGENTS.md"),
     "export": Command(going_back.export, "[FILE]", "write the transcript as Markdown"),
     "copy": Command(_copy, "", "copy the last answer"),
     "login": Command(connecting.login, "[PROVIDER]", "set up a provider and its key", "setting up"),

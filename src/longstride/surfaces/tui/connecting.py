@@ -29,7 +29,7 @@ class _Left(Exception):
 
 
 async def welcome(desk: "Desk") -> None:
-    """When the app opens with no model, or with one that has no key."""
+    """When there is no model, or it has no key."""
     await login(desk, desk.sitting.settings.model or "")
 
 

@@ -13,10 +13,12 @@ from longstride.errors import StrideError, UsageError
 from longstride.journal import events as ev
 from longstride.journal.records import Decision, Image, Outcome
 from longstride.journal.store import Journal, Kind, Stream
+from longstride.models.choice import NoModel
+from longstride.models.keys import NoKey
 from longstride.policy.gates import Gate
 from longstride.settings import Mode
 from longstride.surfaces.transcript import headline
-from longstride.surfaces.tui import approvals, bars, remembering
+from longstride.surfaces.tui import approvals, bars, connecting
 from longstride.surfaces.tui.attachments import Attachments
 from longstride.surfaces.tui.blocks import Block, Command, Drawn, Note
 from longstride.surfaces.tui.story import Story, in_the_app
@@ -201,6 +203,11 @@ class Desk(Observer):
         if not self.sitting.session.length:
             self.add(Command(command, render(observation)))
 
+    def count_proposals(self) -> None:
+        from longstride.surfaces.tui import remembering
+
+        self.proposals = remembering.waiting(self)
+
     def measure(self) -> None:
         async def ask_the_model() -> None:
             with suppress(StrideError):
@@ -219,11 +226,14 @@ class Desk(Observer):
                     "This model is not known to take images, so it gets none. `images = true` overrides.", "yellow"
                 )
             result = await self.sitting.turn(message, images)
+        except (NoModel, NoKey):
+            await connecting.welcome(self)
+            return
         finally:
             if message and self.sitting.session.length == length:
                 self.app.give_back(message)
         self.measure()
-        self.proposals = remembering.waiting(self)
+        self.count_proposals()
         if self.queued:
             self._steered = result.outcome is not Outcome.ERROR
         elif self.sitting.session.settings.plan and result.answer and result.outcome is Outcome.UNVERIFIED:
@@ -258,7 +268,7 @@ class Desk(Observer):
         self.story.apply(event)
         match event:
             case ev.EffectStarted(call) if call in self.sitting.session.pending:
-                self.busy(headline(self.sitting.session.pending[call], 400))
+                self.busy(f"running {headline(self.sitting.session.pending[call]).partition(' ')[0]}")
             case ev.UserSaid():
                 self.queued = [it.text for it in self.sitting.unread]
             case ev.Replied() if self.sitting.session.steps == 1 or not self.window:

@@ -7,6 +7,7 @@ import signal
 from collections.abc import Mapping
 from typing import Any
 
+from longstride.errors import UsageError
 from longstride.home import Home
 from longstride.journal.store import Journal
 from longstride.models.choice import NoModel
@@ -21,25 +22,25 @@ async def launch(
     task: str | None, session: str | None, options: Mapping[str, Any], cwd: str | None, *, new: bool
 ) -> int:
     with Journal(Home.find(os.environ)) as journal:
-        desk, lacking = Desk(journal, options, cwd), False
+        desk = Desk(journal, options, cwd)
         await desk.open(session, options, new=new)
         try:
-            try:
-                await desk.sitting.prepare()
-            except (NoModel, NoKey):
-                lacking = True
+            if new:  # the first screen names the model, and wrong settings end here as they do for `run`
+                await _ready(desk)
 
             async def first() -> None:
                 gc.freeze()
                 gc.enable()
-                desk.measure()
-                if task:
-                    app.editor.put(task)
-                if lacking:
+                if not (desk.sitting.settings.model and await _ready(desk)):
                     desk.begin(connecting.welcome(desk), "setting up")
                     await asyncio.wait(filter(None, [desk.work]))
-                if task and desk.sitting.settings.model and commands.submit(desk, task):
-                    app.editor.put_away()
+                desk.measure()
+                if task:
+                    try:
+                        commands.submit(desk, task)
+                    except UsageError:
+                        app.give_back(task)
+                        raise
                 await commands.on_opening(desk)
 
             app = StrideApp(desk, first)
@@ -56,3 +57,11 @@ async def launch(
     if app.error:
         raise app.error
     return app.return_code or 0
+
+
+async def _ready(desk: Desk) -> bool:
+    try:
+        await desk.sitting.prepare()
+    except (NoModel, NoKey):
+        return False
+    return True

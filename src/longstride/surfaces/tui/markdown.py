@@ -6,7 +6,7 @@ from typing import ClassVar
 from markdown_it import MarkdownIt
 from pygments.token import Comment, Generic, Keyword, Name, Number, String  # type: ignore[import-untyped]
 from rich.console import Console, ConsoleOptions
-from rich.markdown import CodeBlock, Heading, Markdown, MarkdownElement
+from rich.markdown import CodeBlock, Heading, ListItem, Markdown, MarkdownElement
 from rich.segment import Segment
 from rich.style import Style
 from rich.syntax import ANSISyntaxTheme, Syntax
@@ -16,8 +16,6 @@ from rich.theme import Theme
 _STYLES = {
     "code": "cyan",
     "block_quote": "italic",
-    "item.bullet": "dim",
-    "item.number": "dim",
     "hr": "dim",
     "link": "none",
     "link_url": "underline",
@@ -53,17 +51,36 @@ class _Code(CodeBlock):
         yield Syntax(str(self.text).rstrip(), self.lexer_name, theme=_CODE, word_wrap=True, padding=(0, 0, 0, 2))
 
 
+class _Item(ListItem):
+    def render_bullet(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
+        return self._after("• ", console, options)
+
+    def render_number(
+        self, console: Console, options: ConsoleOptions, number: int, last_number: int
+    ) -> Iterator[Segment]:
+        return self._after(f"{number:>{len(str(last_number - 1))}}. ", console, options)
+
+    def _after(self, mark: str, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
+        lines = console.render_lines(self.elements, options.update(width=options.max_width - len(mark)), pad=False)
+        for at, line in enumerate(lines):
+            yield from (Segment(" " * len(mark) if at else mark), *line, Segment.line())
+
+
 class _Markdown(Markdown):
     elements: ClassVar[dict[str, type[MarkdownElement]]] = Markdown.elements | {
         "heading_open": _Heading,
+        "list_item_open": _Item,
         "fence": _Code,
         "code_block": _Code,
     }
 
 
 def rendered(text: str, width: int) -> list[list[Segment]]:
+    """Nothing, if it is nested so deep that the parser would drop some of it."""
     document = _Markdown("", hyperlinks=False)
     document.parsed = _PARSER.parse(text)
+    if any(token.level >= _PARSER.options["maxNesting"] - 1 for token in document.parsed):
+        return []
     for token in (child for parent in document.parsed for child in parent.children or ()):
         token.type = "hardbreak" if token.type == "softbreak" else token.type
     return _CONSOLE.render_lines(document, _CONSOLE.options.update_width(width), pad=False)

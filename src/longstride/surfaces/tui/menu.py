@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rich.cells import cell_len
 from textual.strip import Strip
 
-from longstride.surfaces.tui.paint import ACCENT, fitted, prose, row
+from longstride.surfaces.tui.paint import ACCENT, beside, fitted, prose, row
 
 QUIET = 0.6
 """For how many seconds a guarded question must have been on the screen, with no key pressed, before it listens."""
@@ -73,7 +73,7 @@ class Question:
         first = max(0, min(index - most // 2, len(shown) - most))
         window = list(enumerate(shown))[first : first + most]
         column = min(max((cell_len(it.label) for it in shown if it.meaning), default=0), width * 2 // 3)
-        rows = prose(width, (self.title, "bold")) if self.title else []
+        rows = beside("  ", prose(width - 2, (self.title, "bold"))) if self.title else []
         for number, option in window:
             here = live and number == index
             style = f"bold {ACCENT}" if here else "" if live else "dim"

@@ -26,8 +26,9 @@ BLANK = Strip([], 0)
 MOST_LINES = 5000
 _CONSOLE = Console(color_system="standard", force_terminal=True, markup=False, emoji=False, highlight=False)
 _HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)(?:,\d+)? @@")
+_ABOUT_THE_FILE = re.compile(r"\\ |(new|deleted) file mode \d+$")
 _FENCE = re.compile(r" *(`{3,}|~{3,})")
-_LONGEST_MARKDOWN = 40_000
+_LONGEST_MARKDOWN, _LONGEST_STREAMED = 40_000, 4000
 
 
 def safe(text: str) -> str:
@@ -96,16 +97,18 @@ def diff(width: int, patch: str, *, brief: bool = False) -> list[Strip]:
             rows += [BLANK] * bool(at) + verbatim(width, names[len(names) // 2 + 1 :].replace("b/", "", 1), "bold")
             in_hunk = False
         elif in_hunk or not re.match(r"index \w+\.\.\w+|(---|\+\+\+) ", line):
-            rows += verbatim(width, line, "dim" * line.startswith(("\\ ", "new file mode", "deleted file mode")))
+            rows += verbatim(width, line.removesuffix(" mode 100644"), "dim" * bool(_ABOUT_THE_FILE.match(line)))
     return rows + _left_out(lines)
 
 
-def markdown(width: int, text: str) -> list[Strip]:
-    """Part by part, so that a reply that is streaming costs only its last part."""
-    return [it for part in _parts(safe(text)) for it in (BLANK, *_rendered(max(width, 8), part))][1:]
+def markdown(width: int, text: str, *, streaming: bool) -> list[Strip]:
+    """Part by part, so that a reply that is streaming costs only its last part. A long one waits for its colours."""
+    *parts, last = _parts(safe(text))
+    rows = [it for part in parts for it in (*_rendered(width, part), BLANK)]
+    return rows + (verbatim if streaming and len(last) > _LONGEST_STREAMED else _rendered)(width, last)
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=2048)
 def _rendered(width: int, text: str) -> list[Strip]:
     if len(text) > _LONGEST_MARKDOWN:
         return verbatim(width, text)

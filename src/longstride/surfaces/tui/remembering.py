@@ -32,7 +32,7 @@ async def review(desk: "Desk", text: str) -> None:
             except Refused as error:
                 desk.note(str(error), "red")
     finally:
-        desk.proposals = waiting(desk)
+        desk.count_proposals()
 
 
 async def _decide(desk: "Desk", memory: Memory, note: Note) -> None:

@@ -40,6 +40,8 @@ class Story:
         self.turns: list[Turn] = []
         self.gates: dict[str, Asked] = {}
         self.answer = ""
+        self.checklist_is_current = self._finished = False
+        """Models forget to tick their lists, so one from an earlier, finished task is put away."""
         self.mode_before_plan: Mode | None = None
         self._settings: Settings | None = None
         self._effects: dict[str, Effect] = {}
@@ -58,7 +60,7 @@ class Story:
 
     def stream(self, delta: str) -> None:
         if not self._streaming:
-            self._streaming = Answer()
+            self._streaming = Answer("", streaming=True)
             self.blocks.append(self._streaming)
         self._streaming.text += delta
 
@@ -89,6 +91,7 @@ class Story:
                 effect.changed()
             case ev.EffectEnded(call, observation, after) if effect := self._effects.get(call):
                 effect.observation = observation
+                self.checklist_is_current |= effect.call.name == "checklist"
                 if (before := self._trees.pop(call, None)) and after and before != after:
                     effect.patch, effect.recent = partial(self._patch, before, after), self._live
                     self._changed = True
@@ -96,6 +99,8 @@ class Story:
                         turn.changed = True
                 effect.changed()
             case ev.SessionStarted(task=text, images=images) | ev.UserSaid(text, images):
+                self.checklist_is_current &= not self._finished
+                self._finished = False
                 self.turns.append(Turn(text, self._steps))
                 add(Said(text, len(images)))
                 for asked in self.gates.values() if self._live else ():  # a new message withdraws them
@@ -116,7 +121,7 @@ class Story:
                     self._checked(run)
                 self._checks.clear()
             case ev.RunEnded():
-                self.ended(event)
+                self._ended(event)
             case ev.Undone(step=step):
                 add(
                     Note("The last undo was taken back." if step is None else f"The files went back to {_place(step)}.")
@@ -128,9 +133,11 @@ class Story:
                 self._steps += isinstance(event, ev.Compacted)
                 add(Note(told.line, "yellow" if told.warns else "dim", told.detail))
 
-    def ended(self, ended: ev.RunEnded) -> None:
+    def _ended(self, ended: ev.RunEnded) -> None:
         self.drop_stream()
         proof = self._proof if self._proof and ended.tree in (None, self._proof.tree) else None
+        planning = self._settings and self._settings.plan
+        self._finished = ended.outcome in (Outcome.VERIFIED, Outcome.UNVERIFIED)
         if ended.partial.strip():
             self.answer = ended.partial
             self.blocks.append(Answer(ended.partial))
@@ -138,7 +145,7 @@ class Story:
             self.blocks.append(Note("Interrupted.", "yellow"))
         elif ended.outcome is Outcome.ERROR:
             self.blocks.append(Note(in_the_app(ended.reason or "The run failed."), "red"))
-        elif ended.outcome is Outcome.UNVERIFIED and not (proof or ended.reason or self._changed):
+        elif ended.outcome is Outcome.UNVERIFIED and (planning or not (proof or ended.reason or self._changed)):
             pass  # it was only talk, and there is nothing to prove
         elif ended.outcome is not Outcome.WAITING:
             meaning = summary.meaning(ended.outcome, ended.reason, checked=bool(proof and proof.runs))
@@ -146,7 +153,7 @@ class Story:
             self.blocks.append(Verdict(ended.outcome, in_the_app(meaning), proof, facts, ended.handoff or ""))
             self._changed = False
         if ended.jobs:
-            self.blocks.append(Note(f"{count(len(ended.jobs), 'job')} still running, until you leave this session."))
+            self.blocks.append(Note(f"{count(len(ended.jobs), 'job')} still running: /jobs"))
 
     def _settled(self, settings: Settings) -> None:
         if self._settings and self._settings.model != settings.model:
