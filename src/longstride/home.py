@@ -1,9 +1,12 @@
 """Where state and the user's settings live: `STRIDE_HOME`, else the platform's usual folders."""
 
+import fcntl
 import hashlib
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from longstride.errors import UsageError
@@ -13,6 +16,7 @@ from longstride.errors import UsageError
 class Home:
     state: Path
     config: Path
+    _in_use: set[str] = field(default_factory=set, compare=False, repr=False)
 
     @classmethod
     def find(cls, environ: Mapping[str, str]) -> "Home":
@@ -39,8 +43,24 @@ class Home:
         return path
 
     def project(self, root: Path, *names: str) -> Path:
-        """State that all sessions of one workspace share."""
-        return self.folder("projects", project_id(root), *names)
+        """State that all sessions of one workspace share. `stride gc` leaves it alone for as long as `self` lives."""
+        if (id := project_id(root)) not in self._in_use:
+            lock = os.open(self.folder("locks") / f"project-{id}", os.O_RDWR | os.O_CREAT, 0o600)
+            weakref.finalize(self, os.close, lock)
+            fcntl.flock(lock, fcntl.LOCK_SH)
+            self._in_use.add(id)
+        return self.folder("projects", id, *names)
+
+    @contextmanager
+    def lock(self, name: str, *, wait: bool = True) -> Iterator[bool]:
+        """Gives whether we have it to ourselves, which we always do if we `wait`."""
+        with open(self.folder("locks") / name, "a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+                ours = True
+            except BlockingIOError:
+                ours = False
+            yield ours
 
     def session(self, session: str, *names: str) -> Path:
         return self.folder("sessions", session, *names)

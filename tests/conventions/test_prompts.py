@@ -36,7 +36,8 @@ def test_commands_come_from_the_project_the_user_and_skills(project):
         {
             ".stride/commands/review.md": "# Review ours\nLook at $1",
             ".claude/commands/review.md": "Theirs",
-            ".claude/Commands/git/Sync.MD": "\ufeff---\r\nDescription: Sync: all\r\nargument-hint: [a] [b]\r\n---\r\nGo\r\n",
+            ".claude/Commands/git/Sync.MD": "\ufeff---\r\nDescription: Sync: all\r\n"
+            "argument-hint: [a] [b]\r\n---\r\nGo\r\n",
             ".claude/commands/status.md": "---\nargument-hint: [file]\n---\nState: !`git status`",
             ".claude/commands/empty.md": "",
             ".claude/commands/notes.txt": "No command",

@@ -10,7 +10,6 @@ from longstride.agent import wording
 from longstride.conventions import rules, skills
 from longstride.settings import Settings
 from longstride.text import some, valid
-from longstride.tools import memory as _registered  # noqa: F401
 from longstride.workspace.sandbox.rules import Access
 
 if TYPE_CHECKING:

@@ -14,6 +14,7 @@ Report = Callable[[str], None]
 
 LARGEST = 256_000
 _LONGEST_FRONT = 16_000
+_MOST_BRACKETS = 100  # reading deep nests of them takes seconds
 _FRONT = re.compile(r"(?ms)\s*^---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?")
 _BARE_VALUE = re.compile(r"""(?m)^([\w-]+):[ \t]+(?![|>][+\-\d]*[ \t]*$|"[^"\n]*"?[ \t]*$|'[^'\n]*'?[ \t]*$)(?=\S)""")
 
@@ -29,7 +30,9 @@ class Document(NamedTuple):
     def field(self, name: str) -> str:
         """On one line. YAML takes a hint like `[file]` for a list, so a list is written back that way."""
         value = self.fields.get(name, "")
-        if isinstance(value, list):
+        if isinstance(value, dict):  # a sentence with a colon, on a line of its own
+            value = " ".join(f"{key}: {text}" for key, text in value.items() if isinstance(text, str))
+        elif isinstance(value, list):
             value = f"[{', '.join(item for item in value if isinstance(item, str))}]"
         return " ".join(value.split()) if isinstance(value, str) else ""
 
@@ -89,6 +92,8 @@ def parse(text: str) -> Document:
         return Document({}, text.strip())
     if len(front[1]) > _LONGEST_FRONT:
         raise Unusable(f"its front matter has more than {_LONGEST_FRONT:,} characters")
+    if len(re.findall(r"[\[{]", front[1])) > _MOST_BRACKETS:
+        raise Unusable(f"its front matter has more than {_MOST_BRACKETS} brackets")
     import yaml
 
     try:

@@ -1,8 +1,11 @@
 """Large content, stored once under its hash."""
 
+import fcntl
 import hashlib
 import os
 import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -18,7 +21,10 @@ class Blobs:
         """The blob is on disk before this returns, so an event never names one that a crash lost."""
         name = digest(content)
         path = self._path(name)
-        if not path.exists():
+        with self._locked(fcntl.LOCK_SH):
+            if path.exists():
+                os.utime(path)  # an event is about to name it, so it is no longer old
+                return name
             path.parent.mkdir(mode=0o700, exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
                 file.write(content)
@@ -29,6 +35,27 @@ class Blobs:
 
     def get(self, name: str) -> bytes:
         return self._path(name).read_bytes()
+
+    def sweep(self, named: Collection[str], before: float, *, dry_run: bool) -> list[int]:
+        """Remove those that are not `named` and were last put `before`, half-written ones too. Gives their sizes."""
+        sizes = []
+        for folder in self._folder.glob("??/"):
+            with self._locked(fcntl.LOCK_EX):
+                for path in folder.iterdir():
+                    if folder.name + path.name not in named and (status := path.stat()).st_mtime < before:
+                        sizes.append(status.st_size)
+                        if not dry_run:
+                            path.unlink()
+        return sizes
+
+    @contextmanager
+    def _locked(self, how: int) -> Iterator[None]:
+        folder = os.open(self._folder, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, how)
+            yield
+        finally:
+            os.close(folder)
 
     def _path(self, name: str) -> Path:
         return self._folder / name[:2] / name[2:]

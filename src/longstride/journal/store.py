@@ -2,9 +2,11 @@
 
 import fcntl
 import os
+import re
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
@@ -15,12 +17,13 @@ import msgspec
 from longstride.errors import StrideError, UsageError
 from longstride.home import Home
 from longstride.journal.blobs import Blobs, digest
-from longstride.journal.events import Event, Fact
+from longstride.journal.events import Event, Fact, Forked
 from longstride.journal.goal_events import GoalEvent
 from longstride.journal.migrations import migrate
 
 _decode = msgspec.json.Decoder(Event).decode
 _decode_goal = msgspec.json.Decoder(GoalEvent).decode
+_HASH = re.compile(r"[0-9a-f]{40,}")
 
 
 class Kind(StrEnum):
@@ -61,8 +64,10 @@ class Journal:
         self.blobs = Blobs(home.folder("blobs"))
         self.path = home.folder("journal") / "journal.db"
         # SQLite does not wait for a busy database while it turns WAL on, so those who open it take turns.
-        with self._explained(), open(home.folder("locks") / "open", "w") as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)
+        with self._explained(), home.lock("open"):
+            self._presence = os.open(self.path.parent, os.O_RDONLY)
+            self._leave = weakref.finalize(self, os.close, self._presence)
+            fcntl.flock(self._presence, fcntl.LOCK_SH)
             if not self.path.exists():
                 self.path.touch(mode=0o600)
             self._db = sqlite3.connect(self.path, timeout=60, isolation_level=None)
@@ -75,6 +80,7 @@ class Journal:
 
     def __exit__(self, *_: object) -> None:
         self._db.close()
+        self._leave()
 
     def append(self, stream: Stream, events: Sequence[Fact], *, after: int | None) -> float:
         """Add all of `events` or none, and return their time.
@@ -89,6 +95,8 @@ class Journal:
             length, last = head or (0, "")
             if after not in (None, length):
                 raise Conflict(f"Another process has written to {stream.kind} {stream.id}. Run the command again.")
+            if fork := next((event for event in reversed(events) if isinstance(event, Forked)), None):
+                self._insist_on(fork.parent)
             for event in events:
                 length += 1
                 body = msgspec.json.encode(event).decode()
@@ -140,14 +148,58 @@ class Journal:
     @contextmanager
     def hold(self, stream: Stream) -> Iterator[None]:
         """Be the one process that drives a stream. The kernel lets go when we die, however we die."""
-        with open(self.home.folder("locks") / stream.id, "a+") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+        with self.home.lock(stream.id, wait=False) as ours:
+            if not ours:
                 raise UsageError(
                     f"Session {stream.id} is already running in another process. Wait for it, or stop it first."
-                ) from None
+                )
             yield
+
+    def alone(self) -> bool:
+        """Whether nobody else has the journal open just now."""
+        with self.home.lock("open"):
+            try:
+                fcntl.flock(self._presence, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return False
+            finally:
+                fcntl.flock(self._presence, fcntl.LOCK_SH)
+        return True
+
+    def updated(self) -> dict[Stream, float]:
+        """Every stream, and when it was last written to."""
+        with self._explained():
+            rows = self._db.execute("SELECT id, kind, root, updated FROM streams")
+            return {Stream(id, Kind(kind), root): at for id, kind, root, at in rows}
+
+    def hashes(self, stream: str) -> set[str]:
+        """All that could name a blob or a tree. Events are not decoded, so a new field cannot be overlooked."""
+        with self._explained():
+            rows = self._db.execute("SELECT body FROM events WHERE stream = ?", (stream,))
+            # A run may begin with the end of a JSON escape.
+            return {part for (body,) in rows for run in _HASH.findall(body) for part in (run[-64:], run[-40:])}
+
+    def remove(self, streams: Mapping[Stream, float], *, dry_run: bool) -> int:
+        """Whole streams, so every other chain holds; all or none. Each comes with its time from `updated`, which
+        fences out a removal that a writer has overtaken. Gives the bytes of their events."""
+        size = 0
+        with self._explained(), self._db:
+            self._db.execute("BEGIN" if dry_run else "BEGIN IMMEDIATE")
+            for (id, kind, _), at in streams.items():
+                if self._db.execute("SELECT updated FROM streams WHERE id = ?", (id,)).fetchone() != (at,):
+                    raise Conflict(f"Another process has written to {kind} {id}. Run the command again.")
+                lengths = self._db.execute("SELECT length(CAST(body AS BLOB)) FROM events WHERE stream = ?", (id,))
+                size += sum(length for (length,) in lengths)
+                if not dry_run:
+                    self._db.execute("DELETE FROM events WHERE stream = ?", (id,))
+                    self._db.execute("DELETE FROM streams WHERE id = ?", (id,))
+        return size
+
+    def shrink(self) -> None:
+        """Give the room of removed events back to the disk. It makes writers wait, so it is done only when alone."""
+        with self._explained():
+            if self._db.execute("PRAGMA freelist_count").fetchone()[0] and self.alone():
+                self._db.execute("VACUUM")
 
     def breaks(self) -> list[str]:
         """Each place where an event was changed, removed or added behind our back."""
@@ -169,6 +221,11 @@ class Journal:
                     if heads.get(stream) != (length, last):
                         found.append(f"{stream}: events were removed or added after event {length}")
         return found
+
+    def _insist_on(self, parent: str) -> None:
+        """A fork names its parent's blobs and trees, which go when the parent does."""
+        if not self._db.execute("SELECT 1 FROM streams WHERE id = ?", (parent,)).fetchone():
+            raise Conflict(f"`stride gc` has just removed session {parent}. `stride sessions` lists the others.")
 
     def _select(self, stream: str, types: Sequence[type[Event]], order: str) -> list[Entry]:
         tags = [kind.__struct_config__.tag for kind in types]

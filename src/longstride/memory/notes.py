@@ -1,11 +1,9 @@
 """One Markdown file a note. Its folder is its scope and its state, so accepting or dropping it is one rename."""
 
-import fcntl
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
@@ -14,7 +12,8 @@ from longstride.conventions import documents
 from longstride.conventions.documents import Report, Unusable
 from longstride.errors import UsageError
 from longstride.home import Home, project_id
-from longstride.memory import shapes, words
+from longstride.memory import words
+from longstride.policy import shapes
 from longstride.text import valid
 from longstride.workspace.files import open_file, replace_file
 
@@ -131,7 +130,7 @@ class Memory:
 
     def accept(self, id: str) -> Note:
         """Also brings back a dropped note. To accept a stale note a second time says that it still holds."""
-        with self._alone():
+        with self._home.lock("memory"):
             note = self.get(id)
             self._admit(note, rivals=(State.ACCEPTED,))
             return self._store(
@@ -140,7 +139,7 @@ class Memory:
 
     def edit(self, id: str, text: str | None = None, scope: Scope | None = None) -> Note:
         """A proposal stays one. New text is taken to be true of the file as it is now."""
-        with self._alone():
+        with self._home.lock("memory"):
             note = self.get(id)
             if text is not None:
                 note = self._renewed(replace(note, text=_tidy(text)))
@@ -151,7 +150,7 @@ class Memory:
 
     def drop(self, id: str) -> Note:
         """It is kept out of sight, so that it is not proposed again; unless it holds a secret."""
-        with self._alone():
+        with self._home.lock("memory"):
             note = replace(self.get(id), state=State.DROPPED)
             if not self._secret_in(note.text):
                 return self._store(note)
@@ -166,7 +165,7 @@ class Memory:
             if not (hash := self._hash(name)):
                 raise Refused(f"{name} is not a file in the workspace, of up to {LARGEST_SUBJECT:,} bytes. Name one.")
             note = replace(note, file=name, hash=hash)
-        with self._alone():
+        with self._home.lock("memory"):
             if note.state is State.PROPOSED and len(self.notes(State.PROPOSED)) >= MOST_PROPOSALS:
                 raise Refused(f"{MOST_PROPOSALS} proposals are waiting. The user must first accept or drop some.")
             self._admit(note)
@@ -240,13 +239,6 @@ class Memory:
         if note.path:
             os.rename(note.path, path)
         return replace(note, path=str(path), at=path.stat().st_mtime)
-
-    @contextmanager
-    def _alone(self) -> Iterator[None]:
-        """So that two sessions which propose one thing at once store it once."""
-        with open(self._home.folder("locks") / "memory", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
 
 
 def _tidy(text: str) -> str:

@@ -7,9 +7,10 @@ from longstride.policy.secrets import MASK
 
 _KEY = r"(?<![A-Za-z0-9])"
 _NAME = r"(?:pass(?:word|wd|phrase)|secret|token|api[ _-]?key|(?:access|secret|private)[ _-]key|密码|密钥|口令|令牌)"
-# A value has a digit or a sign in it, and is no variable, placeholder, path, address or call.
-_VALUE = r"(?![$<{%~/.]|\w+://|[A-Z]+(?:_[A-Z0-9]+)+\b|[\w./-]+[(\[]|[\w/-]+\.[a-z]{2,5}\b|\d+-?[a-z]+\b)"
-_VALUE += r"(?=[!-~]*(?:\d|[!@#%^&*+][!-~]))[!-~]{6,}"
+# A value is no variable, placeholder, path, address or call.
+_VALUE = r"(?![$<{%~/.*]|\w+://|[A-Z]+(?:_[A-Z0-9]+)+\b|[\w./-]+[(\[]|[\w/-]+\.[a-z]{2,5}\b|\d+-?[a-z]+\b)[!-~]{6,}"
+# In a sentence, only a digit or a sign tells it from the next word.
+_NO_WORD = r"(?=[!-~]*(?:\d|[!@#%^&*+][!-~]))"
 _SHAPES = {
     "a private key": r"-----BEGIN [A-Z ]*PRIVATE KEY",
     "an access key": rf"{_KEY}(?:(?:AKIA|ASIA)[A-Z0-9]{{16}}|AIza[\w-]{{30,}})",
@@ -18,8 +19,10 @@ _SHAPES = {
     "a signed token": rf"{_KEY}eyJ[\w-]{{8,}}\.[\w-]{{8,}}\.",
     "a password in an address": r"://[^:/@\s]*:(?![$<{*]|(?i:pass(?:word)?)@)[^@/\s]+@",
     "a credential in a header": r"(?i:bearer|authorization:\s*\w+)\s+(?=[\w.+/=-]*[\d=])[\w.+/=-]{16,}",
-    "a password or key": rf"(?i:{_NAME})[\"'`]?\s*(?:[:=]|is\s|是|为)[:\s]*[\"'`]?+{_VALUE}",
+    "a password or key": rf"(?i:{_NAME})[\"'`]?\s*(?:[:=]|is\s|是|为)[:\s]*[\"'`]?+{_NO_WORD}{_VALUE}",
+    "a secret variable's value": rf"(?i:{_NAME})(?:=[\"']?+|[\"']?\s*[:=]\s*[\"']){_VALUE}",
     "a random key": r"(?<![\w+/=-])(?=(?:[A-Za-z+]*\d){4})(?=[a-z\d+]*[A-Z])(?=[A-Z\d+]*[a-z])[A-Za-z\d+]{32,}",
+    "a secret key": r"(?<![\w+/.-])(?=[A-Z\d/+]*[a-z])(?=(?:[a-z\d/+]*[A-Z]){12})[A-Za-z\d/+]{40}(?![\w+/-]|\.\w)",
     "a masked secret": MASK.pattern,
 }
 
