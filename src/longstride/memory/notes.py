@@ -14,7 +14,7 @@ from longstride.errors import UsageError
 from longstride.home import Home, project_id
 from longstride.memory import words
 from longstride.policy import shapes
-from longstride.text import valid
+from longstride.text import some, valid
 from longstride.workspace.files import open_file, replace_file
 
 LONGEST_NOTE = 2000
@@ -98,10 +98,12 @@ class Memory:
         return found
 
     def for_model(self, query: str = "") -> list[Note]:
-        """The one way from notes to a model: only the accepted, and none into which a secret was edited by hand."""
+        """The one way from notes to a model: only the accepted, and none that an edit by hand has made unfit."""
         safe = []
         for note in self.search(query, State.ACCEPTED) if query.strip() else self.notes(State.ACCEPTED):
-            if kind := self._secret_in(note.text):
+            if len(note.text) > LONGEST_NOTE:
+                self._report(f"Note {note.id} has over {LONGEST_NOTE:,} characters, so no model is shown it. Split it.")
+            elif kind := self._secret_in(note.text):
                 self._report(f"Note {note.id} seems to hold {kind}, so no model is shown it. Edit or drop it.")
             else:
                 safe.append(note)
@@ -112,13 +114,14 @@ class Memory:
         return [notes[n] for n in words.ranked(query[:LONGEST_NOTE], [f"{it.text} {it.file or ''}" for it in notes])]
 
     def get(self, id: str) -> Note:
-        """By its id, or any start of it that only one has."""
-        wanted = id.strip().lower()
-        found = [note for note in self.notes(*State) if wanted and note.id.lower().startswith(wanted)]
-        found = [note for note in found if note.id.lower() == wanted] or found
-        if len(found) != 1:
-            problem = "Several notes start with" if found else "There is no note"
-            raise UsageError(f"{problem} {id!r}. `stride memory` lists them.")
+        """By its id, any start of it that only one has, or its path."""
+        wanted, notes = id.strip().lower(), self.notes(*State)
+        found = [note for note in notes if note.id.lower() == wanted or note.path == id]
+        found = found or [note for note in notes if wanted and note.id.lower().startswith(wanted)]
+        if not found:
+            raise UsageError(f"There is no note {id!r} for this workspace. `stride memory` lists them.")
+        if found[1:]:
+            raise UsageError(f"Several notes start with {id!r}. Name one: {some([it.path for it in found], 4)}.")
         return found[0]
 
     def add(self, text: str, scope: Scope = Scope.PROJECT, file: Path | None = None) -> Note:

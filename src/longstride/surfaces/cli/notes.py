@@ -77,7 +77,7 @@ def add(
 def accept(ids: tuple[str, ...], cwd: str | None, as_json: bool) -> None:
     """Accept proposals. It also brings back a dropped note, and confirms a stale one."""
     notes = _opened(cwd)
-    _done("Accepted", [notes.accept(id) for id in _whole(notes, ids)], as_json)
+    _done("Accepted", [notes.accept(path) for path in _paths(notes, ids)], as_json)
 
 
 @memory.command()
@@ -96,11 +96,11 @@ def edit(
     chosen = Scope(scope or "session") if scope or session else None
     notes = _opened(cwd, chosen, session or note.session)
     if text or chosen:
-        return _done("Changed", notes.edit(note.id, _text(text) if text else None, chosen), as_json)
+        return _done("Changed", notes.edit(note.path, _text(text) if text else None, chosen), as_json)
     draft = note.text
     while (draft := click.edit(draft, extension=".md", require_save=False) or "").strip() != note.text:
         try:
-            return _done("Changed", notes.edit(note.id, draft), as_json)
+            return _done("Changed", notes.edit(note.path, draft), as_json)
         except Refused as error:
             if not (sys.stdin.isatty() and click.confirm(f"{error} Edit it again?", default=True, err=True)):
                 raise
@@ -113,7 +113,7 @@ def edit(
 def drop(ids: tuple[str, ...], cwd: str | None, as_json: bool) -> None:
     """Drop notes or proposals. The same will not be proposed again."""
     notes = _opened(cwd)
-    _done("Dropped", [notes.drop(id) for id in _whole(notes, ids)], as_json)
+    _done("Dropped", [notes.drop(path) for path in _paths(notes, ids)], as_json)
 
 
 def _opened(cwd: str | None, scope: str | None = None, session: str | None = None) -> "Memory":
@@ -141,9 +141,9 @@ def _owner(root: Path, name: str | None) -> str:
     return stream.id
 
 
-def _whole(notes: "Memory", ids: tuple[str, ...]) -> list[str]:
+def _paths(notes: "Memory", ids: tuple[str, ...]) -> list[str]:
     """All are found before any is changed."""
-    return list(dict.fromkeys(notes.get(id).id for id in ids))
+    return list(dict.fromkeys(notes.get(id).path for id in ids))
 
 
 def _text(words: tuple[str, ...]) -> str:
