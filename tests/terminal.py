@@ -70,7 +70,7 @@ class Terminal:
         return True
 
     def until(self, condition, what="it"):
-        deadline = time.monotonic() + float(os.environ.get("WAIT", 60))
+        deadline = time.monotonic() + 60
         while self.read(0.005) or not condition():
             assert time.monotonic() < deadline, f"{what} never came:\n{self.text}"
             assert self.process.isalive() or self.read() or condition(), f"the app ended:\n{self.text}"

@@ -198,7 +198,7 @@ def test_gates_are_answered_in_place_and_never_by_keys_typed_ahead(project, mode
         project.stride("answer", gate["id"], "allow")
         app.shows("? Which colour?", LISTENING)
         app.enter("2 shades of 蓝色")
-        app.shows("All done.", "answered 2 shades")
+        app.shows("All done.", "answered  2 shades")
         assert project.has("two") and "a + b" in project.read("calc.py") and "2 shades of 蓝色" in project.told()
         assert [it["verdict"] for it in project.stride("audit", "--json").json["decisions"]].count("allowed") == 2
 
@@ -212,10 +212,15 @@ def test_a_plan_is_explored_edited_and_approved(project, model):
         app.until(lambda: app.lines[-1].startswith("  plan"))
         app.press(SHIFT_TAB, SHIFT_TAB)
         app.enter("/plan Mend add")
-        app.shows("Go on with this plan?", LISTENING)
+        app.press("More gently")
+        app.shows("Go on with this plan?", "Send or clear")
         assert not project.has("early") and "edit" not in model.requests[0].tools
-        app.enter("More gently")
+        app.press(ENTER)
         app.shows("sign gently", LISTENING)
+        app.press("4")
+        app.shows("Enter brings up")
+        app.press(ENTER)
+        app.shows(LISTENING)
         app.press("3")
         app.until(lambda: app.draft == "1. Flip the sign gently")
         app.press(ctrl("g"))
@@ -223,7 +228,7 @@ def test_a_plan_is_explored_edited_and_approved(project, model):
         app.press(ENTER)
         app.shows("as you edited it")
         app.press(ENTER)
-        app.shows("Flipped.", "unverified")
+        app.shows("Flipped.", "unverified", IDLE)
         assert said(app)[-1].endswith("1. Flip the sign gently\n2. Keep the name") and "a + b" in project.read(
             "calc.py"
         )

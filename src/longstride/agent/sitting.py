@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, Self
@@ -77,6 +78,9 @@ class Sitting:
                 for note in notes:
                     observer.notice(note)
                 yield sitting
+            if not sitting.session.length:  # it never began, so nothing of it is kept
+                shutil.rmtree(journal.home.state / "sessions" / stream.id, ignore_errors=True)
+                (journal.home.folder("locks") / stream.id).unlink(missing_ok=True)
 
     @classmethod
     @asynccontextmanager

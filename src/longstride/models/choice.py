@@ -56,8 +56,7 @@ async def _local(environ: Mapping[str, str]) -> Choice:
         return _chosen(f"ollama/{name}", f"Ollama is running at {ollama.base.netloc}")
     local = "Ollama is running but has no model that supports tools" if running else "install and start Ollama"
     raise NoModel(
-        "No model is set, and none was found. Pass --model PROVIDER/NAME, or do one of these:\n"
-        "  Guided: run `stride` at a terminal.\n"
+        "No model is set, and none was found. Run `stride` to set one up, pass --model PROVIDER/NAME, or:\n"
         "  Hosted: set a key, such as ANTHROPIC_API_KEY, OPENAI_API_KEY, GEMINI_API_KEY or OPENROUTER_API_KEY.\n"
         f"  Local: {local}; get a model with `ollama pull qwen3-coder`."
     )

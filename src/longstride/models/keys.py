@@ -30,6 +30,8 @@ class Key:
         self._header, self._environ, self.command = provider.key_header, environ, command
         found = {name: value for name in KEY_VARIABLES if (value := environ.get(name, "").strip())}
         self._seen = set(found.values())
+        with suppress(UsageError):  # it is raised below, if a stored key is needed
+            self._seen.update(filter(None, keystore.listed(environ).values()))
         variable = next((name for name in provider.key_variables if name in found), provider.key_variables[0])
         self.source = "key_command" if command else variable
         self._value = None if command else found.get(variable)

@@ -177,9 +177,8 @@ class StrideApp(App[None], inherit_bindings=False):
         if not desk.shown:
             return
         width, question, draft = self.size.width - 1, self._question, self.editor.text
-        if question and question.guarded:
-            question.quiet_since = min(question.quiet_since, now)
-            question.listens(now - _FRAME, draft)
+        if question:
+            question.drawn(now, draft)
         rule = row(("─" * self.size.width, ACCENT if draft.startswith("!") or desk.sitting.settings.plan else "dim"))
         more = spread(BLANK, row(("↓ more below · ctrl+end", ACCENT)), width) if self.feed.top else BLANK
         self._above.show([more, *self._in_hand(width, question), rule])
@@ -194,7 +193,7 @@ class StrideApp(App[None], inherit_bindings=False):
             self.feed.lay_out()
             self._drawn = now + 4 * (time.monotonic() - now)
         self.feed.refresh()
-        waits = question and question.guarded and not question.listening and not draft
+        waits = question and not question.listening and not draft
         if (desk.work and not question) or waits or now < self._hint[1]:
             self.redraw_soon(_FRAME)
 
@@ -224,7 +223,7 @@ class StrideApp(App[None], inherit_bindings=False):
         )
 
     def _keys(self, question: Question | None) -> Piece:
-        if question and question.guarded and not question.listening:
+        if question and not question.listening:
             return ("Send or clear your message, and then answer" * bool(self.editor.text) or "…", "yellow")
         if question:
             return (
@@ -249,9 +248,7 @@ class StrideApp(App[None], inherit_bindings=False):
         key, question = event.key, self._question
         again = self._last_key[0] == key and event.time - self._last_key[1] < _TWICE
         self._last_key = (key, event.time)
-        listening = bool(question and question.listens(event.time, self.editor.text))
-        if question:
-            question.quiet_since = max(question.quiet_since, event.time)
+        listening = bool(question and question.takes(event.time))
         self._follow_draft()
         try:
             return (
@@ -368,8 +365,7 @@ class StrideApp(App[None], inherit_bindings=False):
 
     def _pasted(self, text: str, at: float) -> str:
         if question := self._question:
-            question.listens(at, self.editor.text)
-            question.quiet_since = max(question.quiet_since, at)
+            question.takes(at)
             return text.strip() if question.secret else text
         try:
             return self.desk.attachments.pasted(text, self.desk.sitting.place.cwd)

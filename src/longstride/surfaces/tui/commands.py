@@ -79,7 +79,7 @@ def submit(desk: "Desk", text: str, *, may_go_on: bool = True) -> bool:
         if may_go_on and not desk.work and desk.can_go_on:
             desk.send(None)
         elif may_go_on and desk.plan:
-            desk.spawn(approvals.review_plan(desk, desk.plan))
+            desk.review(desk.plan)
         return False
     if found := named(desk, text):
         command, arguments = found
@@ -136,7 +136,7 @@ async def on_opening(desk: "Desk") -> None:
     ):
         desk.send(None)
     elif desk.plan:
-        desk.spawn(approvals.review_plan(desk, desk.plan))
+        desk.review(desk.plan)
 
 
 def _idle(desk: "Desk", what: str) -> None:

@@ -54,17 +54,19 @@ class Desk(Observer):
         self._notices: list[str] | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._measuring: asyncio.Task[None] | None = None
+        self._reviewing: asyncio.Task[None] | None = None
 
     async def open(self, name: str | None, options: Mapping[str, Any], *, new: bool) -> None:
         """If that fails, the session in hand stays."""
         stack, self._notices = AsyncExitStack(), []
         how: dict[str, Any] = {"cwd": self.cwd, "observer": self, "attended": True}
+        self._steady = True
         try:
             opening = Sitting.new(options, **how) if new else Sitting.existing(name, options, **how)
             sitting = await stack.enter_async_context(opening)
+            await self._let_go()
         finally:
-            notices, self._notices = self._notices, None
-        await self._let_go()
+            notices, self._notices, self._steady = self._notices, None, False
         self._held, self.sitting, self.window = stack, sitting, None
         self.welcome = Drawn(lambda width: bars.welcome(width, sitting.settings, sitting.backend, sitting.place.cwd))
         self.story = Story(self.journal, sitting.session, (entry.event for entry in sitting.entries), self.welcome)
@@ -90,7 +92,6 @@ class Desk(Observer):
             await self._let_go()
             return await self.in_thread(action)
         finally:
-            self._steady = False
             await self.open(stream.id, {}, new=False)
             self.sitting.settings, self.mode_before_plan = settings, mode
 
@@ -125,6 +126,7 @@ class Desk(Observer):
         settings = self.sitting.settings
         if self.work and (name == "plan" or settings.plan):
             raise UsageError("Planning begins and ends between turns. Wait, or press Esc first.")
+        self._stop_reviewing()
         if name == "plan" and not settings.plan:
             self.mode_before_plan = settings.mode
         self.configure({"plan": name == "plan", "mode": Mode.READ_ONLY if name == "plan" else name})
@@ -170,10 +172,20 @@ class Desk(Observer):
             if not task.cancelled() and self.shown and self._steered and self.queued:
                 self.send(None)
 
+        self._stop_reviewing()
         self._steered, self.steerable = False, steerable
         self.doing, self.since, self.work = doing, time.monotonic(), self.spawn(work)
         self.work.add_done_callback(done)
         self._changed()
+
+    def review(self, plan: str) -> None:
+        self._stop_reviewing()
+        self._reviewing = self.spawn(approvals.review_plan(self, plan))
+
+    def _stop_reviewing(self) -> None:
+        """Other work or another mode overtakes the question."""
+        if self._reviewing:
+            self._reviewing.cancel()
 
     def afterwards(self, work: Work) -> None:
         """From within the work in hand: once that has ended."""
@@ -237,7 +249,7 @@ class Desk(Observer):
         if self.queued:
             self._steered = result.outcome is not Outcome.ERROR
         elif self.sitting.session.settings.plan and result.answer and result.outcome is Outcome.UNVERIFIED:
-            self.spawn(approvals.review_plan(self, result.answer))
+            self.review(result.answer)
         else:
             self.app.call_user(f"{result.outcome}: {result.reason or result.answer or ''}", urgent=False)
 

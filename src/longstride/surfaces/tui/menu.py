@@ -39,8 +39,8 @@ class Question:
     """Typing narrows the options."""
     index: int = 0
     narrowed_by: str = ""
-    quiet_since: float = math.inf
-    listening: bool = False
+    _quiet_since: float = math.inf
+    _listening_since: float = math.inf
     answer: "asyncio.Future[str | None]" = field(default_factory=lambda: asyncio.get_running_loop().create_future())
 
     @property
@@ -55,20 +55,30 @@ class Question:
     def current(self) -> Option | None:
         return shown[self.index % len(shown)] if (shown := self.shown) else None
 
-    def listens(self, now: float, draft: str) -> bool:
-        self.listening |= not self.guarded or (not draft and now - self.quiet_since >= QUIET)
+    @property
+    def listening(self) -> bool:
+        return not self.guarded or self._listening_since < math.inf
+
+    def drawn(self, now: float, draft: str) -> None:
+        self._quiet_since = min(self._quiet_since, now)
+        if not draft and now - self._quiet_since >= QUIET:
+            self._listening_since = min(self._listening_since, now)
+
+    def takes(self, pressed_at: float) -> bool:
+        """By when the key was pressed, not when it is read. One that came too early starts the wait again."""
+        if self.guarded and pressed_at < self._listening_since:
+            self.begin_again()
         return self.listening
 
     def begin_again(self) -> None:
-        """It has been out of sight."""
-        self.listening, self.quiet_since = False, math.inf
+        self._quiet_since = self._listening_since = math.inf
 
     def settle(self, answer: str | None) -> None:
         if not self.answer.done():
             self.answer.set_result(answer)
 
     def rows(self, width: int, most: int) -> list[Strip]:
-        shown, live = self.shown, self.listening or not self.guarded
+        shown, live = self.shown, self.listening
         index = self.index % len(shown) if shown else 0
         first = max(0, min(index - most // 2, len(shown) - most))
         window = list(enumerate(shown))[first : first + most]
