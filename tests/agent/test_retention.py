@@ -56,7 +56,6 @@ def test_what_is_kept_can_still_be_undone_forked_and_audited(project):
     old = project.run(shell("head -c 50000 /dev/urandom > data")).result["session"]
     project.write({"data": "small"})
     waiting = project.run(FIX, call("ask", question="Go on?")).result["session"]
-    (project.state / "projects" / project_id(project.root) / "git/index").unlink()
 
     assert project.stride("gc", "--json").json["sessions"] == []
     planned = project.stride("gc", "--older-than", "0s", "--dry-run", "--json").json
