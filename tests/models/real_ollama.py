@@ -2,6 +2,7 @@
 
 The model proves the wires and cannot code. Told "Read calc.py", `small` calls `read` with that path, and then
 repeats the result. `short` is the same with an output limit of five tokens. `toolless` has no tool template.
+`plain` names no window, so it gets the server's.
 `steered` is shown "Read calc.py" in place of a real session's opening, which is more than so small a model can follow.
 """
 
@@ -56,7 +57,8 @@ STEERED_TEMPLATE = TOOL_TEMPLATE.replace("{{ .System }}", "Be brief.").replace(
 )
 PLAIN_TEMPLATE = "<|im_start|>user\n{{ .Prompt }}<|im_end|>\n<|im_start|>assistant\n"
 MODELFILES = {
-    "small": f'FROM ./weights\nTEMPLATE """{TOOL_TEMPLATE}"""{PARAMETERS}',
+    "plain": "FROM ./weights",
+    "small": f'FROM plain\nTEMPLATE """{TOOL_TEMPLATE}"""{PARAMETERS}',
     "steered": f'FROM small\nTEMPLATE """{STEERED_TEMPLATE}"""',
     "short": "FROM small\nPARAMETER num_predict 5",
     "toolless": f'FROM small\nTEMPLATE """{PLAIN_TEMPLATE}"""',
@@ -90,6 +92,7 @@ def ollama():
             "OLLAMA_HOST": f"127.0.0.1:{port}",
             "OLLAMA_MODELS": str(home / "models"),
             "OLLAMA_NO_CLOUD": "1",
+            "OLLAMA_CONTEXT_LENGTH": str(WINDOW // 2),
         }
         log = home / "log"
         with log.open("w") as output:

@@ -156,6 +156,17 @@ def test_the_window(talk, site, name, pages, window):
     assert (told.run(told.model.window()), told.run(overridden.model.window())) == (window, 999)
 
 
+def test_ollama_is_asked_to_load_a_model_whose_window_it_cannot_tell_and_overrules_a_larger_setting(talk, site):
+    loaded = []
+    pages = {
+        "/api/ps": lambda _: {"models": [{"name": f"{name}:latest", "context_length": 4096} for name in loaded]},
+        "/api/generate": lambda asked: loaded.append(asked["model"]) or {"done_reason": "load"},
+    }
+    chat = talk("ollama/m", base_url=site(pages), context_window=32_000)
+    assert (chat.run(chat.model.window()), loaded) == (32_000, [])
+    assert chat.run(chat.model.window_for(10, answered_before=True)) == 4096 and chat.model.cuts_silently
+
+
 def test_start_up_loads_only_what_it_needs(server):
     program = f"""
 import asyncio, ssl, sys
@@ -169,6 +180,7 @@ ssl.SSLContext.load_verify_locations = ssl.SSLContext.set_default_verify_paths =
 async def main():
     for name in ("openai/gpt-6.2-sol", "compatible/m"):
         model = Model(Choice(name, {server.base_url!r}, None), environ={{"OPENAI_API_KEY": "k"}})
+        assert await model.window_for(1500, answered_before=False) is None
     await model.reply(Prompt("", [], [UserMessage("Hi")], "", bytes), on_text=len, on_retry=len)
     assert not model.priced() and await model.window() == 128_000
     await model.aclose()

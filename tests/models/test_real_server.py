@@ -68,6 +68,11 @@ def test_the_window_is_known_and_a_silent_cut_is_caught(ask, provider):
         chat.step()
 
 
+def test_the_served_window_is_known_before_the_first_request(ask):
+    chat = ask("ollama/plain", "Hello")
+    assert chat.run(chat.model.window_for(10, answered_before=False)) == WINDOW // 2
+
+
 def test_the_model_with_tools_is_found(ollama):
     choice = asyncio.run(choose(None, None, {"OLLAMA_HOST": ollama.origin}))
     assert choice.model in ("ollama/small:latest", "ollama/short:latest")

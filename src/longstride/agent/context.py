@@ -24,6 +24,7 @@ LONGEST_REPLY = 32_000
 LEAST_ROOM = 800
 """With less than this beside what must be kept, every step would need a summary."""
 _LONGEST_SUMMARY = 1500
+_MOST_TRIES = 3
 
 
 class Room:
@@ -161,18 +162,18 @@ async def _summarise(run: Run, model: Model, room: Room, *, keep: float, focus: 
     request = (Path(__file__).parent / "prompts/summary.md").read_text(encoding="utf-8").strip()
     request = request.format(words=min(int(most / 40) * 10, _LONGEST_SUMMARY))
     request += wording.FOCUS.format(focus=run.secrets.mask(valid(focus))) * bool(focus.strip())
-    messages, again = talk.messages[:cut], session.failed_summaries % 2 == 1
+    messages, tries = talk.messages[:cut], session.failed_summaries % _MOST_TRIES
     try:
-        # Some servers ignore the tool choice, so a second try offers no tools.
-        reply = await ask(run, model, [*messages, UserMessage(request)], may_call=False, shown=False, tools=not again)
+        # Some servers ignore the tool choice, so later tries offer no tools.
+        reply = await ask(run, model, [*messages, UserMessage(request)], may_call=False, shown=False, tools=not tries)
     except ContextOverflow as overflow:
         overflow.tokens = min(talk.size, round((talk.total - sum(it.tokens for it in talk.parts[cut:])) * talk.scale))
         raise
     if fault := _fault(reply, most):
         run.append(ev.Compacted(reply, tokens=talk.size))
-        if again:
+        if tries == _MOST_TRIES - 1:
             raise ModelError(
-                f"{model.name} twice wrote no usable summary ({fault}), so the conversation is as it was. "
+                f"{model.name} keeps writing no usable summary ({fault}), so the conversation is as it was. "
                 "Try again, or pass another --model."
             )
         return True
@@ -191,7 +192,7 @@ def _fault(reply: Reply, most: float) -> str | None:
         return "it called a tool"
     if reply.cut or tokens_in(reply.text) > most:
         return "it was too long"
-    return None
+    return None if reply.text.strip() else "it was empty"
 
 
 def _refuse_if_hopeless(run: Run, model: Model, room: Room) -> None:

@@ -34,7 +34,7 @@ class Part:
     bulky: bool = False
     """It may be swapped for a pointer."""
     lasting: bool = False
-    """It holds instructions, so only a lack of room swaps it."""
+    """It holds instructions, or the model has come back for it, so only a lack of room swaps it."""
     output: str = ""
     """Where it is saved already."""
     content: Hashable = None
@@ -70,6 +70,7 @@ class Conversation:
         self.ceiling = math.inf
         """What the next request must keep under, because of those."""
         self._contents: dict[str, Hashable] = {}
+        self._pruned: set[int] = set()
         self._held: list[Part] = []
         self._count = 0
 
@@ -94,7 +95,7 @@ class Conversation:
     def replied(self, reply: Reply) -> None:
         # A count far below the estimate is of a prompt that was cut, or leaves out what was cached.
         if (counted := reply.usage.input_tokens or 0) > self.total / 6:
-            self.size, self.scale = counted, min(max(counted / self.total, 1), 3)
+            self.size, self.scale = counted, min(max(counted / self.total, 1), 2)
         self.forget_refusals()
         part = self._part(reply)
         if reply.state:
@@ -113,6 +114,7 @@ class Conversation:
             content = self._contents.get(observation.same_as)
         elif content := content_of(call, observation):
             part.content = self._contents[call.id] = content
+            part.lasting |= hash(content) in self._pruned
         if content:
             self.reads.setdefault(content, []).append(call.id)
         self._add(part)
@@ -167,6 +169,7 @@ class Conversation:
 
     def _swap(self, part: Part, swap: Swap) -> None:
         old = part.message
+        self._pruned.add(hash(part.content))
         if isinstance(old, Reply):
             calls = (replace(call, arguments=swap.arguments.get(call.id, call.arguments)) for call in old.calls)
             part.message = replace(old, text=swap.text, calls=tuple(calls))

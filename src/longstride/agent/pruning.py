@@ -1,5 +1,6 @@
 """What to swap for a pointer, and where to cut for a summary. Pure. Sizes are estimates, as in `Part.tokens`."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -12,9 +13,9 @@ from longstride.models.tokens import tokens_in
 from longstride.text import clip, one_line
 from longstride.workspace.workspace import OUTPUT
 
-RECENT = 24_000
+RECENT = 16_000
 """The latest tokens, which are left as they are."""
-WORTH = 40_000
+WORTH = 24_000
 """Pruning spoils the provider's cache from its first swap on, so with room to spare it waits until it frees this."""
 _READ_BACK = re.compile(rf"\[ok\] ({OUTPUT}\d+), lines ")
 
@@ -53,7 +54,9 @@ def is_worth_it(talk: Conversation) -> bool:
     if talk.bulk < WORTH:
         return False
     latest = talk.parts[recent(talk, RECENT) :]
-    return talk.bulk - sum(part.tokens for part in latest if part.bulky and not part.lasting) >= WORTH
+    freed = talk.bulk - sum(part.tokens for part in latest if part.bulky and not part.lasting)
+    # What stays must be cached anew, so the cheapest stride grows with its square root.
+    return freed >= max(WORTH, math.sqrt(WORTH * (talk.total - freed)))
 
 
 def pointers(talk: Conversation, parts: Sequence[Part], outputs: Outputs) -> list[Swap]:

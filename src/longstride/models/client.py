@@ -119,8 +119,9 @@ class Model:
             try:
                 draft = await self._attempt(prompt, on_text)
                 cost = await self._cost(draft.tokens)
-                # Attempts that came to nothing are billed too.
-                reply = finish(draft, self._target.model, cost and cost + wasted, self._history.call_ids)
+                billed, used = cost and cost + wasted, self._history.call_ids  # attempts that came to nothing too
+                # A model that wants a tool and may call none says nothing, however often it is asked.
+                reply = finish(draft, self.name, billed, used, may_be_empty=not prompt.may_call)
             except Fault as fault:
                 wasted += cost or 0
                 if fault.cause is Cause.KEY and key_command:

@@ -86,10 +86,12 @@ def argument_text(arguments: Any) -> str:
     return arguments if isinstance(arguments, str) else "" if arguments is None else json.dumps(arguments)
 
 
-def finish(draft: Draft, model: str, cost: float | None, used_ids: set[str]) -> Reply:
+def finish(draft: Draft, model: str, cost: float | None, used_ids: set[str], *, may_be_empty: bool) -> Reply:
     """Raises the fault if the draft is no answer. Adds the reply's call ids to `used_ids`."""
     if fault := _fault(draft):
         raise fault
+    if not (draft.calls or draft.text.strip() or draft.ending is Ending.CUT or may_be_empty):
+        raise Fault(Cause.PASSING, "The reply was empty")
     calls = []
     for call in draft.calls:
         fresh = call.id.strip() and call.id not in used_ids
@@ -115,10 +117,8 @@ def _fault(draft: Draft) -> Fault | None:
             return Fault(Cause.OVERFLOW, "the window filled up during the reply")
         case None | Ending.BROKEN:
             return Fault(Cause.PASSING, "The reply broke off")
-        case Ending.CUT:
-            return None
         case Ending.UNSTATED if draft.calls and json_object(draft.calls[-1].arguments) is None:
             return Fault(Cause.PASSING, "The reply broke off")
         case Ending.CALLS if not draft.calls:
             return Fault(Cause.PASSING, "The reply's tool call was lost")
-    return None if draft.calls or draft.text.strip() else Fault(Cause.PASSING, "The reply was empty")
+    return None

@@ -14,10 +14,10 @@ _KINDS = bytes(
 
 
 def tokens_in(text: str) -> int:
-    """Many tokenizers spend a whole token on a digit or a Chinese character, and most of one on a mark."""
+    """Many tokenizers spend a whole token on a digit, more on a Chinese character, and most of one on a mark."""
     kinds = text.encode(errors="replace").translate(_KINDS)
     digits, marks, wide = kinds.count(b"d"), kinds.count(b"m"), kinds.count(b"w")
-    return int((len(kinds) - digits - marks - wide) / 4.4 + digits + marks * 0.7 + wide / 3)
+    return int((len(kinds) - digits - marks - wide) / 4.4 + digits + marks * 0.7 + wide / 2.3)
 
 
 def tokens_of(message: Message) -> int:
