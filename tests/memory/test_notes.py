@@ -64,7 +64,11 @@ def test_the_opening_is_bounded_and_the_rest_is_found_by_search(project):
     notes.add("Answer in French", Scope.USER)
     Memory(home, project.home).add("Of another project")
     Memory(home, project.root, "0123456789").add("Of another session", Scope.SESSION)
-    by_hand = {"user/Mine.MD": "\ufeffWritten by hand\r\n", "user/leak.md": f"Push with {TOKEN}", "user/long.md": "Push " * 500}
+    by_hand = {
+        "user/Mine.MD": "\ufeffWritten by hand\r\n",
+        "user/leak.md": f"Push with {TOKEN}",
+        "user/long.md": "Push " * 500,
+    }
     project.write(by_hand, under=project.state / "memory")
 
     run = project.run(call("recall", query="fact 0") + call("recall", query="another push"))
@@ -73,7 +77,13 @@ def test_the_opening_is_bounded_and_the_rest_is_found_by_search(project):
     assert len(opening) < 4500 and "French" in opening and "- Written by hand\n" in opening
     assert "Fact 0 " not in opening and "`recall` searches 5 more" in opening
     last = project.model.requests[-1].text
-    assert "Push Push" not in last and "Fact 0 " in last and "Of another" not in last and TOKEN not in last and "Note leak seems" in run.out
+    assert (
+        "Push Push" not in last
+        and "Fact 0 " in last
+        and "Of another" not in last
+        and TOKEN not in last
+        and "Note leak seems" in run.out
+    )
 
 
 def test_a_failed_run_proposes_a_lesson_and_ends_even_if_it_cannot(project):

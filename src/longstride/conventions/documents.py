@@ -14,7 +14,7 @@ Report = Callable[[str], None]
 
 LARGEST = 256_000
 _LONGEST_FRONT = 16_000
-_MOST_BRACKETS = 100  # reading deep nests of them takes seconds
+_MOST_NESTS = 100  # a parser needs seconds, or all of its stack, for thousands
 _FRONT = re.compile(r"(?ms)\s*^---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?")
 _BARE_VALUE = re.compile(r"""(?m)^([\w-]+):[ \t]+(?![|>][+\-\d]*[ \t]*$|"[^"\n]*"?[ \t]*$|'[^'\n]*'?[ \t]*$)(?=\S)""")
 
@@ -92,16 +92,17 @@ def parse(text: str) -> Document:
         return Document({}, text.strip())
     if len(front[1]) > _LONGEST_FRONT:
         raise Unusable(f"its front matter has more than {_LONGEST_FRONT:,} characters")
-    if len(re.findall(r"[\[{]", front[1])) > _MOST_BRACKETS:
-        raise Unusable(f"its front matter has more than {_MOST_BRACKETS} brackets")
+    if len(re.findall(r"[\[{]|[-?:][ \t]+(?=[-?:][ \t])", front[1])) > _MOST_NESTS:
+        raise Unusable(f"its front matter has more than {_MOST_NESTS} brackets or nested lists")
     import yaml
 
+    loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)  # either makes only strings, lists and maps
     try:
         try:
-            fields = yaml.load(front[1], yaml.BaseLoader)  # which makes only strings, lists and maps
+            fields = yaml.load(front[1], loader)
         except yaml.YAMLError:
             # People write `description: Use when: ...` and `argument-hint: [a] [b]`, and other agents take it.
-            fields = yaml.load(_BARE_VALUE.sub(r"\1: >-\n ", front[1].expandtabs(2)), yaml.BaseLoader)
+            fields = yaml.load(_BARE_VALUE.sub(r"\1: >-\n ", front[1].expandtabs(2)), loader)
     except (yaml.YAMLError, RecursionError) as error:
         cause = one_line(getattr(error, "problem", None) or type(error).__name__)
         raise Unusable(f"its front matter is not valid YAML ({cause})") from error

@@ -1,6 +1,7 @@
 """Comparing and searching short texts in English and Chinese. Notes are few, so there is no index to fall behind."""
 
 import difflib
+import functools
 import math
 import re
 import unicodedata
@@ -45,6 +46,7 @@ def _folded(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold()
 
 
+@functools.lru_cache(20_000)
 def _stem(word: str) -> str:
     stem = re.sub(r"(?<=\w{3})(ing|ed|ies|es|e|y|(?<!s)s)$", "", word)
     return re.sub(r"(?<=\w\w)([a-z])\1$", r"\1", stem)
