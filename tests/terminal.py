@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from functools import cached_property
 
 import pexpect
 import pyte
@@ -44,7 +45,7 @@ class Terminal:
             self.process.wait()
         self.process.close()
 
-    @property
+    @cached_property
     def lines(self):
         cells, columns = self.screen.buffer, range(self.screen.columns)
         return ["".join(cells[y][x].data for x in columns).rstrip() for y in range(self.screen.lines)]
@@ -65,13 +66,14 @@ class Terminal:
         except (pexpect.TIMEOUT, pexpect.EOF):
             return False
         self.raw += data
+        vars(self).pop("lines", None)
         # pyte would print the end of a request for the kitty keyboard protocol.
         self._stream.feed(data.replace(b"\x1b[>25u", b"").replace(b"\x1b[<u", b""))
         return True
 
     def until(self, condition, what="it"):
         deadline = time.monotonic() + 60
-        while self.read(0.005) or not condition():
+        while self.read(0.01) or not condition():
             assert time.monotonic() < deadline, f"{what} never came:\n{self.text}"
             assert self.process.isalive() or self.read() or condition(), f"the app ended:\n{self.text}"
 

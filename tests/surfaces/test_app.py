@@ -10,7 +10,7 @@ import threading
 import time
 import zlib
 
-from scratch import FIX, PYTEST, processes_with
+from scratch import FIX, processes_with
 from terminal import (
     BACKSPACE,
     CTRL_END,
@@ -70,8 +70,13 @@ def test_a_task_from_the_first_screen_to_its_proof_and_back(project, model):
         call("checklist", items=["[x] Read it", "[>] Mend the sign", "[ ] Prove it"]) + shell("seq 700 703") + FIX,
         streamed("The **sign** was", release, " wrong.\n\n- `add` adds", usage | {"cost": 0.25}),
     )
-    with Terminal(project, "--check", PYTEST) as app:
+    project.commit({"prove.sh": "printf '.%72s [100%%]\\n' ''; grep -q 'a + b' calc.py\n"})
+    with Terminal(project) as app:
         app.shows("compatible/scripted", "auto", "sandbox  bubblewrap")
+        app.enter("/check sh prove.sh")
+        app.shows("done only when `sh prove.sh` passes")
+        app.enter("/check")
+        app.shows("┃ ✗ failed", IDLE)
         app.enter("修复 the bux" + BACKSPACE + "g")
         app.shows("The sign was", "◐ Mend the sign", "1 of 3 done", "esc interrupts")
         x, y = app.find("sign was")
@@ -79,7 +84,7 @@ def test_a_task_from_the_first_screen_to_its_proof_and_back(project, model):
         assert (app.colour("return a - b"), app.colour("return a + b")) == ("red", "green")
         assert "✓ shell seq 700 703  exit 0" in app.text and "702" not in app.text
         release.set()
-        app.shows("┃ ✓ check", "2 passed", "┃ ✓ verified", "red to green", "• add adds", "context 25%", "$0.25")
+        app.shows("┃ ✓ check sh prove.sh", "┃ ✓ verified", "red to green", "• add adds", "context 25%", "$0.25")
         assert re.search(r"cache \d\d%", app.lines[-1]) and "magenta" in (app.colour("check "), app.colour("┃"))
         app.until(lambda: b"\a\x1b]9;Longstride: verified" in app.raw)
         assert said(app) == ["修复 the bug"] and app.events(ev.RunEnded)[0].outcome is Outcome.VERIFIED
@@ -92,7 +97,7 @@ def test_a_task_from_the_first_screen_to_its_proof_and_back(project, model):
         app.shows("Copied")
         assert base64.b64decode(re.search(rb"\x1b]52;c;(.*?)\a", app.raw)[1]) == b"701\n702"
         app.press(CTRL_END, SHIFT_UP, ENTER)
-        app.shows("[100%]", "2 passed in")
+        app.shows("$ sh prove.sh", "[100%]")
         app.press(ESCAPE)
         app.hides("enter opens")
 
@@ -321,7 +326,7 @@ def test_sessions_models_and_memory_from_inside_the_app(project, model):
         assert model.requests[-1].path == "/v1/chat/completions" and len(app.events(ev.Compacted)) == 1
         assert "Summarised the conversation" in project.stride("show").out
 
-        app.enter("/fork")
+        app.press(ESCAPE, ESCAPE)
         app.shows("Before: Second question")
         app.press(DOWN, ENTER)
         app.shows("Files have changed since then")

@@ -31,7 +31,9 @@ def newcomer(project):
 
 
 def test_with_no_model_the_app_sets_one_up_and_headless_runs_find_it(newcomer, model):
-    newcomer.configure('\ufeff# Mine.\r\nretries = 0\r\n\r\n[[checks]]\r\ncommand = "true"\r\n')
+    newcomer.configure(
+        '\ufeff# Mine.\r\nKey-Command = "false"\r\nretries = 0\r\n\r\n[[checks]]\r\ncommand = "true"\r\n'
+    )
     model.answer(lambda it: say("Hello.") if KEY in it.headers["authorization"] else raw({"error": "bad key"}, 401))
     with Terminal(newcomer, "Greet me") as app:
         app.shows("none yet", "Which provider?")
@@ -56,7 +58,8 @@ def test_with_no_model_the_app_sets_one_up_and_headless_runs_find_it(newcomer, m
         app.quit()
         assert KEY.encode() not in app.raw and b"wrong-key" not in app.raw
     file, config = newcomer.state / "keys/keys.json", (newcomer.state / "config.toml").read_text()
-    assert stat.S_IMODE(file.stat().st_mode) == 0o600 and "# Mine." in config and KEY not in config
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600 and KEY not in config
+    assert "# Mine." in config and '# Key-Command = "false"' in config
 
     newcomer.write({"leak.txt": KEY})
     assert newcomer.run(shell(f"cat leak.txt; wc -c {file}")).code == 0

@@ -115,7 +115,7 @@ async def _set_up(desk: "Desk", provider: Provider, given: Choice | None, *, as_
     if key:
         told.append(f"Its key is in {keystore.save(provider.name, key, os.environ)}.")
         desk.sitting.reconnect()
-    _use(desk, choice)
+    _use(desk, choice, key_command=None)  # it was tried without one
     if as_default:
         _save_default(desk, choice)
         told.append(f"It is now the default, in {desk.journal.home.config}.")
@@ -138,8 +138,8 @@ async def _try(desk: "Desk", choice: Choice, environ: dict[str, str]) -> None:
         await model.aclose()
 
 
-def _use(desk: "Desk", choice: Choice) -> None:
-    options = {"model": choice.model, "base_url": choice.base_url}
+def _use(desk: "Desk", choice: Choice, **also: None) -> None:
+    options = {"model": choice.model, "base_url": choice.base_url, **also}
     desk.configure(options)
     desk.options |= options
     desk.window = None
