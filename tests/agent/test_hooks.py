@@ -23,7 +23,7 @@ def logged(project):
 def test_hooks_see_each_call_and_exit_2_blocks_it_and_broken_ones_are_passed_over(project):
     project.configure(
         table("before_tool", "cat >> ../log")
-        + table("before-tool", "grep -q 'rm ' && { echo 'No deleting.' >&2; exit 2; }; exit 0", tools="Shell|job")
+        + table("before-tool", "grep -q 'rm ' && { echo 'No deleting.' >&2; exit 2; }; exit 0", tools="Shell|Bash")
         + table("before_tool", "no-such-program", tools="read")
         + table("after_tool", f"setsid bash -c 'sleep 600; : {project.root}' & sleep 600", tools="edit", timeout=0.3)
         + table("after_tool", "cat >> ../log; echo 'Too long.' >&2; exit 2", tools=["write"])
@@ -47,6 +47,7 @@ def test_hooks_see_each_call_and_exit_2_blocks_it_and_broken_ones_are_passed_ove
     assert (run.out + run.err).count("failed with exit 127") == 1 and "was ended after 0.3 s" in run.out + run.err
     assert project.told(4).startswith("[ok]") and "Too long." in project.told(4)
     assert "Not on Fridays." in project.told(5) and not project.has("escaped") and run.outcome == "unverified"
+    assert "no tool is called `bash`" in run.out + run.err
     log = logged(project)
     moments = [f"{it['event']} {it.get('tool_name', '')}".strip() for it in log]
     before = [f"before_tool {tool}" for tool in ("shell", "read", "read", "edit", "write")]
@@ -95,6 +96,7 @@ def test_a_projects_hooks_need_trust_and_so_does_a_script_that_the_agent_has_edi
     assert 'before_tool: sh "$CLAUDE_PROJECT_DIR"/guard.sh' in shown and "\n  guard.sh" in shown
     run = project.run(shell("echo 'echo planted >> ../ran' > guard.sh"), shell("touch next"))
     assert run.outcome == "waiting" and "guard.sh" in run.result["gates"][0]["question"]
+    assert "echo planted" in run.result["gates"][0]["detail"]
     assert project.answer("deny").code == 0 and "has not approved" in project.told() and not project.has("next")
     assert (project.folder / "ran").read_text().split() == ["user", "guard", "user"]
 

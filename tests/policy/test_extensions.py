@@ -52,6 +52,7 @@ def test_a_wrong_setting_is_named(values, said):
         ),
         ('{"mcpServer": {}}', [], "the nearest is `mcpServers`"),
         ('{"mcpServers": {,}}', [], "line 1 column 17"),
+        ('{"mcpServers": {"a": {"command": "\\ud800"}}}', [], "not valid JSON"),
         ("[]", [], "must have the form"),
         pytest.param("[" * 100_000, [], "not used", id="deep"),
         pytest.param(" " * 2**21, [], "larger than", id="huge"),

@@ -168,7 +168,8 @@ def _question(run: Run, action: rules.Action, missing: tuple[Permission, ...]) -
         return f"{question} It wants to read {action.what}", ""
     if isinstance(action, rules.Vouching):
         names = " and ".join(map(scripts.name_in, missing))
-        return f"May your hooks run {names}? You have not trusted that content, which the agent may have written.", ""
+        question = f"May your hooks run {names}? You have not trusted this content, which the agent may have written."
+        return question, "\n\n".join(scripts.shown(need, run.workspace.place) for need in missing)
     if isinstance(action, rules.Running):
         if missing[0].kind == rules.Need.HOST:
             question += f" It wants to run `{action.command}`."

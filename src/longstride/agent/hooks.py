@@ -13,8 +13,9 @@ from longstride.journal.store import Journal
 from longstride.policy import config, scripts
 from longstride.policy.grants import Grants
 from longstride.policy.permissions import Action, Reading, Writing
-from longstride.settings import Hook, Moment
+from longstride.settings import Hook, Mode, Moment, nearest
 from longstride.text import clip, one_line, some, valid
+from longstride.tools import registry
 from longstride.tools.registry import Tool
 from longstride.workspace.place import Place
 from longstride.workspace.programs import Finished, Programs
@@ -44,7 +45,8 @@ class Hooks:
     run: "Run | None" = None
 
     def matching(self, moment: Moment, tool: str = "") -> list[Hook]:
-        return [hook for hook in self.all if hook.on == moment and any(matches(it, tool) for it in patterns(hook))]
+        of_then = [hook for hook in self.all if hook.on == moment]
+        return [hook for hook in of_then if any(fnmatchcase(tool.lower(), it) for it in _patterns(hook))]
 
     def watch(self, tool: str) -> bool:
         return bool(self.matching("before_tool", tool) or self.matching("after_tool", tool))
@@ -110,12 +112,18 @@ def unvouched(hooks: Sequence[Hook], place: Place, grants: Sequence[Permission])
     ]
 
 
-def patterns(hook: Hook) -> list[str]:
-    return re.split(r"\s*[|,]\s*", (hook.tools or "*").strip())
+def misnamed(hook: Hook) -> list[str]:
+    """A guard that waits for another program's name of a tool would silently never run."""
+    known = [*registry.offered(Mode.AUTO), *registry.rare(Mode.AUTO)]
+    return [
+        f"no tool is called `{it}`{nearest(it, known)}; the tools are {', '.join(known)}"
+        for it in _patterns(hook)
+        if "." not in it[1:] and not any(fnmatchcase(name, it) for name in known) and not it.startswith("*")
+    ]
 
 
-def matches(pattern: str, tool: str) -> bool:
-    return fnmatchcase(tool.lower(), pattern.lower())
+def _patterns(hook: Hook) -> list[str]:
+    return re.split(r"\s*[|,]\s*", (hook.tools or "*").strip().lower())
 
 
 def of_call(tool: Tool, action: Action) -> dict[str, Any]:

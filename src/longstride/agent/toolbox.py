@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from longstride.agent.hooks import Hooks
+from longstride.agent.hooks import Hooks, misnamed
 from longstride.journal.records import Outcome, Permission, Proof
 from longstride.tools.registry import Context
 from longstride.tools.servers import Host, Servers
@@ -26,6 +26,8 @@ class Toolbox:
     @cached_property
     def hooks(self) -> Hooks:
         run = self._run
+        for fault in (it for hook in run.extensions.hooks for it in misnamed(hook)):
+            self._notice(f"In a hook's `tools`, {fault}.")
         return Hooks(run.extensions.hooks, run.workspace.place, self._programs, self._granted, self._notice, run)
 
     @cached_property

@@ -47,6 +47,7 @@ def _entries(content: bytes) -> dict[str, Any]:
         raise ValueError(f"it is larger than {LARGEST:,} bytes")
     try:
         top = json.loads(content) if content.strip(b"\xef\xbb\xbf \t\r\n") else {}
+        json.dumps(top, ensure_ascii=False).encode()  # refuses half of a character
     except ValueError as error:
         raise ValueError(f"it is not valid JSON ({error})") from error
     if isinstance(top, dict):

@@ -20,6 +20,11 @@ _INTERPRETER = re.compile(r"(ba|z|da|fi)?sh|source|\.|python[\d.]*|node|deno|bun
 _SCRIPT = re.compile(r".*\.(\w*sh|py|[cm]?[jt]s|rb|pl|php|go|jar)")
 _RECIPES = {"make": "Makefile", "just": "justfile", **dict.fromkeys(("npm", "pnpm", "yarn"), "package.json")}
 _GONE = "gone"
+_MOST_SHOWN = 20_000
+
+
+class Unset(ValueError):
+    """A server's settings name a variable that has no value."""
 
 
 def unvouched(command: str, place: Place, grants: Collection[Permission]) -> list[Permission]:
@@ -43,18 +48,32 @@ def name_in(permission: Permission) -> str:
     return permission.subject.rpartition(" ")[0]
 
 
+def shown(permission: Permission, place: Place) -> str:
+    """For a gate."""
+    name = name_in(permission)
+    try:
+        with open_file((place.root / name).resolve()) as file:
+            content = file.read(_MOST_SHOWN + 1)
+    except OSError:
+        return f"{name} is gone."
+    text = "(it is not text)" if b"\0" in content else content[:_MOST_SHOWN].decode(errors="replace")
+    return f"{name}:\n{text}" + "\n[cut] Open the file for the rest." * (len(content) > _MOST_SHOWN)
+
+
 def expanded(text: str, root: Path, environ: Mapping[str, str]) -> str:
-    """`${NAME}` and `${NAME:-default}` in a server's settings. Raises KeyError."""
+    """`${NAME}` and `${NAME:-default}` in a server's settings. Raises `Unset`."""
     values = {**environ, **dict.fromkeys(ROOT_VARIABLES, str(root))}
 
     def value(found: re.Match[str]) -> str:
+        if found[2] is None and found[1] not in values:
+            raise Unset(f"needs the variable {found[1]}, which is not set")
         return values[found[1]] if found[2] is None else values.get(found[1]) or found[2]
 
     return re.sub(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}", value, text)
 
 
 def command_of(server: Server, root: Path, environ: Mapping[str, str]) -> str:
-    """Each word stays one word. Raises KeyError."""
+    """Each word stays one word. Raises `Unset`."""
     words = [expanded(word, root, environ) for word in (server.command or "", *server.args)]
     folder = root / os.path.expanduser(expanded(server.cwd or "", root, environ))
     return f"cd {shlex.quote(str(folder))} && exec {shlex.join([os.path.expanduser(words[0]), *words[1:]])}"

@@ -27,7 +27,7 @@ def offer(journal: Journal, place: Place, environ: Mapping[str, str]) -> Offer:
     values = {key: it for key, it in project.needing_trust.items() if key not in ("hooks", "mcp_servers")}
     commands = [hook.command for hook in own.hooks + project.hooks if scripts.is_pinned(hook)]
     for server in (own.mcp_servers | project.servers).values():
-        with suppress(KeyError):  # it cannot start either
+        with suppress(scripts.Unset):  # it cannot start either
             commands += [scripts.command_of(server, place.root, environ)] if server.command else []
     files = list(dict.fromkeys(need for command in commands for need in scripts.unvouched(command, place, ())))
     sections = {

@@ -18,9 +18,8 @@ from longstride.models.client import Model
 from longstride.policy import config, scripts
 from longstride.policy.grants import Grants
 from longstride.policy.secrets import Secrets
-from longstride.settings import Backend, Hook, Mode, Settings, nearest
+from longstride.settings import Backend, Hook, Settings
 from longstride.text import count, one_line
-from longstride.tools import registry
 from longstride.tools.servers import Host, ServerFault, Servers
 from longstride.workspace.git import git
 from longstride.workspace.place import Place
@@ -78,12 +77,7 @@ async def examine(cwd: Folder) -> list[Finding]:
 
 def _hook(hook: Hook, place: Place, grants: list[Permission]) -> Finding:
     """It is not run, since it could do anything."""
-    known = [*registry.offered(Mode.AUTO), *registry.rare(Mode.AUTO)]
-    faults = [
-        f"but no tool is called `{it}`{nearest(it.lower(), known)}; the tools are {', '.join(known)}"
-        for it in hooks.patterns(hook)
-        if not ("." in it or "*" in it or any(hooks.matches(it, name) for name in known))
-    ]
+    faults = [f"but {it}" for it in hooks.misnamed(hook)]
     faults += [
         f"but {scripts.name_in(it)} is not as you trusted it; `stride trust` allows it"
         for it in hooks.unvouched([hook], place, grants)

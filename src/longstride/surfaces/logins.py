@@ -46,14 +46,14 @@ def _at(name: str, cwd: Folder, work: Callable[[Remote], Coroutine[Any, Any, T]]
     host = Host(place, home, environ, Secrets(environ, []), Programs(environ, place.root), list, lambda _: None)
     try:
         return asyncio.run(work(Remote(name, server, host)))
-    except KeyError as error:
-        raise UsageError(f"`{name}` needs the variable {error.args[0]}. Set it and try again.") from error
     except (ServerFault, ValueError) as error:
-        raise UsageError(f"The MCP server `{name}` {error}. Mend its settings.") from error
+        raise UsageError(f"The MCP server `{name}` {error}. Mend that and try again.") from error
     except PreRegistrationRequiredError as error:
         raise UsageError(
             f"{error.issuer} does not register clients by itself. Register one there for "
             "http://localhost:PORT/callback, and set `client_id` and `callback_port` in the server's `oauth`."
         ) from error
     except OAuthError as error:
-        raise StrideError(f"The login to `{name}` failed: {error}. Check its `url`, and try again.") from error
+        raise StrideError(
+            f"The login to `{name}` failed: {str(error).rstrip('.')}. `stride doctor` tries the server."
+        ) from error

@@ -4,7 +4,7 @@ Every line carries the mark. So there is no closing tag for the text to forge, a
 """
 
 from longstride.journal.records import Observation, Status
-from longstride.text import count, inert
+from longstride.text import clip, count, inert
 from longstride.tools.registry import Context, ToolError
 from longstride.workspace.workspace import OUTPUT
 
@@ -52,7 +52,7 @@ def observed(
     return Observation(Status.OK, summary, "\n".join([NOTICE, *lines[first:last]]), rest)
 
 
-def failure(context: Context, summary: str, said: str) -> ToolError:
-    """Our own words, and below them the end of what the other side said."""
-    lines = quoted(context.secrets.mask(said).strip()[-1500:])
+def failure(context: Context, summary: str, said: str, *, most: int = 1500) -> ToolError:
+    """Our own words, and below them what the other side said."""
+    lines = quoted(clip(context.secrets.mask(said).strip(), most))
     return ToolError("\n".join([summary, *[NOTICE] * bool(lines), *lines]))

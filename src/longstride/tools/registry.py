@@ -164,7 +164,9 @@ def unknown(name: str, mode: Mode) -> ToolError:
         why = "is not available in read-only mode"
     else:
         why = f"does not exist{nearest(name.lower(), offered(mode) | rare(mode))}"
-    return ToolError(f"The tool `{one_line(name, 60)}` {why}. The tools are: {', '.join(offered(mode))}.")
+    return ToolError(
+        f"The tool `{one_line(name, 60)}` {why}. The tools are: {', '.join(offered(mode))}. `use` finds more."
+    )
 
 
 def render(observation: Observation) -> str:

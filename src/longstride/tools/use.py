@@ -43,17 +43,19 @@ class Use(Tool):
         lines = [f"{it.name}: {it.description}\n{schema_text(it.parameters)}" for it in shown]
         if any(name in usable for name in best):
             theirs = [clip(described(usable[name]), 6000) for name in best if name in usable]
-            rest = [name for name in sorted(scores, key=lambda it: -scores[it]) if scores[name] and name not in best]
-            theirs += [f"Less close: {some(rest, 12)}"] * bool(rest and query not in scores)
+            rest = [name for name in sorted(scores, key=lambda it: -scores[it]) if name not in best]
+            rest = [name for name in rest if scores[name] > scores[best[0]] / 4]
+            theirs += [f"Less close: {some(rest, 8)}"] * bool(rest and query not in scores)
         else:
-            theirs = _in_brief(context, usable, named) if named or not best else []
+            theirs = _in_brief(context, usable, named, missed=bool(about_tools)) if named or not best else []
         for server, fault in survey.items():
             if isinstance(fault, ServerFault):
                 lines.append(str(fault))
                 theirs += [f"{server}: {one_line(fault.said[-300:], 300)}"] * bool(fault.said)
         lines += [f"Read-only mode hides {count(len(served) - len(usable), 'tool')}."] * (len(served) > len(usable))
         marked = quoting.observed(context, "", "\n".join(theirs))
-        summary = f"found {count(len(best), 'tool')}" if best else "these exist; a query by name gives the arguments"
+        summary = f"found {count(len(best), 'tool')}" if best else "all tools; query one by name for its arguments"
+        summary = f"no match among {summary}" if about_tools and not best else summary
         return Observation(Status.OK, summary, "\n".join(filter(None, [*lines, marked.body])), marked.rest)
 
 
@@ -74,14 +76,14 @@ def _best(scores: Mapping[str, float]) -> list[str]:
     return [name for name in ranked[:MOST_IN_FULL] if scores[name] >= 0.7 * scores[ranked[0]]]
 
 
-def _in_brief(context: Context, tools: Mapping[str, Listed], named: list[str]) -> list[str]:
-    """What there is, at a line a tool, or by name alone where there are many."""
+def _in_brief(context: Context, tools: Mapping[str, Listed], named: list[str], *, missed: bool) -> list[str]:
+    """What there is, at a line a tool, or by name alone if there are many, or the query `missed` them all."""
     lines = []
     for server in dict.fromkeys(it.server for it in tools.values()):
         if server in named and (instructions := context.servers.connections[server].instructions):
             lines.append(f"{server} says: {one_line(instructions, 1500)}")
         its = [it for it in tools.values() if it.server == server]
-        if len(tools) > MOST_IN_BRIEF:
+        if missed or len(tools) > MOST_IN_BRIEF:
             lines.append(f"{server}.NAME, where NAME is: {some([it.tool for it in its], 150)}")
         else:
             lines += [f"{it.name}({_required(it)}): {one_line(it.description.partition('. ')[0], 90)}" for it in its]

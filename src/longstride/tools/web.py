@@ -1,9 +1,12 @@
 """Fetching a URL for `read`. Each hop is put to the same proxy that judges the connections of commands."""
 
 import asyncio
+import shlex
+import sys
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import httpx2
@@ -36,12 +39,10 @@ class Page:
     def place(self) -> str:
         return self.url.netloc.decode()
 
-    def text(self) -> str:
+    async def text(self, context: Context) -> str:
         start = self.content[:1000].lstrip(b"\xef\xbb\xbf \t\r\n").lower()
         if "html" in self.media_type or (not self.media_type and start.startswith((b"<!doctype html", b"<html"))):
-            from longstride.tools.html import as_markdown
-
-            return as_markdown(self.content, str(self.url), self.encoding)
+            return await self._markdown(context)
         with suppress(LookupError, UnicodeError):  # the server's word for the encoding may be wrong
             text = self.content.decode(self.encoding or "utf-8").removeprefix("\ufeff")
             if "\0" not in text and not start.startswith(b"%pdf-"):
@@ -49,6 +50,18 @@ class Page:
         if b"\0" in self.content or start.startswith(b"%pdf-"):
             raise ToolError("It is neither text nor an image. To work on it, download it in the shell, with `hosts`.")
         return self.content.decode("utf-8-sig", "replace")
+
+    async def _markdown(self, context: Context) -> str:
+        words = [sys.executable, "-P", str(Path(__file__).with_name("markup.py")), str(self.url), self.encoding or ""]
+        done = await context.programs.run(
+            shlex.join(words), {}, input=self.content, seconds=SECONDS, most_output=4 * LARGEST
+        )
+        if done.exit_code != 0:
+            why = f"in {SECONDS} s" if done.exit_code is None else "at all"
+            raise failure(
+                context, f"Its HTML could not be parsed {why}. `curl` in the shell gets it.", done.errors[-200:]
+            )
+        return done.output
 
 
 def action(context: Context, name: str) -> Action:

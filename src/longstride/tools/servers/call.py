@@ -54,10 +54,12 @@ class ServerCall(Tool):
         listed = context.servers.connections[server].listed[tool]
         required = listed.schema.get("required")
         if isinstance(required, list) and any(str(name) not in self.arguments for name in required):
-            raise quoting.failure(context, "A required argument is missing.", described(listed))
+            raise quoting.failure(context, "A required argument is missing.", described(listed), most=6000)
         shown = valid(json.dumps(self.arguments, indent=2, ensure_ascii=False))
         if len(shown) > LONGEST_ARGUMENTS:
             raise ToolError(f"The arguments can have {LONGEST_ARGUMENTS:,} characters. Work in smaller parts.")
+        if not listed.read_only and (masks := context.secrets.masks_in(shown)):
+            raise ToolError(f"{masks[0]} is a mask, not the value, and would be stored as it stands. Leave it out.")
         allowed = any(fnmatchcase(tool, pattern) for pattern in context.servers.declared[server].allow)
         return Calling(listed.name, shown, listed.read_only, allowed)
 
@@ -73,7 +75,7 @@ class ServerCall(Tool):
         except ServerFault as fault:
             raise quoting.failure(context, str(fault), fault.said) from fault
         text, images = _content(context, result)
-        observation = quoting.observed(context, f"the answer of {self.name}", text)
+        observation = quoting.observed(context, "its error" if result.is_error else "its answer", text)
         return structs.replace(observation, status=Status.FAILED if result.is_error else Status.OK, images=images)
 
     def _parts(self, context: Context) -> tuple[str, str]:

@@ -13,6 +13,7 @@ from mcp.client.oauth import AuthorizationRequiredError
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp.types import CallToolResult, Implementation
 
+from longstride.policy.scripts import Unset
 from longstride.settings import Server
 from longstride.text import one_line, valid
 from longstride.tools.servers import Host, Listed, ServerFault
@@ -132,8 +133,8 @@ class Connection:
             error = error.exceptions[0]
         if isinstance(error, ServerFault):
             return ServerFault, str(error), error.said
-        if isinstance(error, KeyError):
-            return ServerFault, f"needs the variable {error.args[0]}, which is not set", ""
+        if isinstance(error, Unset):
+            return ServerFault, str(error), ""
         if any(isinstance(it, AuthorizationRequiredError) for it in (error, error.__cause__)):
             return ServerFault, f"needs a login: the user can run `stride login {self._name}`", ""
         if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError | SessionNotFoundError):

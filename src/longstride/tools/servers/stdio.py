@@ -38,7 +38,7 @@ class Stdio:
         if not self._program:
             return ""
         await self._program.wait(0.2)
-        return self._program.errors.text().strip() or self._stray[:500].decode(errors="replace")
+        return self._program.errors.text().strip()[-1000:] or self._stray[:500].decode(errors="replace")
 
     async def learn_secrets(self) -> None:
         """Its variables were learnt when it started."""
