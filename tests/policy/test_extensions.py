@@ -89,7 +89,7 @@ def test_trust_is_in_both_files_and_what_was_stored_before_mcp_json_still_holds(
     ("command", "names"),
     [
         ("bin/fmt.sh --all", ["bin/fmt.sh"]),
-        ('"${STRIDE_PROJECT_DIR}/bin/fmt.sh"', ["bin/fmt.sh"]),
+        ('cd bin; "${STRIDE_PROJECT_DIR}/bin/fmt.sh"', ["bin/fmt.sh"]),
         ("cd bin && env A=1 bash -e fmt.sh calc.py", ["bin/fmt.sh"]),
         ("jq . | uv run --quiet python calc.py", ["calc.py"]),
         ("make lint", ["Makefile"]),

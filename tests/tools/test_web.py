@@ -1,3 +1,4 @@
+import gzip
 import json
 import sys
 import threading
@@ -71,7 +72,7 @@ def test_a_url_is_read_as_marked_text_hop_by_hop_within_limits(project, site):
         "/inward": moved(local.url),
         "/file": moved("file:///nothing"),
         "/round": moved("/round"),
-        "/huge": (200, {}, b"x" * 5_100_000),
+        "/huge": (200, {"Content-Encoding": "gzip"}, gzip.compress(b"x" * 5_100_000)),
         "/binary": (200, {}, b"\0\1\2"),
     }
     main = site("127.0.0.2", pages)

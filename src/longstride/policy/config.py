@@ -34,11 +34,13 @@ class ProjectSettings:
 
     @classmethod
     def parse(cls, content: bytes, root: Path, source: str = PROJECT_FILE) -> "ProjectSettings":
-        return cls(content, _parse(content, root, source), root, mcp_file.read(root))
+        """Settings that are not those on disk, and start no server: `.mcp.json` only has its part in the trust."""
+        return cls(content, _parse(content, root, source), root, mcp_file.McpFile(mcp_file.read(root).digest))
 
     @classmethod
     def read(cls, root: Path) -> "ProjectSettings":
-        return cls.parse(_read(root / PROJECT_FILE), root)
+        content = _read(root / PROJECT_FILE)
+        return cls(content, _parse(content, root, PROJECT_FILE), root, mcp_file.read(root))
 
     @property
     def permission(self) -> Permission:

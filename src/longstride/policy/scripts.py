@@ -83,7 +83,8 @@ def _run_by(command: str, root: Path) -> Iterator[Path]:
     from longstride.policy.shell.syntax import parse
 
     names = "|".join(ROOT_VARIABLES)
-    command = re.sub(rf"\$(?:{names}|PWD)\b|\$\{{(?:{names}|PWD)\}}|\$\(git rev-parse --show-toplevel\)", ".", command)
+    top = str(root) if shlex.quote(str(root)) == str(root) else "."  # it may stand inside quotes, or not
+    command = re.sub(rf"\$(?:{names}|PWD)\b|\$\{{(?:{names}|PWD)\}}|\$\(git rev-parse --show-toplevel\)", top, command)
     for simple in parse(command, str(root)).commands:
         folder = Path(simple.cwd or root)
         program = simple.words[0]

@@ -149,7 +149,7 @@ def parse(call: Call, mode: Mode) -> Tool:
             name = name[5:].replace("__", ".", 1) if name.startswith("mcp__") else name
             return msgspec.convert({"name": name, "arguments": arguments}, tool)
         if tool.known_as == "use" and isinstance(inner := arguments.get("name"), str) and inner:
-            beside = {key: it for key, it in arguments.items() if key not in ("name", "arguments")}
+            beside = {key: it for key, it in arguments.items() if key != "name" and it not in (None, "")}
             given = arguments["arguments"] or {} if "arguments" in arguments else beside
             return parse(Call(call.id, inner, given if isinstance(given, str) else json.dumps(given)), mode)
         # Some models send every optional argument, as null.

@@ -66,9 +66,9 @@ class Page:
 
 def action(context: Context, name: str) -> Action:
     url = _parsed(name)
-    if _is_local_service(context, url):
+    if _is_local_service(context, url) or context.proxy(()).covers(_place(url)):
         return None
-    if _host(url) in LOOPBACK and not context.proxy(()).covers(_place(url)):
+    if _host(url) in LOOPBACK:
         raise ToolError(
             "`read` runs outside the sandbox. Use `curl` in the shell for a server that you started. "
             f"One of the user's own needs `--allow-local {_port(url)}`."
