@@ -77,7 +77,7 @@ def _parent():
     with theirs:
         command = [sys.executable, "-P", __file__]
         process = subprocess.Popen(command, stdin=theirs, stdout=subprocess.DEVNULL, env={"LANG": "C.UTF-8"}, cwd="/")
-    atexit.register(process.terminate)
+    atexit.register(lambda: ours.shutdown(socket.SHUT_WR) or process.wait())
     return ours
 
 
@@ -86,7 +86,6 @@ def _serve():
     for name in PRELOADED:
         __import__(name)
     gc.freeze()
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     orders = socket.socket(fileno=os.dup(0))
     while files := socket.recv_fds(orders, 1, 4)[1]:
         if os.fork() == 0:
@@ -94,11 +93,11 @@ def _serve():
             return _become(*files)
         for file in files:
             os.close(file)
+        os.waitpid(-1, os.WNOHANG)
     sys.exit()
 
 
 def _become(line, *streams):
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     with open(line, "rb", closefd=False) as file:
         args, cwd, env = json.loads(file.readline())
     if child := os.fork():
