@@ -1,7 +1,7 @@
 import asyncio
 import json
 
-from scratch import FIX, needs, processes_with
+from scratch import FIX, SUMS, needs, processes_with
 
 from longstride.agent import hooks
 from longstride.home import Home
@@ -65,6 +65,7 @@ def test_a_formatter_breaks_neither_the_next_write_nor_the_proof_nor_undo(projec
     run = project.prove(
         call("read", path="calc.py") + edit("calc.py", "a - b", "a+b"),
         call("write", path="calc.py", content="def add(a, b):\n    return a+b  # whole\n"),
+        check=SUMS,
     )
     assert "-    return a+b\n+    return a + b" in project.told(1) and project.told(2).startswith("[ok] replaced")
     assert run.outcome == "verified" and "a + b  # whole" in project.read("calc.py")
@@ -83,7 +84,7 @@ def test_a_stop_hook_sends_the_work_back_but_not_for_ever(project):
 
 def test_what_a_stop_hook_changes_is_proved_too(project):
     project.configure(table("stop", "sed -i 's/a + b/a * b/' calc.py"))
-    run = project.prove(FIX, say("Fixed."), check="grep -q 'a + b' calc.py", flags=["--max-steps", "2"])
+    run = project.prove(FIX, say("Fixed."), check=SUMS, flags=["--max-steps", "2"])
     assert run.outcome == "out_of_budget" and not run.result["checks"][0]["passed"]
 
 
