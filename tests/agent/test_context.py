@@ -43,6 +43,11 @@ def play(project, *steps, summary=None, window=None):
     project.model.answer(answer)
 
 
+def use(project, model):
+    """The scripted server refuses a history that is not valid on its wire, so the tests spread over all three."""
+    project.env |= {"STRIDE_MODEL": model, f"{model.partition('/')[0].upper()}_API_KEY": "made-up-key"}
+
+
 def run(project, *flags):
     return project.stride("run", "Keep port 8123 free", "--json", "--no-check", *flags)
 
@@ -113,9 +118,8 @@ def test_a_large_window_is_pruned_rarely_and_the_prompt_only_grows_between(proje
     assert "mark-0-z" in last and "mark-12-z" not in last  # what the model came back for stays
 
 
-@pytest.mark.parametrize("provider", ["compatible", "openai", "anthropic"])
-def test_orders_survive_summaries_word_for_word_on_every_wire(project, provider):
-    project.env |= {"STRIDE_MODEL": f"{provider}/m", f"{provider.upper()}_API_KEY": "made-up-key"}
+def test_orders_survive_summaries_word_for_word(project):
+    use(project, "anthropic/m")
     project.commit({"AGENTS.md": "Root rule.", "lib/AGENTS.md": "Nested rule.", "lib/a": "a"})
     listed = call("checklist", items=["[x] First thing", "[>] Second thing"])
     play(project, call("read", path="lib/a") + listed, call("ask", question="Which colour?"))
@@ -167,6 +171,7 @@ def test_results_larger_than_the_window_are_cut_to_fit_and_can_be_read_in_parts(
 
 
 def test_an_overflow_teaches_the_window_for_the_rest_of_the_session(project):
+    use(project, "openai/m")
     play(project, *pages(project, 6), *musings(6), window=8000)
     assert run(project).outcome == "unverified"
     play(project, *musings(8, start=6), window=8000)
@@ -231,11 +236,11 @@ def test_the_user_can_ask_for_a_summary_between_turns(project, monkeypatch):
 
 @pytest.mark.parametrize(("name", "kept"), [("claude-opus-5-5", False), ("claude-haiku-4-5", True)])
 def test_reasoning_goes_back_unchanged_unless_an_edit_before_it_voids_its_signature(project, name, kept):
-    project.env |= {"STRIDE_MODEL": f"anthropic/{name}", "ANTHROPIC_API_KEY": "made-up-key"}
+    use(project, f"anthropic/{name}")
 
     def thinking(n):
-        use = {"type": "tool_use", "id": f"c{n}", "name": "read", "input": {"path": f"page{n}"}}
-        blocks = [{"type": "thinking", "thinking": "Hm.", "signature": f"sig-{n}-"}, use]
+        read = {"type": "tool_use", "id": f"c{n}", "name": "read", "input": {"path": f"page{n}"}}
+        blocks = [{"type": "thinking", "thinking": "Hm.", "signature": f"sig-{n}-"}, read]
         events = [{"type": "content_block_start", "index": at, "content_block": it} for at, it in enumerate(blocks)]
         return raw("".join(f"data: {json.dumps(it)}\n\n" for it in [*events, {"type": "message_stop"}]))
 
