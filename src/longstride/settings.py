@@ -26,7 +26,7 @@ class Backend(StrEnum):
 
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
-Moment = Literal["before_tool", "after_tool", "stop", "gate"]
+Moment = Literal["before_tool", "after_tool", "stop", "gate", "goal"]
 Transport = Literal["stdio", "http", "sse"]
 Count = Annotated[int, Meta(gt=0, le=2**53)]
 Amount = Annotated[float, Meta(gt=0, le=1e12)]

@@ -104,10 +104,8 @@ async def answered(
         # The session names the gate first. After a crash between the two, no orphan waits in the inbox.
         run.append(ev.Gated(id := new_id(), about))
         mask, root = run.secrets.mask, str(run.workspace.place.project)
-        gate = open_gate(
-            run.journal, id, ev.GateOpened(run.session.id, root, mask(question), permissions, mask(detail))
-        )
-        gate = await _put_to_hooks(run, gate)
+        opened = ev.GateOpened(run.session.id, root, mask(question), permissions, mask(detail), run.overseer.goal)
+        gate = await _put_to_hooks(run, open_gate(run.journal, id, opened))
     if not gate.answer and (answer := await run.observer.ask(gate)):
         try:
             answer_gate(run.journal, gate, answer)

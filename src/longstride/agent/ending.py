@@ -25,7 +25,8 @@ async def end(run: Run, stop: Stop, handoff: Sequence[ev.Event] = ()) -> ev.RunE
     ended = ev.RunEnded(
         stop.outcome, session.claim if finished else None, stop.reason and run.secrets.mask(stop.reason)
     )
-    ended = msgspec.structs.replace(ended, partial=valid(run.secrets.mask("".join(run.streamed))))
+    partial = valid(run.secrets.mask("".join(run.streamed)))
+    ended = msgspec.structs.replace(ended, partial=partial, retry_after=stop.retry_after)
     try:
         if session.begun and (interrupted := workspace.jobs.get(session.effects)):
             await interrupted.kill()

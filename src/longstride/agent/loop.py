@@ -39,7 +39,8 @@ async def drive(run: Run, model: Model) -> ev.RunEnded:
         await ending.end(run, Stop(Outcome.CANCELLED))
         raise
     except (StrideError, OSError) as error:
-        stop = _out_of("--max-time") if deadline.expired() else Stop(Outcome.ERROR, ending.explain(error))
+        failure = Stop(Outcome.ERROR, ending.explain(error), getattr(error, "retry_after", None))
+        stop = _out_of("--max-time") if deadline.expired() else failure
     finally:
         warming.cancel()
     return await ending.end(run, stop, loop.handoff)

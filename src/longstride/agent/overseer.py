@@ -1,5 +1,6 @@
 """What stands above a session. For a todo that is its goal; by default it is nothing."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 class Stop:
     outcome: Outcome
     reason: str | None = None
+    retry_after: float | None = None
 
 
 class Halt(Exception):
@@ -32,6 +34,11 @@ class Overseer:
     """Goes into the session's opening."""
     judges = False
     """Whether claims go to `prove`, in place of the session's own checks."""
+    longest_step = math.inf
+    """Seconds, for one run of another agent."""
+
+    def begin(self, run: "Run") -> None:
+        """A turn starts."""
 
     def before_step(self, run: "Run") -> None:
         """Called before every request to the model. Raises `Halt` to forbid it."""

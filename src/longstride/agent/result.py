@@ -72,21 +72,9 @@ def result_of(session: Session, ended: RunEnded, gates: list[Gate]) -> Result:
         session.steps,
         {name: getattr(session.usage, name) for name in Usage.__struct_fields__},
         _proof(proof) if proof else None,
-        [gate_fields(gate) for gate in gates],
+        [gate.fields for gate in gates],
         list(ended.left_out),
     )
-
-
-def gate_fields(gate: Gate) -> dict[str, Any]:
-    opened = gate.opened
-    return {
-        "id": gate.id,
-        "question": opened.question,
-        "detail": opened.detail,
-        "answers": gate.choices,
-        "session": opened.session,
-        "workspace": opened.root,
-    }
 
 
 def _proof(proof: Proof) -> dict[str, Any]:

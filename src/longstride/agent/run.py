@@ -76,6 +76,7 @@ class Run:
         """A turn."""
         self.model, self.insists, self.snapshotted, self.wanted_mode = model, insists, False, None
         self.streamed.clear()
+        self.overseer.begin(self)
 
     def append(self, *events: ev.Event) -> None:
         at = self.journal.append(self.session.stream, events, after=self.session.length)

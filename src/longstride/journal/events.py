@@ -174,6 +174,8 @@ class RunEnded(Fact, frozen=True):
     """What had come of a reply that was interrupted."""
     jobs: tuple[int, ...] = ()
     """Left running for the next turn."""
+    retry_after: float | None = None
+    """Set when the error is an outage: the seconds that the provider asked for, or 0."""
 
 
 class Undone(Fact, frozen=True):
@@ -196,6 +198,7 @@ class GateOpened(Fact, frozen=True):
     question: str
     permissions: tuple[Permission, ...] = ()
     detail: str = ""
+    goal: str | None = None
 
 
 class GateAnswered(Fact, frozen=True):

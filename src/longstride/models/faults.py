@@ -15,6 +15,9 @@ from longstride.errors import StrideError
 class ModelError(StrideError):
     """The model gave no answer, and trying again now would not help."""
 
+    retry_after: float | None = None
+    """Set for an outage, which may pass by itself: the seconds that the provider asked for, or 0."""
+
 
 class ContextOverflow(ModelError):
     """The conversation does not fit the model's window."""

@@ -60,7 +60,10 @@ def explained(fault: Fault, target: Target, key: Key, tries: int) -> ModelError:
         room=more_room(target),
     )
     if fault.cause is not Cause.OVERFLOW:
-        return ModelError(inert(message))
+        error = ModelError(inert(message))
+        if fault.cause in (Cause.PASSING, Cause.UNREACHABLE, Cause.QUOTA):
+            error.retry_after = fault.wait or 0
+        return error
     overflow = ContextOverflow(inert(message))
     overflow.window = fault.window
     return overflow

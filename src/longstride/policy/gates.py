@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from longstride.errors import UsageError
 from longstride.journal.events import GateAnswered, GateOpened
@@ -31,6 +32,20 @@ class Gate:
         return self.answer is not None and self.answer.decision in _APPROVALS
 
     @property
+    def fields(self) -> dict[str, Any]:
+        """As scripts see it."""
+        opened = self.opened
+        return {
+            "id": self.id,
+            "question": opened.question,
+            "detail": opened.detail,
+            "answers": self.choices,
+            "session": opened.session,
+            "workspace": opened.root,
+            "goal": opened.goal,
+        }
+
+    @property
     def choices(self) -> dict[str, str]:
         """Each answer that it takes, and what that does."""
         permissions = self.opened.permissions
@@ -38,6 +53,8 @@ class Gate:
             return {}
         if permissions[0].kind == Need.TESTS:
             return {"allow": "accept exactly these contents", "deny [REASON]": "send the work back"}
+        if permissions[0].kind == Need.GOAL:
+            return {"allow": "make this change", "deny [REASON]": "keep the goal as it is"}
         scope = "; ".join(describe(remembered(permission)) for permission in permissions)
         return {
             "allow": "this once",

@@ -34,6 +34,8 @@ class Need(StrEnum):
     """To call one that works outside the sandbox."""
     SCRIPT = "script"
     """To run a file of the workspace as a hook or a server, with one exact content."""
+    GOAL = "goal"
+    """To change what a goal must prove, may touch or may spend. It is allowed once or not at all."""
 
 
 @dataclass(frozen=True)
@@ -183,6 +185,7 @@ def describe(permission: Permission) -> str:
         Need.HOST: "reach the project's package registries" if subject == REGISTRIES else f"reach {subject}",
         Need.TESTS: "count these changes as honest",
         Need.SETTINGS: f"use the project's settings as they were trusted ({subject[:12]})",
+        Need.GOAL: "change the goal",
         Need.TOOL: f"call `{subject}`, which works outside the sandbox",
         Need.SCRIPT: f"run {subject.rpartition(' ')[0]} as a hook or server ({subject.rpartition(' ')[2][:12]})",
     }[Need(permission.kind)]

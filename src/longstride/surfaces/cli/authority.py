@@ -14,18 +14,18 @@ from longstride.text import count
 @options.as_json
 def inbox(as_json: bool) -> None:
     """List the open gates of every workspace."""
-    from longstride.agent.result import gate_fields
     from longstride.policy.gates import open_gates
     from longstride.surfaces.cli.progress import gate_pieces
 
     with open_journal() as journal:
-        gates = list(map(gate_fields, open_gates(journal)))
+        gates = [gate.fields for gate in open_gates(journal)]
     if as_json:
         return emit(gates)
     for gate in gates:
+        whose = f"goal {gate['goal']}" if gate["goal"] else f"session {gate['session']}"
         say(
             (gate["id"], "cyan"),
-            (f"  session {gate['session']} in {gate['workspace']}\n", "dim"),
+            (f"  {whose} in {gate['workspace']}\n", "dim"),
             *gate_pieces(gate, most_lines=None),
             "\n",
         )
@@ -44,7 +44,10 @@ def answer(gate: str, text: tuple[str, ...]) -> None:
         found = load_gate(journal, journal.find(Kind.GATE, gate, listing="stride inbox").id)
         assert found
         answer_gate(journal, found, understand(found, " ".join(text)))
-    say(f"Answered. `stride resume {found.opened.session}` goes on.")
+    if goal := found.opened.goal:
+        say(f"Answered. The goal goes on by itself if it is watched, and otherwise with `stride goal run {goal}`.")
+    else:
+        say(f"Answered. `stride resume {found.opened.session}` goes on.")
 
 
 @click.command()

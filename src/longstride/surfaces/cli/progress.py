@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from longstride.agent.observer import Observer
-from longstride.agent.result import Result, gate_fields
+from longstride.agent.result import Result
 from longstride.errors import UsageError
 from longstride.journal import events as ev
 from longstride.journal.records import Call, Status, Variant
@@ -100,7 +100,7 @@ class Progress(Observer):
             return None
         self._rest()
         termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed ahead is no answer to this
-        self._print("\n", *gate_pieces(gate_fields(gate), most_lines=None))
+        self._print("\n", *gate_pieces(gate.fields, most_lines=None))
         while True:
             sys.stderr.write("\a> ")
             sys.stderr.flush()
