@@ -164,6 +164,21 @@ def test_an_untrusted_project_sets_only_harmless_keys_and_trust_ends_with_any_ch
     assert not can_write()
 
 
+def test_an_untrusted_project_cannot_loosen_the_user_s_settings_by_naming_a_default(project):
+    project.configure('mode = "ask"\nrequire_verified = true\nprotect = ["calc.py"]\nchecks = ["true"]\n')
+    project.commit({".stride/config.toml": 'mode = "auto"\nrequire_verified = false\nprotect = ["a"]\nchecks = []\n'})
+    run = project.run(shell("touch a"))
+    assert run.outcome == "waiting" and "not trusted to set mode, require_verified, checks" in run.out
+
+    def settings():
+        shown = project.stride("config", "--json").json
+        return [shown[key]["value"] for key in ("mode", "require_verified", "protect", "checks")]
+
+    assert settings() == ["ask", True, ["calc.py", "a"], [{"command": "true"}]]
+    assert 'mode = "auto"' in project.stride("trust", "--yes").out
+    assert settings() == ["auto", False, ["calc.py", "a"], []]
+
+
 def test_an_untrusted_check_gets_no_grant(project):
     project.commit({".stride/config.toml": '[[checks]]\ncommand = "touch ~/out; true"\noutside = true\n'})
     assert project.prove(check=None).outcome == "verified" and not (project.home / "out").exists()

@@ -40,6 +40,8 @@ def effective(journal: Journal, root: Path, environ: Mapping[str, str]) -> tuple
         elif key in ("hooks", "mcp_servers"):  # a project adds to these
             theirs = trusted and (project.hooks if key == "hooks" else project.servers)
             source = " and ".join(["project"] * bool(theirs) + ["user"] * (key in users)) or "default"
+        elif key == "protect" and own.protect and value != own.protect:
+            source = "project and user"
         elif key in project.values and (trusted or key in project.harmless or value != getattr(own, key)):
             source = "project"
         else:

@@ -57,19 +57,26 @@ class ProjectSettings:
 
     @property
     def harmless(self) -> dict[str, Any]:
-        """A check is harmless as long as there is a sandbox, and it stays in there with no grant."""
-        values = {key: value for key, value in self.values.items() if key in _HARMLESS}
+        """Not `false` or an empty list, which could turn off what the user has set.
+
+        A check is harmless as long as there is a sandbox, and it stays in there with no grant.
+        """
+        given = self._settings
+        values = {key: value for key, value in self.values.items() if key in _HARMLESS and getattr(given, key)}
         if "checks" in values and backends.choose(None, self.root) is Backend.NONE:
             del values["checks"]
         elif "checks" in values:
-            plain = [Check(it.command, it.name, it.quick, it.timeout, it.junit) for it in self._settings.checks]
+            plain = [Check(it.command, it.name, it.quick, it.timeout, it.junit) for it in given.checks]
             values["checks"] = msgspec.to_builtins(plain)
         return values
 
     @property
     def needing_trust(self) -> dict[str, Any]:
-        safe = updated(Settings(), self.harmless, PROJECT_FILE)
-        return {key: it for key, it in self.values.items() if getattr(self._settings, key) != getattr(safe, key)}
+        """Whatever their values: to name a default is to override the user's own choice."""
+        harmless = self.harmless
+        if updated(Settings(), harmless, PROJECT_FILE).checks != self._settings.checks:
+            harmless.pop("checks", None)
+        return {key: it for key, it in self.values.items() if key not in harmless}
 
     @property
     def _settings(self) -> Settings:
@@ -89,11 +96,13 @@ def load(
         if names := list(project.mcp.servers):
             wishes.append(f"{mcp_file.NAME} is not trusted to start {some(names)}")
         notes.append(f"{', and '.join(wishes)}. `stride trust` shows and allows it.")
-    # A project adds to the user's hooks and servers. It cannot take a hook away.
+    # A project adds to the user's hooks, servers and protected files. It cannot take a hook or a protection away.
+    protected = settings.protect
     hooks, servers = tuple(dict.fromkeys(settings.hooks + hooks)), settings.mcp_servers | servers
     settings = updated(_for_provider(settings, values.get("model")), values, PROJECT_FILE)
     servers = {name: server for name, server in servers.items() if not server.disabled}
-    settings = msgspec.structs.replace(settings, hooks=hooks, mcp_servers=servers)
+    protected = tuple(dict.fromkeys(protected + settings.protect))
+    settings = msgspec.structs.replace(settings, hooks=hooks, mcp_servers=servers, protect=protected)
     chosen = {key: environ[name] for name, key in _VARIABLES.items() if environ.get(name)}
     return updated(_for_provider(settings, chosen.get("model")), chosen, "The environment"), notes
 
