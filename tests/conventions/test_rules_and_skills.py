@@ -134,6 +134,13 @@ def test_exactly_the_users_skills_can_be_read_and_run(project, backend):
     assert "Skipped the skill .agents/skills/bad/SKILL.md" in run.out and "Skipped the skill other" in run.out
 
 
+def test_in_ask_mode_the_users_skills_need_no_gate_and_what_is_beside_them_does(project):
+    project.write({".agents/skills/pdf/SKILL.md": skill("Forms", "Run fill.sh"), ".agents/a": ""}, under=project.home)
+    reads = (call("read", path=f"~/.agents/{name}") for name in ("skills/pdf/SKILL.md", "a"))
+    [gate] = project.run(*reads, flags=("--mode", "ask")).result["gates"]
+    assert ".agents/a" in gate["question"] and "Run fill.sh" in project.told()
+
+
 def test_with_no_conventions_the_opening_has_and_imports_nothing_of_them(project):
     project.env["PYTHONPROFILEIMPORTTIME"] = "1"
     imported = {

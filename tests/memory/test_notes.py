@@ -56,6 +56,18 @@ def test_the_model_proposes_and_only_what_a_person_accepts_comes_back(project):
     assert "dropped note" in project.told(start + 1) and "冒烟" in project.told()
 
 
+def test_a_note_accepted_in_mid_session_is_told_once(project):
+    project.stride("memory", "add", "Known from the start")
+    project.run(remember("Keep the old API", scope="session") + remember("Never accepted"))
+    [id] = [note["id"] for note in project.stride("memory", "list", "--scope", "session", "--json").json]
+    project.stride("memory", "accept", id)
+    project.model.script(call("read", path="calc.py"))
+    project.resume("--message", "Go on")
+    assert "- Keep the old API" in project.told(2)
+    last = project.model.requests[-1].text
+    assert [last.count(f"- {it}") for it in ("Keep the old API", "Known from", "Never accepted")] == [1, 1, 0]
+
+
 def test_the_opening_is_bounded_and_the_rest_is_found_by_search(project):
     home = Home.find(project.env)
     notes = Memory(home, project.root)

@@ -91,11 +91,12 @@ def test_a_wrong_edit_is_kept_as_a_draft_until_it_is_mended(project, config):
 
 
 def test_bash_completes_commands_flags_and_values(project):
+    id = project.run().result["session"]
     offers = project.sh(
         'eval "$(stride completion bash)"; complete=$(complete -p stride | grep -o "_stride\\w*")\n'
         'offer() { COMP_WORDS=(stride "$@") COMP_CWORD=$# COMPREPLY=(); $complete stride; echo "${COMPREPLY[*]}"; }\n'
-        "offer mem; offer run --mode r; offer config set max_s"
+        "offer mem; offer run --mode r; offer config set max_s; offer resume ''; offer -r ''"
     )
-    assert offers.splitlines() == ["memory", "read-only", "max_steps"]
+    assert offers.splitlines() == ["memory", "read-only", "max_steps", id, id]
     for shell, mark in {"zsh": "#compdef stride", "fish": "complete --no-files --command stride"}.items():
         assert mark in CliRunner().invoke(stride, ["completion", shell]).output

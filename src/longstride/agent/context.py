@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from pathlib import Path
 
-from longstride.agent import pruning, wording
+from longstride.agent import opening, pruning, wording
 from longstride.agent.asking import ask
 from longstride.agent.pruning import Outputs
 from longstride.agent.run import Run
@@ -59,6 +59,7 @@ class Room:
 
 async def make_room(run: Run, model: Model, *, may_summarise: bool = True) -> bool:
     """Before a request. Returns whether that took a step, after which the ceilings must be looked at again."""
+    opening.catch_up(run)  # first, since it takes room too
     talk = run.session.conversation
     if not run.session.settings.compact:
         return False

@@ -7,7 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from longstride.agent import wording
-from longstride.conventions import rules, skills
+from longstride.agent.session import Reason
+from longstride.conventions import documents, rules, skills
+from longstride.journal import events as ev
+from longstride.models.conversation import UserMessage
 from longstride.settings import Settings
 from longstride.text import some, valid
 from longstride.workspace.sandbox.rules import Access
@@ -38,19 +41,29 @@ def preface(run: "Run", settings: Settings) -> str:
         rules.user_rules(run.journal.home, run.observer.notice),
         *rules.opening_rules(place, run.observer.notice),
         _skills(run),
-        _notes(run),
+        _NOTES + "\n".join(notes) if (notes := _notes(run)) else "",
         run.overseer.briefing,
         "# Setting\n" + "\n".join(filter(None, facts)),
     ]
     return valid("\n\n".join(filter(None, parts)))
 
 
-def memory_of(run: "Run") -> "Memory":
+def catch_up(run: "Run") -> None:
+    """Tell the model of the notes that were accepted after its opening, unless it can see them already."""
+    if lines := _notes(run, since=run.session.since):
+        said = "".join(f"{it.text}\n" for it in run.session.messages if isinstance(it, UserMessage))
+        if new := [line for line in lines if f"\n{line}\n" not in said]:
+            run.append(ev.RuntimeSaid(_NOTES + "\n".join(new), Reason.NOTE))
+
+
+def memory_of(run: "Run", since: float = 0) -> "Memory":
+    """What is wrong with a note is reported only to one who asks for all, or it would be so at every step."""
     from longstride.memory import Memory
 
     place, owner = run.workspace.place, run.overseer.goal or run.session.id
+    report = documents.unreported if since else run.observer.notice
     return Memory(
-        run.journal.home, place.project, owner, run.secrets.mask, files=place.root, report=run.observer.notice
+        run.journal.home, place.project, owner, run.secrets.mask, files=place.root, report=report, since=since
     )
 
 
@@ -65,16 +78,15 @@ def _skills(run: "Run") -> str:
     return lines and _SKILLS + lines
 
 
-def _notes(run: "Run") -> str:
+def _notes(run: "Run", since: float = 0) -> list[str]:
     """Each whole or not at all. The scopes take turns, so that a project's many leave room for the user's few."""
     if not (run.journal.home.state / "memory").exists():
-        return ""
-    notes, room, shown = memory_of(run).for_model(), LONGEST_NOTES, set()
+        return []
+    notes, room, shown = memory_of(run, since).for_model(), LONGEST_NOTES, set()
     scopes = [[note for note in notes if note.scope == scope] for scope in dict.fromkeys(it.scope for it in notes)]
     for note in filter(None, chain.from_iterable(zip_longest(*scopes))):
         if len(note.line) < room:
             room -= len(note.line) + 1
             shown.add(note)
-    lines = [note.line for note in notes if note in shown]
-    lines += [f"[cut] `recall` searches {len(notes) - len(shown):,} more."] * (len(shown) < len(notes))
-    return _NOTES + "\n".join(lines) if lines else ""
+    lines = [valid(note.line) for note in notes if note in shown]
+    return lines + [f"[cut] `recall` searches {len(notes) - len(shown):,} more."] * (len(shown) < len(notes))

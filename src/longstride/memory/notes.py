@@ -67,6 +67,7 @@ class Memory:
     """The notes that apply in a workspace. With no `session`, those of all its sessions are listed, for a person.
 
     `mask` hides the known secrets. `files` is where the noted files are, if that is a checkout of `root`.
+    Notes that were last written or accepted before `since` are passed over.
     """
 
     def __init__(
@@ -78,10 +79,11 @@ class Memory:
         *,
         files: Path | None = None,
         report: Report = documents.unreported,
+        since: float = 0,
     ) -> None:
         self._home, self._session, self._mask, self._report = home, session, mask, report
         self._project = home.state / "memory/projects" / project_id(root)
-        self._files = files or root
+        self._files, self._since = files or root, since
 
     def notes(self, *states: State) -> list[Note]:
         """By default the proposed and the accepted. The narrowest scope comes first, and in it the newest."""
@@ -208,7 +210,9 @@ class Memory:
 
     def _read(self, path: Path, scope: Scope, session: str | None, state: State) -> Note | None:
         try:
-            document, at = documents.read(path), path.stat().st_mtime
+            if (at := path.stat().st_mtime) < self._since:
+                return None
+            document = documents.read(path)
         except (Unusable, OSError) as error:
             self._report(f"Skipped the note {valid(str(path))}: {error}.")
             return None

@@ -43,7 +43,7 @@ class Reading:
     path: Path
     access: Access
     near: bool
-    """In the workspace, an added folder, or the session's own files."""
+    """In the workspace, an added folder, the user's skills, or the session's own files."""
 
 
 @dataclass(frozen=True)

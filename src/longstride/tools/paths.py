@@ -15,8 +15,9 @@ def locate(context: Context, name: str) -> Path:
 
 
 def reading(context: Context, name: str) -> Reading:
-    path = locate(context, name)
-    return Reading(path, context.workspace.access(path), context.workspace.is_near(path))
+    workspace, path = context.workspace, locate(context, name)
+    near = workspace.is_near(path) or any(map(path.is_relative_to, workspace.rules.skills))
+    return Reading(path, workspace.access(path), near)
 
 
 def missing(context: Context, path: Path) -> ToolError:

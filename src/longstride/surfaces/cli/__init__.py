@@ -7,7 +7,7 @@ import sys
 import click
 
 from longstride.errors import StrideError, UsageError
-from longstride.surfaces.cli import authority, goals, history, upkeep, work
+from longstride.surfaces.cli import authority, completing, goals, history, upkeep, work
 from longstride.text import inert
 
 
@@ -16,7 +16,7 @@ class _Stride(click.Group):
         """With no command it is the app: nothing, a flag, or a sentence, comes first."""
         first = args[0] if args else "-"
         for_the_app = first.startswith("-") or len(first.split()) > 1 or not first.isascii()
-        if for_the_app and first not in ("-h", "--help", "--version") and not ctx.resilient_parsing:
+        if for_the_app and first not in ("-h", "--help", "--version") and (args or not ctx.resilient_parsing):
             args = ["app", *args]
         return super().parse_args(ctx, args)
 
@@ -37,6 +37,9 @@ def stride() -> None:
 
 for command in (*work.COMMANDS, *goals.COMMANDS, *history.COMMANDS, *authority.COMMANDS, *upkeep.COMMANDS):
     stride.add_command(command)
+    for parameter in command.params:
+        if parameter.name == "session":
+            parameter.type = completing.SessionId()
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 
 import click
+from click.shell_completion import CompletionItem
 
 from longstride.errors import StrideError
 
@@ -37,10 +38,15 @@ def notes(cwd: str | None) -> Iterable[str]:
 
 
 @_offering
-def sessions(cwd: str | None) -> Iterable[str]:
+def _sessions(cwd: str | None) -> Iterable[str]:
     from longstride.home import Home
     from longstride.journal.store import Journal, Kind
     from longstride.workspace.place import Place
 
     with Journal(Home.find(os.environ)) as journal:
         return [stream.id for stream in journal.streams(Kind.SESSION, Place.find(cwd).root)]
+
+
+class SessionId(click.types.StringParamType):
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
+        return list(map(CompletionItem, _sessions(ctx, param, incomplete)))

@@ -19,7 +19,7 @@ _scope = click.option("--scope", type=options.choice("session", "project", "user
 _session = click.option(
     "--session",
     metavar="ID",
-    shell_complete=completing.sessions,
+    type=completing.SessionId(),
     help="The session or goal, at that scope. Default: the latest.",
 )
 

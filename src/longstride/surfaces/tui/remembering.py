@@ -46,7 +46,7 @@ async def _decide(desk: "Desk", memory: Memory, note: Note) -> None:
     desk.note(note.text, "")
     match await desk.app.ask(Question(f"This note is {_about(note)}.", options, narrows=True)):
         case "accept":
-            desk.note(f"Accepted note {memory.accept(note.id).id}. New sessions will know it.")
+            desk.note(f"Accepted note {memory.accept(note.id).id}. The agent is told before its next step.")
         case "drop":
             desk.note(f"Dropped note {memory.drop(note.id).id}.")
         case "edit":
