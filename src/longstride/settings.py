@@ -31,6 +31,7 @@ Transport = Literal["stdio", "http", "sse"]
 Count = Annotated[int, Meta(gt=0, le=2**53)]
 Amount = Annotated[float, Meta(gt=0, le=1e12)]
 Port = Annotated[int, Meta(gt=0, lt=65536)]
+Command = Annotated[str, Meta(pattern=r"^[^\0]*[^\s\0][^\0]*$", max_length=10_000)]
 
 
 class Check(Struct, frozen=True, omit_defaults=True):
@@ -49,7 +50,7 @@ class Check(Struct, frozen=True, omit_defaults=True):
 
 class Hook(Struct, frozen=True, omit_defaults=True):
     on: Moment
-    command: Annotated[str, Meta(pattern=r"^[^\0]*[^\s\0][^\0]*$", max_length=10_000)]
+    command: Command
     tools: str | None = None
     """Globs, with `|` between them."""
     timeout: Amount = 60
@@ -103,6 +104,8 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     stall_seconds: Amount = 300
     retries: Annotated[int, Meta(ge=0, le=1000)] = 6
     compact: bool = True
+    agent_command: Command | None = None
+    """Another agent, which does the work in place of a model."""
 
     checks: tuple[Check, ...] = ()
     hidden_checks: tuple[Check, ...] = ()

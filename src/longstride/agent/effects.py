@@ -85,9 +85,9 @@ async def _one(run: Run, call: Call) -> None:
     changes = hooked or tool.reach is Reach.WRITE or (tool.reach is Reach.COMMAND and not only_looks)
     if isinstance(action, rules.Running) and action.hosts:
         run.passing_hosts[context.number] = action.hosts
-    async with _watched(run, intent, context.level) if changes else nullcontext(_Watch()) as watch:
+    async with watched(run, intent, context.level) if changes else nullcontext(Watch()) as watch:
         run.append(ev.EffectStarted(call.id, watch.before, intent))
-        with _pulse(run, beating=changes and (hooked or not intent)):
+        with pulse(run, beating=changes and (hooked or not intent)):
             observation = await _attempt(tool, context)
             if hooked:
                 observation = await _after_hooks(run, tool, action, intent, observation)
@@ -108,19 +108,19 @@ async def _admit(run: Run, call: Call, tool: Tool, action: rules.Action) -> auth
 
 
 @dataclass
-class _Watch:
+class Watch:
     before: str | None = None
     after: str | None = None
     notes: list[str] = field(default_factory=list)
 
 
 @asynccontextmanager
-async def _watched(run: Run, intent: FileIntent | None, level: Level) -> AsyncIterator[_Watch]:
+async def watched(run: Run, intent: FileIntent | None, level: Level) -> AsyncIterator[Watch]:
     """A snapshot on each side tells an effect's changes from those that the user makes while the model thinks.
 
     If the effect is cut short, recovery takes the second.
     """
-    watch = _Watch(await run.snapshot(also := recovery.forced(run, intent)))
+    watch = Watch(await run.snapshot(also := recovery.forced(run, intent)))
     # Between effects, a change to git's controls is the user's, unless a job was there to make it.
     watch.notes.append(_guard(run, trusted=not run.workspace.guard.exposed))
     yield watch
@@ -203,7 +203,7 @@ def _receipt(run: Run, call: Call, observation: Observation, tree: str | None = 
 
 
 @contextmanager
-def _pulse(run: Run, *, beating: bool) -> Iterator[None]:
+def pulse(run: Run, *, beating: bool) -> Iterator[None]:
     """Marks the time while a command runs, so that after a crash its changes can be told from the user's later ones."""
     loop = asyncio.get_running_loop()
     timers: list[asyncio.TimerHandle] = []

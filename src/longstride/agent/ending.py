@@ -51,6 +51,7 @@ async def end(run: Run, stop: Stop, handoff: Sequence[ev.Event] = ()) -> ev.RunE
             tree, left_out = await run.snapshot(), tuple(sorted(map(valid, workspace.snapshots.ever_left_out))[:100])
             ended = msgspec.structs.replace(ended, tree=tree, left_out=left_out, refs=history.refs(workspace.place))
         told = "".join(event.reply.text for event in handoff if isinstance(event, ev.Replied))
+        told = session.claimed.text if session.claimed else told
         if stop.outcome is Outcome.FAILED:
             ended = msgspec.structs.replace(ended, handoff=_handoff(session, ended, told))
         run.append(*handoff, ended)
@@ -95,12 +96,14 @@ def _handoff(session: Session, ended: ev.RunEnded, told: str) -> str:
         for it in session.recent
         if it.observation.status != "ok" or it.call in session.reply.calls
     }
+    worker = "agent" if session.settings.agent_command else "model"
     lines = [
         f"Known: {ended.reason}",
         *(f"  {line}" for line in _failing(session)),
         f"  Changed so far: {some(list(ended.changed)) or 'nothing'}.",
         "Ruled out: " + ("these did not help." if tried else "the files as they stand."),
         *(f"  {line}" for line in list(tried)[-5:]),
-        f'Try next: `stride resume {session.id} --message "a hint"`, another --model, or `stride undo {session.id}`.',
+        f'Try next: `stride resume {session.id} --message "a hint"`, another --{worker}, '
+        f"or `stride undo {session.id}`.",
     ]
-    return "\n".join(lines) + (f"\n\nThe model's own account:\n{told.strip()}" if told.strip() else "")
+    return "\n".join(lines) + (f"\n\nThe {worker}'s own account:\n{told.strip()}" if told.strip() else "")

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import msgspec
 
-from longstride.agent import authority, claims, context, effects, ending, mail, wording
+from longstride.agent import authority, claims, context, effects, ending, mail, outsider, wording
 from longstride.agent.asking import ask
 from longstride.agent.overseer import Halt, Stop
 from longstride.agent.run import Run
@@ -22,8 +22,11 @@ from longstride.settings import Backend, Mode
 from longstride.tools import registry
 
 
-async def drive(run: Run, model: Model) -> ev.RunEnded:
-    """To an outcome, whatever happens. A cancelled run is ended in good order before the cancellation goes on."""
+async def drive(run: Run, model: Model | None) -> ev.RunEnded:
+    """To an outcome, whatever happens. A cancelled run is ended in good order before the cancellation goes on.
+
+    With no `model`, another agent does the work.
+    """
     loop = Loop(run, model)
     session = run.session
     warming = asyncio.create_task(_warm_up(run))
@@ -48,6 +51,8 @@ async def drive(run: Run, model: Model) -> ev.RunEnded:
 
 async def _warm_up(run: Run) -> None:
     """While the first request is in flight. Whatever fails here fails again, and is reported, when it is needed."""
+    if run.session.settings.agent_command:
+        return
     await asyncio.sleep(0.01)
     with suppress(StrideError, OSError):
         await run.workspace.shell()
@@ -61,7 +66,7 @@ async def _warm_up(run: Run) -> None:
 
 
 class Loop:
-    def __init__(self, run: Run, model: Model) -> None:
+    def __init__(self, run: Run, model: Model | None) -> None:
         self._run, self._model = run, model
         self.handoff: list[ev.Event] = []
         """Stored with the run's end, so that a crash cannot leave a hand-off to be taken for a claim."""
@@ -78,25 +83,31 @@ class Loop:
                 mode, run.wanted_mode = run.wanted_mode, None
                 await authority.change_mode(run, mode or session.settings.mode)
             elif session.claim is not None:
-                stop = await claims.judge(run)
+                stop = outsider.judged(session, await claims.judge(run))
             elif reason := session.stuck():
                 stop = Stop(Outcome.FAILED, reason)
             elif flag := session.over_budget():
                 stop = _out_of(flag)
+            elif self._model:
+                await self._step(self._model)
             else:
-                await self._step()
+                await outsider.step(run)
             if stop:
-                if stop.outcome is Outcome.FAILED and not session.non_answers and not session.over_budget():
-                    await self._hand_off(stop)
+                if (
+                    stop.outcome is Outcome.FAILED
+                    and self._model
+                    and not (session.non_answers or session.over_budget())
+                ):
+                    await self._hand_off(self._model, stop)
                 return stop
 
-    async def _step(self) -> None:
-        if await context.make_room(self._run, self._model):
+    async def _step(self, model: Model) -> None:
+        if await context.make_room(self._run, model):
             return
         try:
-            reply = await ask(self._run, self._model, self._run.session.messages, may_call=True)
+            reply = await ask(self._run, model, self._run.session.messages, may_call=True)
         except ContextOverflow as overflow:
-            await context.learn_from(self._run, self._model, overflow)
+            await context.learn_from(self._run, model, overflow)
             return
         tools = registry.offered(Mode.AUTO)
         if (answer := final_answer(reply, tools)) is not None and not reply.cut:
@@ -108,12 +119,12 @@ class Loop:
             sent_back = [ev.RuntimeSaid(wording.LEAK, Reason.LEAK)]
         self._run.append(ev.Replied(reply), *sent_back)
 
-    async def _hand_off(self, stop: Stop) -> None:
+    async def _hand_off(self, model: Model, stop: Stop) -> None:
         request = wording.HANDOFF.format(reason=stop.reason)
         with suppress(StrideError, Halt):  # the runtime's own account is a hand-off too
-            await context.make_room(self._run, self._model, may_summarise=False)
+            await context.make_room(self._run, model, may_summarise=False)
             messages = [*self._run.session.messages, UserMessage(request)]
-            reply = await ask(self._run, self._model, messages, may_call=False)
+            reply = await ask(self._run, model, messages, may_call=False)
             unwanted = [ev.EffectEnded(call.id, wording.NOT_WANTED) for call in reply.calls]
             self.handoff = [ev.RuntimeSaid(request, Reason.HANDOFF), ev.Replied(reply), *unwanted]
 

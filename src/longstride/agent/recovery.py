@@ -8,6 +8,7 @@ from msgspec import structs
 
 from longstride.agent import wording
 from longstride.agent.run import Run
+from longstride.agent.session import OUTSIDER
 from longstride.journal import events as ev
 from longstride.journal.records import FileIntent, Observation, Status
 from longstride.settings import Mode
@@ -31,6 +32,8 @@ async def settle(run: Run) -> None:
                 Status.OK, f"changed {run.workspace.name(Path(file.path))}", seen=(file.path, file.after)
             )
             observation = done if now == file.after else wording.UNKNOWN
+        elif session.pending[id].name == OUTSIDER:
+            observation = wording.UNKNOWN
         elif registry.parse(session.pending[id], Mode.AUTO).reach is Reach.COMMAND:
             observation, log = wording.UNKNOWN, run.workspace.outputs / str(session.effects)
             if log.exists() and log.stat().st_size:

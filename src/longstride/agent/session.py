@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 
 # A file's change time comes from a clock that lags the one of events by up to a tick.
 _CLOCK_LAG = 0.02
+OUTSIDER = "other_agent"
+"""The name of the call that stands for one run of another agent."""
+MOST_OUTSIDER_CLAIMS = 10
 Number = TypeVar("Number", int, float)
 
 
@@ -62,6 +65,8 @@ class Session:
         """Those from before the user's latest message."""
         self.claim: str | None = None
         """The answer that the checks are still to judge."""
+        self.claimed: ev.Claimed | None = None
+        """How the last step ended, if it was another agent's."""
         self.reply = Reply()
         self.seen: dict[str, str] = {}
         self.rules: dict[str, None] = {}
@@ -124,6 +129,9 @@ class Session:
         match event:
             case ev.Replied(reply):
                 self._replied(reply)
+            case ev.Claimed(text):
+                self.claim, self.claimed = text, event
+                self.conversation.replied(Reply(text))
             case ev.EffectStarted():
                 self._effect_started(entry, event)
             case ev.EffectEnded():
@@ -214,6 +222,10 @@ class Session:
                     "support tools. Choose a model that does."
                 )
             return "The model's replies keep running into its output limit."
+        # No ceiling on tokens or cost can stop another agent that changes something each time.
+        claims = self.failed_claims.total()
+        if self.settings.agent_command and not self.settings.max_steps and claims >= MOST_OUTSIDER_CLAIMS:
+            return f"The agent ran {claims} times, and the checks still fail. --max-steps allows more runs."
         return None
 
     def repeats(self) -> int:
@@ -242,7 +254,8 @@ class Session:
     def _charge(self, reply: Reply) -> None:
         usage = reply.usage
         # A server that counts nothing must not make the ceiling useless, so its tokens are estimated.
-        self.tokens += (usage.input_tokens or self.context_tokens) + (usage.output_tokens or tokens_of(reply))
+        if not self.settings.agent_command:
+            self.tokens += (usage.input_tokens or self.context_tokens) + (usage.output_tokens or tokens_of(reply))
         self.usage = Usage(
             _sum(self.usage.input_tokens, usage.input_tokens),
             _sum(self.usage.cached_tokens, usage.cached_tokens),
@@ -254,7 +267,7 @@ class Session:
     def _replied(self, reply: Reply) -> None:
         self._charge(reply)
         self.reply, self.pending = reply, {call.id: call for call in reply.calls}
-        self.claim = None if reply.calls else reply.text
+        self.claim, self.claimed = None if reply.calls else reply.text, None
         if reply.calls:
             self.non_answers.clear()
         self.conversation.replied(reply)
@@ -281,7 +294,8 @@ class Session:
         if observation.seen:
             self.seen[observation.seen[0]] = observation.seen[1]
         content = self.conversation.answered(call, observation)
-        self.recent.append(stalls.Attempt(call, observation, self.spans[-1][2] if self.spans else None, content))
+        if call.name != OUTSIDER or not begun:  # its runs all look alike, and its failed claims are counted instead
+            self.recent.append(stalls.Attempt(call, observation, self.spans[-1][2] if self.spans else None, content))
         if not self.pending:
             self.conversation.release()
 

@@ -5,11 +5,11 @@ import os
 import shutil
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import msgspec
 
-from longstride.agent import authority, context, mail, opening, wording
+from longstride.agent import authority, context, mail, opening, outsider, wording
 from longstride.agent.catalogue import Folder, find, place_of
 from longstride.agent.loop import drive
 from longstride.agent.observer import Observer
@@ -95,6 +95,9 @@ class Sitting:
                 raise UsageError(f"This session belongs to a goal. `stride goal run {started.goal}` goes on with it.")
             async with cls(journal, stream, place_of(started), None, observer, attended=attended) as sitting:
                 sitting.configure(options)
+                root = sitting.place.root
+                for note in config.load(journal, root, config.ProjectSettings.read(root), os.environ)[1]:
+                    observer.notice(note)
                 yield sitting
 
     async def __aenter__(self) -> Self:
@@ -137,7 +140,10 @@ class Sitting:
 
     def configure(self, options: Mapping[str, Any]) -> None:
         """For the next turn; a new mode holds from the next step."""
-        self._wanted = config.with_options(self.settings, options, os.environ)
+        if options.get("model") and options.get("agent_command"):
+            raise UsageError("Another agent uses its own model. Leave out --model, or name it within --agent-command.")
+        chosen = {"agent_command": None} if options.get("model") else {}
+        self._wanted = config.with_options(self.settings, {**options, **chosen}, os.environ)
         self._insists |= bool(options.get("checks") or options.get("hidden_checks"))
         if self._run and "mode" in options:
             self._run.wanted_mode = self._wanted.mode
@@ -151,7 +157,7 @@ class Sitting:
         session = self.session
         if message is not None or not session.length:
             message = checked(message or "", "message" if session.length else "task")
-        model = await self._chosen_model()
+        model = await self._worker()
         earlier, run = self._run, await self._fitting_run()
         if self.settings.publish:
             await run.workspace.shell()
@@ -161,7 +167,7 @@ class Sitting:
         else:
             run.append(*self._opening(run, message or "", tuple(images)))
         self._wanted = None
-        run.begin(model, insists=self._insists)
+        run.begin(cast(Model, model), insists=self._insists)
         try:
             self._driving = True
             ended = await drive(run, model)
@@ -216,7 +222,7 @@ class Sitting:
     async def prepare(self) -> None:
         """Raises now what the next turn would, if the sandbox or the model cannot be had. It starts neither."""
         await self._fitting_run()
-        await self._chosen_model()
+        await self._worker()
 
     def reconnect(self) -> None:
         """The next turn reads its key afresh."""
@@ -239,6 +245,13 @@ class Sitting:
             run.append(*self._new_terms(), ev.SettingsChanged(settings))
         run.snapshotted = False
         return run
+
+    async def _worker(self) -> Model | None:
+        """`None` when another agent does the work."""
+        if not self.settings.agent_command:
+            return await self._chosen_model()
+        outsider.vet(self.settings)
+        return None
 
     async def _chosen_model(self) -> Model:
         settings = self.settings
@@ -281,6 +294,8 @@ class Sitting:
         started = ev.SessionStarted(
             str(place.root), str(place.cwd), task, system, preface, images, overseer.goal, overseer.todo, origin
         )
+        if self.settings.agent_command:
+            started = msgspec.structs.replace(started, briefing=valid(run.secrets.mask(overseer.briefing)))
         return [started, ev.RunStarted(config.stored(self.settings))]
 
     def _resuming(self, run: Run, message: str | None, images: tuple[Image, ...], *, restarted: bool) -> list[ev.Event]:

@@ -7,6 +7,7 @@ from longstride.models.encoding import json_object
 from longstride.settings import Mode, Settings
 from longstride.text import one_line, some
 from longstride.tools.checklist import Item
+from longstride.workspace.place import Place
 
 ADVICE = (
     "You have now made the same call three times, with the same result and no change to the files. Repeating it will "
@@ -37,6 +38,19 @@ PLANNING = (
     "the result will be checked."
 )
 PUT_BACK = "[sandbox] It denied the change to {names}, and put it back. Git's hooks and config need `outside`."
+
+OUTSIDER_RULES = (
+    "Nobody is there to answer questions, so finish the task by yourself. Never weaken, skip or special-case a test or "
+    "its settings to get a pass; if a test is truly wrong, change it and say why. Do not commit, or discard changes "
+    "that are not yours, unless asked. When you exit, the runtime runs the checks itself, also with the original "
+    "tests, and starts you again with any failure. End by saying briefly what you changed and what is left."
+)
+OUTSIDER_CHECKOUT = (
+    "Your current folder, {cwd}, is in a checkout made for this task. Work and run tests only there. Other copies of "
+    "the project are not yours to change, and what you do in them does not count."
+)
+OUTSIDER_SINCE = "# Since then\nOldest first. The files are as earlier runs left them, so go on from there."
+OUTSIDER_INTERRUPTED = "## An earlier run\nIt was interrupted, and may have left its work half done. Look first."
 
 READ_TWICE = "Unchanged since you read it: that result is still above."
 READ_THRICE = "Refused: this is unchanged, and still above. Use that result, or read another part."
@@ -74,7 +88,7 @@ def terms(settings: Settings) -> str:
     """What the model needs to know of the settings."""
     quick = any(check.quick for check in settings.checks)
     checks = [f"- `{it.command}`{' (only when you finish)' * (quick and not it.quick)}" for it in settings.checks]
-    lines = [
+    sandbox = [
         _MODES[settings.mode],
         PLANNING * settings.plan,
         _listed("Hosts that commands can reach", settings.allow_hosts),
@@ -82,9 +96,27 @@ def terms(settings: Settings) -> str:
         _listed("Other folders that you can use", settings.add_dirs),
         _listed("Ports that the user can open, if you serve on 127.0.0.1", list(map(str, settings.publish))),
         _listed("Variables that work as secrets in HTTPS headers to one host", settings.lend),
+    ]
+    lines = [
+        *sandbox * (not settings.agent_command),
         _listed("Tests and settings that you may change", settings.unprotect),
         *(["These checks must pass:", *checks] if checks else []),
         "There are hidden checks too; you learn only whether they pass." * bool(settings.hidden_checks),
+    ]
+    return "\n".join(filter(None, lines))
+
+
+def outsider_setting(settings: Settings, place: Place) -> str:
+    checkout = OUTSIDER_CHECKOUT.format(cwd=place.cwd) * bool(place.origin)
+    return "\n".join(filter(None, ["# Setting", OUTSIDER_RULES, checkout, terms(settings)]))
+
+
+def outsider_ended(answer: str, exit_code: int | None, strayed: Sequence[str]) -> str:
+    lines = [
+        "## An earlier run",
+        "It ran out of time, and was ended." if exit_code is None else f"It ended with exit {exit_code}.",
+        _listed("It changed nothing in your checkout. These changed in the user's copy, which is not yours", strayed),
+        answer and f"Its last words:\n{answer}",
     ]
     return "\n".join(filter(None, lines))
 

@@ -43,6 +43,8 @@ class SessionStarted(Fact, frozen=True):
     todo: str | None = None
     origin: str | None = None
     """The user's workspace, where `root` is a checkout of it."""
+    briefing: str = ""
+    """The part of the preface that another agent is told."""
 
 
 class RunStarted(Fact, frozen=True):
@@ -85,6 +87,15 @@ class RuntimeSaid(Fact, frozen=True):
 
 class Replied(Fact, frozen=True):
     reply: Reply
+
+
+class Claimed(Fact, frozen=True):
+    """Another agent's run has ended, and the checks are to judge it. With no `exit_code`, it ran out of time."""
+
+    text: str
+    exit_code: int | None
+    strayed: tuple[str, ...] = ()
+    """What changed in the user's own files, while nothing did in its checkout."""
 
 
 class Pruned(Fact, frozen=True):
@@ -228,6 +239,7 @@ Event = (
     | UserSaid
     | RuntimeSaid
     | Replied
+    | Claimed
     | Pruned
     | Compacted
     | Overflowed

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from longstride.errors import UsageError
-from longstride.models import keystore
+from longstride.models import agents, keystore
 from longstride.models.providers import PROVIDERS
 from longstride.models.target import Target, base_of, resolve
 
@@ -59,6 +59,7 @@ async def _local(environ: Mapping[str, str]) -> Choice:
         "No model is set, and none was found. Run `stride` to set one up, pass --model PROVIDER/NAME, or:\n"
         "  Hosted: set a key, such as ANTHROPIC_API_KEY, OPENAI_API_KEY, GEMINI_API_KEY or OPENROUTER_API_KEY.\n"
         f"  Local: {local}; get a model with `ollama pull qwen3-coder`."
+        f"{agents.offer(environ)}"
     )
 
 

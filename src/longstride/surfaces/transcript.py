@@ -109,6 +109,8 @@ def _blocks(
                 yield "Runtime", "", text
             case ev.Replied(reply):
                 yield f"Step {session.steps}", "", reply.text
+            case ev.Claimed(text):
+                yield "The agent's answer", "", text
             case ev.EffectEnded(id, observation):
                 body = f"{observation.summary}\n{observation.body}".strip()
                 shown = f"{calls[id].name} {calls[id].arguments}" if full else headline(calls[id], 400)

@@ -1,5 +1,6 @@
 """The flags that several commands share. Each is named after the setting that it sets."""
 
+import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -26,6 +27,12 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
     """Those that the user passed."""
     if flags.get("checks") and flags.get("no_check"):
         raise click.UsageError("--check and --no-check contradict each other. Pass one of them.")
+    if name := flags.get("agent"):
+        from longstride.models import agents
+
+        if flags.get("agent_command") is not None:
+            raise click.UsageError("--agent and --agent-command contradict each other. Pass one of them.")
+        flags = flags | {"agent": None, "agent_command": agents.command_of(name, os.environ)}
     return {name: value for name, value in flags.items() if value is not None and value is not False and value != ()}
 
 
@@ -55,9 +62,14 @@ model: Callable[[Any], Any] = together(
         "--effort", type=choice("none", "minimal", "low", "medium", "high", "xhigh", "max"), help="How hard to think."
     ),
 )
+outsider: Callable[[Any], Any] = together(
+    flag("--agent", type=choice("claude", "codex", "pi"), help="This agent does the work, with your own authority."),
+    flag("--agent-command", metavar="CMD", help="The same, for any command that reads a task on standard input."),
+)
 agent: Callable[[Any], Any] = together(
     proof,
     model,
+    outsider,
     flag("--context-window", metavar="TOKENS", type=click.IntRange(1), help="If the provider does not tell it."),
     flag(
         "--mode", type=choice("read-only", "ask", "auto"), help="Default auto: only what the sandbox denies is asked."

@@ -38,6 +38,8 @@ class Progress(Observer):
 
     def event(self, event: ev.Event) -> None:
         match event:
+            case ev.RunStarted(settings) if settings.agent_command:
+                self._print((f"session {self._session} · another agent", "dim"))
             case ev.RunStarted(settings) if settings.model:
                 self._print((f"session {self._session} · {settings.model} · mode {settings.mode}", "dim"))
             case ev.Replied(reply):
