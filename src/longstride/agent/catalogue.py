@@ -8,7 +8,7 @@ from longstride.errors import UsageError
 from longstride.journal import events as ev
 from longstride.journal.records import Outcome
 from longstride.journal.store import Journal, Kind, Stream
-from longstride.workspace.place import Place
+from longstride.workspace.place import Origin, Place
 
 Folder = str | os.PathLike[str] | None
 
@@ -45,6 +45,8 @@ def find(journal: Journal, name: str | None, cwd: Folder) -> Stream:
 
 def place_of(started: ev.SessionStarted) -> Place:
     root, cwd = Path(started.root), Path(started.cwd)
+    if started.origin and root.is_dir():
+        return Origin(Path(started.origin), root).place(cwd if cwd.is_dir() else root)
     if not root.is_dir():
         raise UsageError(f"The session worked in {root}, which is gone. Put the folder back to go on.")
     return Place.at(root, cwd if cwd.is_dir() else root)

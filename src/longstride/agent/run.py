@@ -41,7 +41,7 @@ class Run:
         self.journal, self.session, self.observer = journal, session, observer
         self.grants = Grants(journal, place.project)
         lent = [loan.partition("=")[0] for loan in settings.lend]
-        self.secrets = Secrets(environ, [place.root, place.cwd], lent)
+        self.secrets = Secrets(environ, [place.root, place.cwd, *[place.project] * bool(place.origin)], lent)
         self._loans = Loans(settings.lend, self.secrets.values)
         self.workspace = Workspace(place, journal.home, session.id, environ, self.secrets.mask_bytes)
         self.workspace.gateway = self.proxy()

@@ -7,14 +7,15 @@ import re
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
-from longstride.journal.blobs import Blobs
+from longstride.home import project_id
+from longstride.journal.blobs import Blobs, digest
 from longstride.journal.records import CheckRun, Variant
 from longstride.proof.protection import layouts
 from longstride.proof.runners import Recorder, TestResult
@@ -25,7 +26,7 @@ from longstride.workspace.checkouts import Checkout, lay_out
 from longstride.workspace.files import remove
 from longstride.workspace.ignored import Survey
 from longstride.workspace.sandbox import bubblewrap
-from longstride.workspace.sandbox.rules import Access, Rules
+from longstride.workspace.sandbox.rules import Access, Rules, apart_from
 from longstride.workspace.shell import Gateway, Shell
 from longstride.workspace.workspace import Workspace, rules_for
 
@@ -84,8 +85,9 @@ class Trials:
                         overlays=overlays,
                     )
                 )
-            with self._cache("hidden" if hidden else "checks") as cache:
-                run = await self._execute(check, backend, checkout, folder, cache, only)
+            async with self._alone_with(check.resource):
+                with self._cache("hidden" if hidden else "checks") as cache:
+                    run = await self._execute(check, backend, checkout, folder, cache, only)
             run = msgspec.structs.replace(run, variant=subject.variant, tree=subject.tree, key=key, hidden=hidden)
             if not hidden:
                 (folder / ".log").replace(workspace.outputs / log_name(run))
@@ -98,10 +100,14 @@ class Trials:
     ) -> CheckRun:
         workspace, place = self._workspace, self._workspace.place
         command, root, cwd = check.command, place.root, place.cwd
+        environ = workspace.relocated(workspace.environ)
+        if workspace.move:
+            mirrored = backend is Backend.BUBBLEWRAP and (not checkout or checkout.mounted)
+            command, environ = workspace.move.both(command, environ, mirrored=mirrored)
         if backend is Backend.NONE:
-            environ, gateway = environment.unconfined(workspace.environ), None
+            environ, gateway = environment.unconfined(environ), None
         else:
-            environ = environment.confined(workspace.environ, cache, root, also_packages=workspace.package_cache)
+            environ = environment.confined(environ, cache, root, also_packages=workspace.package_cache)
             gateway = self._gateway(check.allow_hosts)
         rules = self._rules(check).giving(Access.WRITE, [cache, folder / ".report"])
         if checkout:
@@ -156,7 +162,22 @@ class Trials:
         rules = rules_for(place, workspace.home, workspace.environ, granted)
         named = [Path(word).resolve() for word in re.findall(r"(?<![\w.])/[^\s'\";|&)]+", check.command)]
         rules = rules.showing(path.parent.parent if path.parent.name == "bin" else path for path in named)
-        return rules.giving(Access.READ, filter(None, [place.git_dir, place.common_dir, workspace.package_cache]))
+        rules = rules.giving(Access.READ, filter(None, [place.git_dir, place.common_dir, workspace.package_cache]))
+        return apart_from(place.origin, rules) if place.origin else rules
+
+    @asynccontextmanager
+    async def _alone_with(self, resource: str | None) -> AsyncIterator[None]:
+        """Among all the processes that check this project."""
+        if resource is None:
+            yield
+            return
+        name = f"resource-{project_id(self._workspace.place.project)}-{digest(resource.encode())[:16]}"
+        while True:
+            with self._workspace.home.lock(name, wait=False) as ours:
+                if ours:
+                    yield
+                    return
+            await asyncio.sleep(0.05)
 
     @contextmanager
     def _cache(self, kind: str) -> Iterator[Path]:
@@ -165,7 +186,7 @@ class Trials:
         Hidden checks have their own, since a visible check could print what it found there.
         """
         for slot in itertools.count():
-            cache = self._workspace.home.project(self._workspace.place.root, "cache", f"{kind}-{slot}")
+            cache = self._workspace.home.project(self._workspace.place.project, "cache", f"{kind}-{slot}")
             with open(cache.with_suffix(".lock"), "w") as lock:
                 try:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

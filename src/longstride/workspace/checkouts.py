@@ -6,15 +6,16 @@ tested the wrong tree fails.
 """
 
 import os
-import re
 import shutil
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from longstride.workspace.copies import relocate
 from longstride.workspace.ignored import Survey
 from longstride.workspace.place import Place
+from longstride.workspace.relocation import Move, activated, named_in
 from longstride.workspace.sandbox.rules import Access, Mount, Rules
 from longstride.workspace.snapshots import Snapshots
 
@@ -47,21 +48,16 @@ class Checkout:
             rules = rules.giving(Access.HIDDEN, [self.place.root]).giving(Access.READ, originals)
             return rules.giving(Access.WRITE, [self.folder])
         mounts = [Mount(path, path, Access.READ, overlay=path.is_dir()) for path in originals]
-        return replace(rules, mounts=(Mount(self.folder, self.root, Access.WRITE), *mounts))
+        return replace(rules, mounts=(*rules.mounts, Mount(self.folder, self.root, Access.WRITE), *mounts))
 
     def command(self, command: str) -> str:
-        return re.sub(rf"{re.escape(str(self.place.root))}(?![\w.-])", lambda _: str(self.root), command)
+        return command if self.mounted else Move(self.place.root, self.root).command(command)
 
     def environ(self, environ: Mapping[str, str], command: str) -> dict[str, str]:
         if self.mounted:
             return dict(environ)
-        named = [Path(word).parent for word in command.split() if word.startswith("/")]
-        programs = [*map(Path, environ.get("PATH", "").split(os.pathsep)), *named]
-        prefixes = [folder.parent for folder in programs] + [self.place.root / name for name in self.ignored]
-        paths = [*environ.get("PYTHONPATH", "").split(os.pathsep), *_editable(self.place.root, prefixes)]
-        moved = os.pathsep.join(self.command(path) for path in dict.fromkeys(paths) if path)
-        activated = {name: self.command(environ[name]) for name in ("PATH", "VIRTUAL_ENV") if name in environ}
-        return {**environ, **activated, **({"PYTHONPATH": moved} if moved else {})}
+        environments = [*activated(environ), *named_in(command), *(self.place.root / name for name in self.ignored)]
+        return Move(self.place.root, self.root).environ(environ, environments)
 
 
 def lay_out(
@@ -73,9 +69,9 @@ def lay_out(
     snapshots.write_out(tree, folder)
     split = {str(above) for name in without for above in Path(name).parents}
     # The programs of a Python environment name it in their first line, and must now name the one without those files.
-    programs = {f"{name}/bin" for name in split if os.path.exists(place.root / name / "pyvenv.cfg")}
-    split |= programs
+    split |= {f"{name}/bin" for name in split if os.path.exists(place.root / name / "pyvenv.cfg")}
     borrowed: list[str] = []
+    copied: list[str] = []
 
     def lay(name: str, *, copy: bool) -> None:
         source, target = place.root / name, folder / name
@@ -93,6 +89,7 @@ def lay_out(
             target.parent.mkdir(parents=True, exist_ok=True)
             with suppress(OSError):  # a socket, a pipe, or not ours to read
                 shutil.copy2(source, target, follow_symlinks=False)
+                copied.append(name)
             return
         borrowed.append(name)
 
@@ -104,23 +101,9 @@ def lay_out(
         for name in borrowed:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).symlink_to(place.root / name)
-        for program in (path for name in programs for path in (folder / name).glob("*") if not path.is_symlink()):
-            if program.is_file() and (script := program.read_bytes()).startswith(b"#!"):
-                program.write_bytes(script.replace(bytes(place.root) + b"/", bytes(folder) + b"/", 1))
+        for name in copied:
+            relocate(name, Move(place.root, folder), folder / name)
         if place.git_dir:
             (folder / ".git").write_text(f"gitdir: {place.git_dir}\n")
     (folder / place.cwd.relative_to(place.root)).mkdir(parents=True, exist_ok=True)
     return Checkout(place, folder, mounted, tuple(borrowed), tuple(ignored.entries))
-
-
-def _editable(root: Path, prefixes: list[Path]) -> list[str]:
-    """The folders of the workspace that editable installs put on Python's path."""
-    inside = re.escape(str(root))
-    found: list[str] = []
-    for prefix in dict.fromkeys(prefixes):
-        for file in prefix.glob("lib/python*/site-packages/*.pth"):
-            found += re.findall(rf"(?m)^{inside}(?:/.*)?$", file.read_text(errors="replace"))
-        for file in prefix.glob("lib/python*/site-packages/_*editable*.py"):
-            modules = re.findall(rf"""['"]({inside}/[^'"]*?)(?:/__init__\.py)?['"]""", file.read_text(errors="replace"))
-            found += map(os.path.dirname, modules)
-    return found

@@ -79,7 +79,9 @@ def confined(environ: Mapping[str, str], cache: Path, root: Path, *, also_packag
     result = {
         name: value
         for name, value in unconfined(environ).items()
-        if name not in _AGENTS and name.lower() not in replaced and not re.fullmatch(r"(?i)\w*_proxy|STRIDE_\w+", name)
+        if name not in _AGENTS
+        and name.lower() not in replaced
+        and not re.fullmatch(r"(?i)\w*_proxy|STRIDE_(?!SLOT$)\w+", name)
     }
     result |= {name: str(cache / folder) for name, folder in _CACHES.items()} | {"UV_LINK_MODE": "copy"}
     for name in INSTALLED:

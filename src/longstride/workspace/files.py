@@ -84,6 +84,17 @@ def _inherit(descriptor: int, old: os.stat_result) -> None:
         os.utime(descriptor, (new.st_atime, int(old.st_mtime) + 1))
 
 
+def make_folder(path: Path) -> None:
+    """A folder that we can write, in place of anything else that is there."""
+    with suppress(FileNotFoundError):
+        if stat.S_ISDIR(mode := path.lstat().st_mode):
+            if mode & 0o700 != 0o700:
+                path.chmod(mode | 0o700)
+            return
+        path.unlink()
+    path.mkdir()
+
+
 def remove(path: Path) -> None:
     """Remove whatever is there, also folders that a command made read-only."""
     if path.is_symlink() or not path.is_dir():

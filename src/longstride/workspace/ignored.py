@@ -15,7 +15,7 @@ from pathlib import Path
 from longstride.workspace.files import open_file
 
 # Checks run with caches of their own, so what is in these is never used. Source files hidden in them still count.
-_CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".vite", ".vite-temp"}
+CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".vite", ".vite-temp"}
 _SOURCE = re.compile(r"\.(py|pth|[cm]?[jt]s|sh)$")
 _PACKAGE = re.compile(r".*node_modules/(@[^/]+/)?[^./@][^/]*(?=/|$)")
 _INSTALL_SECONDS = 120
@@ -61,7 +61,7 @@ def survey(root: Path, entries: Iterable[str], author: Callable[[str, float], Au
     for entry in found.entries:
         found.sizes[entry] = 0
         for name, status in _walk(root, entry):
-            if not _CACHES.isdisjoint(name.split("/")) and not _SOURCE.search(name):
+            if not CACHES.isdisjoint(name.split("/")) and not _SOURCE.search(name):
                 continue
             found.sizes[entry] += status.st_size
             who = author(name, status.st_ctime)
@@ -80,7 +80,7 @@ def survey(root: Path, entries: Iterable[str], author: Callable[[str, float], Au
                 environment.update(mark)
     found.environment = environment.hexdigest()
     found.everything = found.environment + (everything.hexdigest() if found.touched else "")
-    found.entries = [entry for entry in found.entries if Path(entry).name not in _CACHES]
+    found.entries = [entry for entry in found.entries if Path(entry).name not in CACHES]
     return found
 
 

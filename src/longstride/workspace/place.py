@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from longstride.errors import UsageError
 from longstride.text import valid
@@ -10,9 +11,51 @@ from longstride.text import valid
 
 @dataclass(frozen=True)
 class Origin:
-    """The workspace that a place is a checkout of."""
+    """The workspace that a place is a checkout of, and where that checkout's slot keeps what it knows."""
 
     root: Path
+    checkout: Path
+    """`slots/N/NAME` in the project's state."""
+
+    @property
+    def number(self) -> int:
+        return int(self.checkout.parent.name)
+
+    @property
+    def shared(self) -> Path:
+        return self.checkout.parents[2]
+
+    @property
+    def state(self) -> Path:
+        return self.checkout.with_name(f"{self.checkout.name}.slot")
+
+    @property
+    def index(self) -> Path:
+        return self.state / "index"
+
+    @property
+    def excludes(self) -> Path:
+        return self.state / "excludes"
+
+    @property
+    def objects(self) -> Path:
+        """A link to the user's git objects. In a sandbox their own path may lead into the checkout."""
+        return self.state / "objects"
+
+    @property
+    def window(self) -> Path:
+        """Likewise to `root`, for the ignored entries that are too large to copy."""
+        return self.state / "origin"
+
+    def names(self, record: Literal["filled", "linked"]) -> list[str]:
+        try:
+            return os.fsdecode((self.state / record).read_bytes()).split("\0")[:-1]
+        except FileNotFoundError:
+            return []
+
+    def place(self, cwd: Path) -> "Place":
+        """Not from `.git`, which an agent could have pointed at the user's repository."""
+        return Place(self.checkout, cwd, self.checkout / ".git", self.checkout / ".git", self)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from typing import Protocol, Self
 from longstride.settings import Backend
 from longstride.workspace.bridges import Bridges, Connection, listening
 from longstride.workspace.jobs import Job
+from longstride.workspace.relocation import Move
 from longstride.workspace.sandbox.process import Sandbox, SandboxError
 from longstride.workspace.sandbox.rules import Rules
 
@@ -27,8 +28,15 @@ class Gateway(Protocol):
 
 
 class Shell:
-    def __init__(self, environ: Mapping[str, str], mask: Callable[[bytes], bytes], gateway: Gateway | None) -> None:
-        self._environ, self._mask, self._gateway = environ, mask, gateway
+    def __init__(
+        self,
+        environ: Mapping[str, str],
+        mask: Callable[[bytes], bytes],
+        gateway: Gateway | None,
+        move: Move | None = None,
+    ) -> None:
+        """`move` leads from the user's workspace to the slot that the commands are meant for."""
+        self._environ, self._mask, self._gateway, self._move = environ, mask, gateway, move
         self._bridges = Bridges()
         self._port = 0
         self.sandbox: Sandbox
@@ -68,6 +76,8 @@ class Shell:
 
     def start(self, id: int, command: str, cwd: Path, log: Path, *, takes_input: bool = False) -> Job:
         environ = dict(self._environ)
+        if self._move:
+            command, environ = self._move.both(command, environ, mirrored=self.sandbox.own_network)
         if self.sandbox.backend is not Backend.NONE:
             environ["TMPDIR"] = str(self.sandbox.tmp)
         if self._gateway:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from longstride.errors import StrideError
 from longstride.workspace.files import PARTIAL
 from longstride.workspace.git import GitError, git, joined, read_blobs, split
-from longstride.workspace.place import Place
+from longstride.workspace.place import Origin, Place
 
 LARGEST_UNTRACKED = 10 * 2**20
 MOST_NEW_FILES = 200_000
@@ -41,6 +41,8 @@ class Snapshots:
     """Blocking, and for one thread at a time."""
 
     def __init__(self, place: Place, store: Path, index: Path) -> None:
+        if place.origin:  # a slot has one index, which outlasts its sessions
+            store, index = place.origin.shared, place.origin.index
         self.place, self._store, self._index = place, store / "git", index
         self._env = {
             "GIT_DIR": str(self._store),
@@ -51,8 +53,9 @@ class Snapshots:
         }
         self._excludes = [f"--exclude={pattern}" for pattern in (*_ALWAYS_IGNORED, f"*{PARTIAL}")]
         self._tree: str | None = None
+        self._filled: list[str] = []
         self.tracked: frozenset[str] = frozenset()
-        """What the user's repository tracks."""
+        """What the user's repository tracks; in a slot, what it was filled with."""
         self.left_out: set[str] = set()
         """What the last snapshot could not take."""
         self.ever_left_out: set[str] = set()
@@ -60,6 +63,11 @@ class Snapshots:
     def open(self) -> None:
         self._create_store()
         Path(f"{self._index}.lock").unlink(missing_ok=True)
+        if origin := self.place.origin:
+            origin.excludes.touch()
+            self._excludes += [f"--exclude-from={origin.excludes}", "--exclude-per-directory=.gitignore"]
+            self._follow(origin)
+            return
         root = self.place.root
         ignore_files = []
         if self.place.common_dir:
@@ -77,6 +85,9 @@ class Snapshots:
 
     def take(self, also: Collection[str] = ()) -> str:
         """The files as they are. Those in `also` are taken even if ignored, now and from now on."""
+        if self.place.origin:  # whose snapshots become commits, which must not hold the user's secrets
+            self._follow(self.place.origin)
+            also = [path for path in also if not os.path.basename(path).startswith(".env")]
         paths = self._affordable(self._differing()) | set(also)
         if paths:
             self._update(paths)
@@ -126,6 +137,21 @@ class Snapshots:
         with self._index_of(tree) as env:
             self._git("checkout-index", "-a", f"--prefix={folder}/", env=env)
 
+    def check_out(self, tree: str) -> None:
+        """Make the index equal `tree`, and the files that either names. Only what differs is written."""
+        try:
+            self._git("read-tree", "-u", "--reset", tree)
+        except GitError:  # the index may be torn, or name what has been pruned
+            self._index.unlink(missing_ok=True)
+            self._git("read-tree", "-u", "--reset", tree)
+
+    def ignored_in(self, root: Path) -> list[str]:
+        """What a rule matches under `root` and the index lacks. A folder is named only if it is itself ignored."""
+        env = self._env | {"GIT_WORK_TREE": str(root)}
+        listed = split(git("ls-files", "-z", "-o", "-i", "--directory", *self._excludes, cwd=root, env=env))
+        names = {name.rstrip("/") for name in listed}
+        return sorted(names - {str(above) for name in names for above in Path(name).parents})
+
     def ignored(self) -> list[str]:
         """What is in the workspace but in no snapshot. A folder stands for all that is in it."""
         listed = split(self._git("ls-files", "-z", "-o", "-i", "--directory", *self._excludes))
@@ -137,6 +163,11 @@ class Snapshots:
 
     def _git(self, *args: str, input: bytes = b"", env: Mapping[str, str] = {}) -> bytes:
         return git(*args, cwd=self.place.root, env=self._env | dict(env), input=input)
+
+    def _follow(self, origin: Origin) -> None:
+        """A slot can be filled anew while we have it open."""
+        if (filled := origin.names("filled"))[:1] != self._filled:
+            self._filled, self._tree, self.tracked = filled[:1], None, frozenset(filled[1:])
 
     def _create_store(self) -> None:
         if self._store.exists():

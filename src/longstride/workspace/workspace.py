@@ -18,8 +18,9 @@ from longstride.workspace.bridges import local_services
 from longstride.workspace.git_guard import GitGuard
 from longstride.workspace.jobs import Job
 from longstride.workspace.place import Place
+from longstride.workspace.relocation import Move, activated
 from longstride.workspace.sandbox import backends
-from longstride.workspace.sandbox.rules import TMP, Access, Rules, base_rules, git_controls
+from longstride.workspace.sandbox.rules import TMP, Access, Rules, apart_from, base_rules, git_controls
 from longstride.workspace.shell import Gateway, Shell
 from longstride.workspace.snapshots import Snapshots
 
@@ -40,14 +41,16 @@ class Workspace:
     def __init__(
         self, place: Place, home: Home, session: str, environ: Mapping[str, str], mask: Callable[[bytes], bytes]
     ) -> None:
-        self.place, self.home, self.environ, self.mask = place, home, environ, mask
+        self.place, self.home, self.mask = place, home, mask
+        self.move = Move(place.project, place.root) if place.origin else None
+        self.environ = self.relocated(environ) if place.origin else environ
         self.folder = home.session(session)
         self.outputs = home.session(session, "outputs")
-        self.snapshots = Snapshots(place, home.project(place.root), self.folder / "index")
+        self.snapshots = Snapshots(place, home.project(place.project), self.folder / "index")
         self.guard = GitGuard(place, self.folder)
         self.jobs: dict[int, Job] = {}
         self.gateway: Gateway | None = None
-        self.rules = Rules()
+        self._rules = Rules()
         self._settings = Settings()
         self._backend: Backend | None = None
         self._shells: dict[Level, Shell] = {}
@@ -58,7 +61,19 @@ class Workspace:
     async def configure(self, settings: Settings) -> None:
         await self.end_commands()
         self._settings = settings
-        self.rules = rules_for(self.place, self.home, self.environ, settings).giving(Access.READ, [self.outputs])
+        self._rules = rules_for(self.place, self.home, self.environ, settings).giving(Access.READ, [self.outputs])
+
+    @property
+    def rules(self) -> Rules:
+        """A slot's depend on what it was last filled with."""
+        return apart_from(self.place.origin, self._rules) if self.place.origin else self._rules
+
+    def relocated(self, environ: Mapping[str, str]) -> dict[str, str]:
+        """For a program that is to work in this place, though the user's environment names their own workspace."""
+        if not (self.move and (origin := self.place.origin)):
+            return dict(environ)
+        environments = [*activated(environ), *(origin.root / name for name in origin.names("linked"))]
+        return self.move.environ(environ, environments) | {"STRIDE_SLOT": str(origin.number)}
 
     def fits(self, settings: Settings) -> bool:
         """Whether the sandbox is the one that these settings call for."""
@@ -78,7 +93,7 @@ class Workspace:
 
     @property
     def package_cache(self) -> Path:
-        return self.home.project(self.place.root, "cache", "commands")
+        return self.home.project(self.place.project, "cache", "commands")
 
     @property
     def idle(self) -> bool:
@@ -91,16 +106,17 @@ class Workspace:
             if shell:
                 await self._shells.pop(level).close()
             backend = Backend.NONE if level is Level.OUTSIDE else await asyncio.to_thread(lambda: self.backend)
+            environ = self.relocated(self.environ)
             if backend is Backend.NONE:
-                opening = Shell(environment.unconfined(self.environ), self.mask, None).open(backend, Rules())
+                opening = Shell(environment.unconfined(environ), self.mask, None, self.move).open(backend, Rules())
             else:
                 rules = self.rules.giving(Access.WRITE, [self.package_cache])
                 if level is Level.APPROVED:
                     controls = git_controls(self.place)
                     rules = replace(rules, paths={path: it for path, it in rules.paths.items() if path not in controls})
-                environ = environment.confined(self.environ, self.package_cache, self.place.root, also_packages=None)
+                environ = environment.confined(environ, self.package_cache, self.place.root, also_packages=None)
                 publish = self._settings.publish if level is Level.CONFINED else ()
-                opening = Shell(environ, self.mask, self.gateway).open(backend, rules, publish)
+                opening = Shell(environ, self.mask, self.gateway, self.move).open(backend, rules, publish)
             shell = self._shells[level] = await opening
             return shell
 
@@ -133,6 +149,8 @@ class Workspace:
         return await self.with_snapshots(lambda snapshots: snapshots.take(also))
 
     async def keep_history(self) -> dict[str, str]:
+        if self.place.origin:  # its history is the user's, which no command here can harm
+            return {}
         await asyncio.to_thread(history.keep, self.place, self.home.project(self.place.root, "history"))
         return await asyncio.to_thread(history.refs, self.place)
 
@@ -143,6 +161,8 @@ class Workspace:
         user = self.environ.get("HOME") or str(Path.home())
         path = self.place.cwd / (user + name[1:] if name == "~" or name.startswith("~/") else name)
         real = Path(os.path.realpath(path))
+        if self.move and real.is_relative_to(self.move.source):
+            real = Path(os.path.realpath(self.move.path(real)))
         if (shell := self._shells.get(Level.CONFINED)) and shell.sandbox.own_network:  # noqa: SIM102
             if real.is_relative_to(TMP) and not self.rules.stated(real):
                 private = Path(os.path.realpath(shell.sandbox.scratch / real.relative_to(TMP)))
@@ -168,7 +188,7 @@ class Workspace:
 
     @property
     def roots(self) -> list[Path]:
-        return [self.place.root, *(Path(folder).resolve() for folder in self._settings.add_dirs)]
+        return [self.place.root, *_added(self.place, self._settings)]
 
     def name(self, path: Path) -> str:
         """The way back from `locate`."""
@@ -201,15 +221,21 @@ class Workspace:
         self._git.shutdown()
 
 
+def _added(place: Place, settings: Settings) -> list[Path]:
+    """A slot has its own copy of a folder that is in the user's workspace."""
+    folders = [Path(folder).resolve() for folder in settings.add_dirs]
+    return [folder for folder in folders if not (place.origin and folder.is_relative_to(place.project))]
+
+
 def rules_for(place: Place, home: Home, environ: Mapping[str, str], settings: Settings) -> Rules:
     """Raises if the settings ask for something that is not there, or would put our own state in reach."""
     writable = settings.mode is not Mode.READ_ONLY
-    folders = [Path(folder).resolve() for folder in settings.add_dirs]
+    folders = _added(place, settings)
     for folder in folders:
         if not folder.is_dir():
             raise UsageError(f"--add-dir: {folder} is not a folder. Make it first, or name another.")
     user = Path(environ.get("HOME") or Path.home()).resolve()
-    for folder in [place.root, *folders] * writable:
+    for folder in [place.project, *folders] * writable:
         if user.is_relative_to(folder):
             raise UsageError(
                 f"{folder} holds your whole home folder, which the agent would be free to change. "

@@ -5,8 +5,10 @@ import os
 import stat
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
+from longstride.workspace.relocation import Move
 from longstride.workspace.sandbox.rules import PACKAGE, TMP, Access, Mount, Rules
 
 # As process 1 the executor cannot be killed from inside, and the kernel ends everything when it leaves.
@@ -35,8 +37,13 @@ def arguments(rules: Rules, scratch: Path) -> list[str]:
     own |= dict.fromkeys(rules.sockets, Access.READ)
     mounts = [Mount(scratch, TMP, Access.WRITE)]
     mounts += [Mount(path, path, access) for path, access in own.items() if os.path.exists(path)]
+    mounts += rules.mounts
+    if mirror := rules.mirror:
+        back = Move(mirror.target, mirror.source)
+        mounts = [it for it in mounts if not it.target.is_relative_to(mirror.source)]
+        mounts += [replace(it, target=back.path(it.target)) for it in mounts if it.target.is_relative_to(back.source)]
     words, sealed = list(_BASE), []
-    for mount in sorted([*mounts, *rules.mounts], key=lambda mount: len(mount.target.parts)):
+    for mount in sorted(mounts, key=lambda mount: len(mount.target.parts)):
         source, target = str(mount.source), str(mount.target)
         if mount.overlay:
             words += ["--overlay-src", source, "--tmp-overlay", target]

@@ -8,7 +8,8 @@ from enum import StrEnum
 from pathlib import Path
 
 from longstride.home import Home, claude_folder, codex_folder, user_folder
-from longstride.workspace.place import Place
+from longstride.workspace.place import Origin, Place
+from longstride.workspace.relocation import Move
 
 TMP = Path("/tmp").resolve()
 PACKAGE = Path(__file__).resolve().parents[2]
@@ -47,6 +48,8 @@ class Rules:
     """The deepest entry above a path decides. With none, it can be read."""
     mounts: tuple[Mount, ...] = ()
     """For bubblewrap alone."""
+    mirror: Move | None = None
+    """For bubblewrap alone: all that is at its target is also shown at its source, in place of what is there."""
     ports: tuple[int, ...] = ()
     sockets: tuple[Path, ...] = ()
     skills: tuple[Path, ...] = ()
@@ -81,6 +84,22 @@ def base_rules(place: Place, home: Home, environ: Mapping[str, str], *, writable
     rules = rules.giving(Access.WRITE if writable else Access.READ, [place.root, *repository])
     rules = rules.giving(Access.READ, git_controls(place))
     return _with_skills(rules.showing([user.resolve()]).showing(_toolchains(environ)), home.skill_shelves(environ))
+
+
+def apart_from(origin: Origin, rules: Rules) -> Rules:
+    """For a slot. Of the user's workspace only git's objects, and what was too large to copy, can be read."""
+    lent = {origin.window / name: origin.root / name for name in origin.names("linked")}
+    if origin.objects.exists():
+        lent[origin.objects] = objects = origin.objects.resolve()
+        with suppress(OSError):
+            rules = rules.showing(map(Path, (objects / "info/alternates").read_text(errors="replace").splitlines()))
+    rules = replace(
+        rules,
+        paths={path: it for path, it in rules.paths.items() if not path.is_relative_to(origin.root)},
+        mounts=tuple(Mount(real, link, Access.READ) for link, real in lent.items() if real.exists()),
+        mirror=Move(origin.root, origin.checkout),
+    )
+    return rules.giving(Access.HIDDEN, [origin.root]).giving(Access.READ, lent.values())
 
 
 def _with_skills(rules: Rules, shelves: list[Path]) -> Rules:

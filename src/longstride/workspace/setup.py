@@ -1,0 +1,63 @@
+"""Installing a project's packages in a slot, whenever what it needs has changed."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from longstride.errors import StrideError
+from longstride.workspace import lockfiles
+from longstride.workspace.denials import Denial, denial
+from longstride.workspace.slots import Installed, Slot
+from longstride.workspace.workspace import Workspace
+
+LONGEST = 1800
+_SHOWN_OUTPUT = 3000
+_JOB = -1  # the agent's commands count from 1, and hooks have 0
+
+
+class SetupFailed(StrideError):
+    pass
+
+
+def usual(root: Path) -> str | None:
+    """A guess at the command that installs the project's packages."""
+    return _installs(root, os.listdir(root), os.environ.get("PATH"))
+
+
+async def set_up(slot: Slot, workspace: Workspace, command: str | None) -> None:
+    root, last = slot.place.root, slot.installed
+    needs = lockfiles.digests(root, slot.names)
+    if needs in (last.before, last.after) and command in (None, last.command):
+        return
+    changed = [name for name, digest in needs.items() if digest not in (last.before.get(name), last.after.get(name))]
+    line = command or _installs(root, changed, workspace.environ.get("PATH"))
+    if not line or (not command and workspace.unguarded):
+        return
+    before = await asyncio.to_thread(slot.begin_setup)
+    await _run(workspace, line)
+    await asyncio.to_thread(slot.end_setup, before, Installed(command, needs, lockfiles.digests(root, slot.names)))
+
+
+def _installs(root: Path, names: Iterable[str], path: str | None) -> str | None:
+    found = [(name, words) for name in sorted(names) if (words := lockfiles.install(root, name))]
+    usable = [(name, words) for name, words in found if "/" in words[0] or shutil.which(words[0], path=path)]
+    return " && ".join(lockfiles.command(name, words) for name, words in usable) or None
+
+
+async def _run(workspace: Workspace, command: str) -> None:
+    job = (await workspace.shell()).start(_JOB, command, workspace.place.root, workspace.outputs / "setup")
+    try:
+        await job.wait(LONGEST)
+        code, output = job.exit_code, job.news(4 * _SHOWN_OUTPUT)[0][-_SHOWN_OUTPUT:].strip()
+    finally:
+        if job.exit_code is None:
+            await job.kill()
+        job.close()
+    if code != 0:
+        how = f"did not finish in {LONGEST} s" if code is None else f"failed with exit code {code}"
+        step = "Mend it, or give the goal another `setup` command."
+        if denial(output) is Denial.NETWORK or "403" in output:
+            step = f"If it needs to download packages, pass --allow-host registries. Otherwise: {step.lower()}"
+        raise SetupFailed(f"The setup command `{command}` {how} in {workspace.place.root}:\n{output}\n{step}")
