@@ -1,11 +1,21 @@
 """Another agent does the work. Here it is a few lines of shell; `benchmarks/agents.py` runs real ones."""
 
+import asyncio
+import os
 import signal
 
 import pytest
 from scratch import SUMS, eventually, processes_with
 
+from longstride.agent.observer import Observer
+from longstride.agent.overseer import Halt, Overseer, Stop
+from longstride.agent.sitting import Sitting
+from longstride.home import Home
+from longstride.journal.records import Outcome
+from longstride.journal.store import Journal, Kind, Stream, new_id
+from longstride.settings import Check, Settings
 from longstride.testing import say
+from longstride.workspace.place import Origin, Place
 
 MEND = "sed -i 's/a - b/a + b/' calc.py"
 KEY = "sk-test-0123456789abcdef"
@@ -43,12 +53,10 @@ def test_a_false_claim_goes_back_to_it_and_its_work_can_be_shown_and_undone(proj
 @pytest.mark.parametrize(
     ("agent", "flags", "outcome", "steps", "said"),
     [
-        ("echo Done", ["--no-check"], "unverified", 1, "Done"),
         ("echo Log in first >&2; exit 3", ["--no-check"], "failed", 1, "Log in first"),
         (f"{MEND}; yes | head -c 3000000; exit 3", ["--check", SUMS], "verified", 1, "[… cut …]"),
-        ("echo Done", ["--check", SUMS], "failed", 3, "claimed 3 times"),
         ("echo more >> notes", ["--check", SUMS], "failed", 10, "ran 10 times"),
-        ("echo more >> notes", ["--check", SUMS, "--max-steps", "2"], "out_of_budget", 2, "--max-steps"),
+        ("true", ["--check", SUMS, "--max-steps", "1"], "out_of_budget", 1, "--max-steps"),
         ("sleep 7702", ["--no-check", "--max-time", "1"], "out_of_budget", 1, "--max-time"),
         ("no-such-agent", ["--check", SUMS], "error", 1, "command not found"),
     ],
@@ -75,18 +83,49 @@ def test_it_dies_with_the_run_and_is_started_again_on_what_it_left(project, numb
 
 
 def test_a_model_and_another_agent_can_take_over_from_each_other(project):
-    assert work(project, "echo I gave up", "--check", SUMS).outcome == "failed"
+    assert "claimed 3 times" in work(project, "true", "--check", SUMS).result["reason"]
     project.model.script(say("So do I."))
     assert project.resume("--model", "compatible/scripted", "--max-steps", "4").outcome == "out_of_budget"
     assert len(project.model.requests) == 1
     assert project.resume("--agent-command", MEND, "--max-steps", "5").outcome == "verified"
 
 
+def test_in_a_checkout_it_is_briefed_timed_and_watched_for_straying(project, monkeypatch):
+    class Goal(Overseer):
+        briefing = "# Goal\nShip the sums."
+
+        def before_step(self, run):
+            if run.session.steps == 2:
+                raise Halt(Stop(Outcome.OUT_OF_BUDGET))
+            self.longest_step = 600 if run.session.steps == 0 else 2
+
+    checkout, said, observer = project.folder / "checkout", [], Observer()
+    project.git("clone", "-q", ".", checkout)
+    monkeypatch.setattr(os, "environ", project.env)
+    observer.notice = said.append
+    agent = f"""if [ -e ~/orders ]; then cat > ~/orders; sleep 7703; fi; touch ~/orders; cd {project.root}; {MEND}"""
+    place = Place(checkout, checkout, checkout / ".git", checkout / ".git", Origin(project.root))
+    settings = Settings(agent_command=agent, checks=(Check(SUMS),))
+
+    async def todo():
+        with Journal(Home.find(project.env)) as journal:
+            stream = Stream(new_id(), Kind.SESSION, str(checkout))
+            async with Sitting(journal, stream, place, settings, observer, overseer=Goal()) as sitting:
+                return await sitting.turn("Make add add"), sitting.session
+
+    result, session = asyncio.run(todo())
+    assert (result.outcome, result.changed, session.claimed.exit_code, session.tokens) == ("out_of_budget", [], None, 0)
+    assert f"calc.py changed in {project.root}" in said[-1] and not processes_with("sleep 7703")
+    orders = (project.home / "orders").read_text()
+    assert orders.startswith("# Goal\nShip the sums.") and f"{checkout}, is in a checkout" in orders
+    assert "which is not yours: calc.py" in orders
+
+
 def test_what_could_not_hold_is_refused_before_anything_runs(project):
     for flags in (["--max-tokens", "9"], ["--max-cost", "1"], ["--mode", "ask"], ["--model", "compatible/x"]):
         run = work(project, "touch ran", *flags)
         assert run.code == 2 and flags[0] in run.err
-    assert work(project, " ").code == 2
+    assert work(project, " ").code == 2 and "`stride run TASK --agent" in project.stride("--agent-command", "x").err
     assert not project.has("ran") and project.stride("sessions", "--json").json == []
 
 

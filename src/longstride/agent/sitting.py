@@ -142,7 +142,9 @@ class Sitting:
         """For the next turn; a new mode holds from the next step."""
         if options.get("model") and options.get("agent_command"):
             raise UsageError("Another agent uses its own model. Leave out --model, or name it within --agent-command.")
-        chosen = {"agent_command": None} if options.get("model") else {}
+        if self._attended and self.settings.agent_command:
+            self._observer.notice("The app talks to a model. Another agent works only through `stride run` and goals.")
+        chosen = {"agent_command": None} if options.get("model") or self._attended else {}
         self._wanted = config.with_options(self.settings, {**options, **chosen}, os.environ)
         self._insists |= bool(options.get("checks") or options.get("hidden_checks"))
         if self._run and "mode" in options:

@@ -82,7 +82,7 @@ agent: Callable[[Any], Any] = together(
         multiple=True,
         help="Open the agent's server to you.",
     ),
-    flag("--max-steps", metavar="N", type=click.IntRange(1), help="A ceiling on model replies."),
+    flag("--max-steps", metavar="N", type=click.IntRange(1), help="A ceiling on model replies or agent runs."),
     flag("--max-tokens", metavar="N", type=click.IntRange(1), help="A ceiling on tokens, in and out."),
     flag("--max-cost", metavar="USD", type=click.FloatRange(0, min_open=True), help="A ceiling on cost."),
     flag("--max-time", metavar="TIME", help="A ceiling on working time, like 90m."),

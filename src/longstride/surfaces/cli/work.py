@@ -30,6 +30,8 @@ def app(
         context.invoke(run, task="-" if task is None else task, **flags)
     if headless:
         context.invoke(resume, session=session, message=task, **flags)
+    if flags["agent"] or flags["agent_command"]:
+        raise click.UsageError("The app talks to a model. For another agent, use `stride run TASK --agent …`.")
     if flags.pop("as_json") or not (sys.stdin.isatty() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
         raise click.UsageError("The app needs a terminal, and prints no JSON. For scripts, use `stride run TASK`.")
     gc.disable()  # until the first screen is up
