@@ -15,7 +15,9 @@ from longstride.journal.records import Outcome
 from longstride.journal.store import Journal, Kind, Stream, new_id
 from longstride.settings import Check, Settings
 from longstride.testing import say
-from longstride.workspace.place import Origin, Place
+from longstride.workspace import slots
+from longstride.workspace.place import Place
+from longstride.workspace.snapshots import Snapshots
 
 MEND = "sed -i 's/a - b/a + b/' calc.py"
 KEY = "sk-test-0123456789abcdef"
@@ -57,7 +59,6 @@ def test_a_false_claim_goes_back_to_it_and_its_work_can_be_shown_and_undone(proj
         (f"{MEND}; yes | head -c 3000000; exit 3", ["--check", SUMS], "verified", 1, "[… cut …]"),
         ("echo more >> notes", ["--check", SUMS], "failed", 10, "ran 10 times"),
         ("true", ["--check", SUMS, "--max-steps", "1"], "out_of_budget", 1, "--max-steps"),
-        ("sleep 7702", ["--no-check", "--max-time", "1"], "out_of_budget", 1, "--max-time"),
         ("no-such-agent", ["--check", SUMS], "error", 1, "command not found"),
     ],
 )
@@ -65,7 +66,12 @@ def test_how_it_ends(project, agent, flags, outcome, steps, said):
     result = work(project, agent, *flags).result
     told = f"{result['answer']} {result['reason']} {result['handoff']}"
     assert (result["outcome"], result["steps"]) == (outcome, steps) and said in told and len(told) < 10_000
-    assert not project.model.requests and not processes_with("sleep 7702")
+    assert not project.model.requests
+
+
+def test_the_time_ceiling_ends_it(project):
+    assert "--max-time" in work(project, "sleep 7702", "--no-check", "--max-time", "1").result["reason"]
+    assert not processes_with("sleep 7702")
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
@@ -83,7 +89,8 @@ def test_it_dies_with_the_run_and_is_started_again_on_what_it_left(project, numb
 
 
 def test_a_model_and_another_agent_can_take_over_from_each_other(project):
-    assert "claimed 3 times" in work(project, "true", "--check", SUMS).result["reason"]
+    reason = work(project, "false", "--check", SUMS).result["reason"]
+    assert "3 times" in reason and "ended with exit 1" in reason
     project.model.script(say("So do I."))
     assert project.resume("--model", "compatible/scripted", "--max-steps", "4").outcome == "out_of_budget"
     assert len(project.model.requests) == 1
@@ -99,24 +106,28 @@ def test_in_a_checkout_it_is_briefed_timed_and_watched_for_straying(project, mon
                 raise Halt(Stop(Outcome.OUT_OF_BUDGET))
             self.longest_step = 600 if run.session.steps == 0 else 2
 
-    checkout, said, observer = project.folder / "checkout", [], Observer()
-    project.git("clone", "-q", ".", checkout)
-    monkeypatch.setattr(os, "environ", project.env)
+    said, observer, home, origin = [], Observer(), Home.find(project.env), Place.find(project.root)
     observer.notice = said.append
-    agent = f"""if [ -e ~/orders ]; then cat > ~/orders; sleep 7703; fi; touch ~/orders; cd {project.root}; {MEND}"""
-    place = Place(checkout, checkout, checkout / ".git", checkout / ".git", Origin(project.root))
+    monkeypatch.setattr(os, "environ", project.env | {"PYTHONPATH": f"{project.root}/src"})
+    agent = f"""if [ -e ~/where ]; then cat > ~/orders; sleep 7703; fi
+        echo "$PWD $PYTHONPATH" > ~/where; cd {project.root}; {MEND}"""
     settings = Settings(agent_command=agent, checks=(Check(SUMS),))
+    snapshots = Snapshots(origin, home.project(project.root), home.session("user") / "index")
+    snapshots.open()
 
-    async def todo():
-        with Journal(Home.find(project.env)) as journal:
-            stream = Stream(new_id(), Kind.SESSION, str(checkout))
+    async def todo(place):
+        with Journal(home) as journal:
+            stream = Stream(new_id(), Kind.SESSION, str(place.root))
             async with Sitting(journal, stream, place, settings, observer, overseer=Goal()) as sitting:
                 return await sitting.turn("Make add add"), sitting.session
 
-    result, session = asyncio.run(todo())
+    with slots.take(home, origin, "one", project.env) as slot:
+        slot.fill(snapshots.take(), project.git("rev-parse", "HEAD").strip())
+        result, session = asyncio.run(todo(slot.place))
     assert (result.outcome, result.changed, session.claimed.exit_code, session.tokens) == ("out_of_budget", [], None, 0)
     assert f"calc.py changed in {project.root}" in said[-1] and not processes_with("sleep 7703")
-    orders = (project.home / "orders").read_text()
+    checkout, orders = slot.place.root, (project.home / "orders").read_text()
+    assert (project.home / "where").read_text() == f"{checkout} {checkout}/src\n"
     assert orders.startswith("# Goal\nShip the sums.") and f"{checkout}, is in a checkout" in orders
     assert "which is not yours: calc.py" in orders
 

@@ -77,10 +77,12 @@ async def step(run: Run) -> None:
 
 def judged(session: Session, stop: Stop | None) -> Stop | None:
     """Only a proof can make up for a run that went wrong."""
-    if stop and stop.outcome is Outcome.UNVERIFIED and (claimed := session.claimed) and claimed.exit_code != 0:
-        how = "ran out of time" if claimed.exit_code is None else f"ended with exit {claimed.exit_code}"
+    if not (stop and (claimed := session.claimed) and claimed.exit_code != 0):
+        return stop
+    how = "ran out of time" if claimed.exit_code is None else f"ended with exit {claimed.exit_code}"
+    if stop.outcome is Outcome.UNVERIFIED:
         return Stop(Outcome.FAILED, f"The agent {how}, and no check shows that its work is done.")
-    return stop
+    return Stop(stop.outcome, f"{stop.reason} Its last run {how}.") if stop.outcome is Outcome.FAILED else stop
 
 
 def _announce(run: Run, command: str) -> None:
@@ -123,7 +125,8 @@ def _orders(run: Run) -> str:
 async def _execute(run: Run, command: str, orders: str) -> Finished:
     """Nothing that it started is left afterwards, so the files hold still for the proof."""
     workspace = run.workspace
-    environ = workspace.environ
+    environ = workspace.relocated(workspace.environ)
+    # Other programs are run without the models' keys. This one needs them.
     keys = {name: environ[name] for name in KEY_VARIABLES if name in environ}
     programs = Programs(environ, workspace.place.cwd)
     try:

@@ -56,7 +56,8 @@ class Progress(Observer):
                 told = observation.summary.replace(f"{what.partition(' ')[2]}, ", "", 1)
                 self._print("  ", mark, f" {what}  ", (one_line(told, 70), "dim"))
             case ev.Claimed(text, code) if code != 0 and text:
-                self._print((f"    {one_line(text.splitlines()[-1], 200)}", "dim"))
+                last = [line for line in text.splitlines() if line.strip()][-4:]
+                self._print(("\n".join(f"    {one_line(line, 200)}" for line in last), "dim"))
             case ev.CheckRan(run) if run.variant is not Variant.BASELINE and self._checked != (run.key, run.passed):
                 self._checked = (run.key, run.passed)
                 mark = _MARKS[Status.OK if run.passed else Status.FAILED]
