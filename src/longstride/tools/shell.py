@@ -40,7 +40,8 @@ class Shell(Tool):
             wanted = list(dict.fromkeys(map(hosts.tidy, self.hosts)))
         except ValueError as error:
             raise ToolError(f"{error}.") from error
-        reading = read_command(self.command, cwd=workspace.place.cwd, roots=workspace.roots)
+        meant = workspace.move.command(self.command) if workspace.move else self.command
+        reading = read_command(meant, cwd=workspace.place.cwd, roots=workspace.roots)
         return Running(self.command, reading, self.outside.strip() or None, wanted)
 
     async def run(self, context: Context) -> Observation:

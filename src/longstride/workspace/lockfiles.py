@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import shlex
+import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -25,6 +26,7 @@ _INSTALLS = {
     "composer.lock": "composer install",
 }
 _MANIFESTS = {"pyproject.toml", "setup.py", "setup.cfg", "package.json", "Cargo.toml", "go.mod", "Gemfile"}
+_SAMPLES = re.compile(r"(^|/)(_*fixtures?_*|testdata|examples?|templates?|docs?|vendor|third_party)/")
 _REQUIREMENTS = re.compile(r"(^|/)requirements([^/]*|/[^/]+)\.txt$")
 
 
@@ -39,20 +41,21 @@ def digests(root: Path, names: Iterable[str]) -> dict[str, str]:
     return found
 
 
-def install(root: Path, name: str) -> list[str] | None:
-    """The words to run in the folder of the file `name`."""
-    path = root / name
-    if path.name in _INSTALLS:
-        return _INSTALLS[path.name].split()
-    # Only into an environment of the project's own: any other is the user's.
-    venv = next((it for it in (".venv", "venv") if os.path.exists(path.parent / it / "pyvenv.cfg")), None)
-    if not (venv and _REQUIREMENTS.search(name)):
+def install(root: Path, name: str, path: str | None) -> str | None:
+    """The command that installs from the file `name`, if its tool is on the `path`."""
+    folder, base = os.path.split(name)
+    if _SAMPLES.search(name):
         return None
-    if os.path.exists(path.parent / venv / "bin/pip"):
-        return [f"{venv}/bin/python", "-m", "pip", "install", "-r", path.name]
-    return ["uv", "pip", "install", "-p", venv, "-r", path.name]
-
-
-def command(name: str, words: list[str]) -> str:
-    folder = os.path.dirname(name)
-    return f"(cd {shlex.quote(f'./{folder}')} && {shlex.join(words)})" if folder else shlex.join(words)
+    if base in _INSTALLS and shutil.which(_INSTALLS[base].split()[0], path=path):
+        return f"(cd {shlex.quote(f'./{folder}')} && {_INSTALLS[base]})" if folder else _INSTALLS[base]
+    # Only into an environment of the project's own: any other is the user's.
+    near = (above / it for above in Path(name).parents for it in (".venv", "venv"))
+    if not (
+        _REQUIREMENTS.search(name) and (venv := next((it for it in near if (root / it / "pyvenv.cfg").exists()), None))
+    ):
+        return None
+    if (root / venv / "bin/pip").exists():
+        return shlex.join([f"{venv}/bin/python", "-m", "pip", "install", "-r", name])
+    return (
+        shlex.join(["uv", "pip", "install", "-p", f"./{venv}", "-r", name]) if shutil.which("uv", path=path) else None
+    )

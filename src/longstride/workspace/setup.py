@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -41,9 +40,7 @@ async def set_up(slot: Slot, workspace: Workspace, command: str | None) -> None:
 
 
 def _installs(root: Path, names: Iterable[str], path: str | None) -> str | None:
-    found = [(name, words) for name in sorted(names) if (words := lockfiles.install(root, name))]
-    usable = [(name, words) for name, words in found if "/" in words[0] or shutil.which(words[0], path=path)]
-    return " && ".join(lockfiles.command(name, words) for name, words in usable) or None
+    return " && ".join(filter(None, (lockfiles.install(root, name, path) for name in sorted(names)))) or None
 
 
 async def _run(workspace: Workspace, command: str) -> None:

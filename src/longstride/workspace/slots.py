@@ -9,6 +9,7 @@ import itertools
 import json
 import os
 import re
+import stat
 import time
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
@@ -51,6 +52,7 @@ class _State(msgspec.Struct):
     mark: str | None = None
     ready_at: float = 0
     entries: dict[str, _Entry] = {}
+    too_large: set[str] = set()
     installed: Installed = msgspec.field(default_factory=Installed)
 
 
@@ -165,66 +167,68 @@ class Slot:
 
     def _fill(self, tree: str, commit: str | None, *, tidy: bool) -> None:
         """With `tidy`, the ignored files are put back too, but for what build tools made."""
-        origin, state = self._origin, self._state
+        origin = self._origin
         self._unmark()
         snapshots = self._snapshots()
         files = set(snapshots.files(tree))
-        folders = _above(files) | self._cwd()
+        folders = _above(files)
         # The first name tells an open workspace that its last snapshot no longer says what the index holds.
         _write(origin.state / "filled", joined([os.urandom(8).hex(), *files]))
-        make_folder(origin.checkout)
-        self._make_folders(folders)
-        for name in files:
-            if os.path.isdir(f"{origin.checkout}/{name}") and not os.path.islink(origin.checkout / name):
-                remove(origin.checkout / name)
+        self._clear_the_way(files, folders)
         snapshots.check_out(tree)
-        self._make_folders(self._cwd())
 
         repository = slot_git.Repository(self._project, self._environ)
         origin.excludes.write_bytes(repository.excludes)
-        theirs = [name for name in snapshots.ignored_in(origin.root) if not copies.is_cache(name)]
-        # A file of the tree may stand where the user has a folder, or the other way round.
         wanted = {
-            it: copies.glance(origin.root / it)
-            for it in theirs
-            if it not in folders and files.isdisjoint(_above([f"{it}/"]))
+            name: copies.glance(origin.root / name)
+            for name in snapshots.ignored_in(origin.root)
+            # The tree may have a file where the user has a folder, or the other way round.
+            if not copies.is_cache(name) and name not in folders and files.isdisjoint(_above([f"{name}/"]))
         }
         # Whatever the tree's own rules come to say, a copy of the user's ignored files is never taken for work.
         excludes = b"\n".join([repository.excludes, *map(_pattern, sorted(wanted)), b""])
         origin.excludes.write_bytes(excludes)
         while True:
-            kept = {name for name in snapshots.ignored_in(origin.checkout) if self._keeps(name, wanted, tidy=tidy)}
+            ignored = snapshots.ignored_in(origin.checkout)
+            kept = {name for name in ignored if self._keeps(name, wanted.get(name), folders, tidy=tidy)}
             if not self._remove_all_but(files | kept, folders | _above(kept)):
                 break
-        lost = [state.entries.pop(name) for name in state.entries.keys() - kept if not self._has(name)]
-        missing = [name for name in wanted if not self._has(name)]
-        if (
-            not state.ready_at
-            or any(it.installed for it in lost)
-            or any(copies.is_environment(origin.root / it) for it in missing)
-        ):
-            needs = lockfiles.digests(origin.root, files)
-            state.installed = Installed(None, needs, needs)
-        if missing or lost or not state.ready_at:
-            self._save()
-            self._lay_in({name: wanted[name] for name in missing}, files)
+        self._furnish(wanted, files)
+        self._make_folders(self._cwd())
         repository.write(self.place, commit, excludes)
 
-    def _keeps(self, name: str, wanted: Mapping[str, str], *, tidy: bool) -> bool:
+    def _clear_the_way(self, files: Collection[str], folders: Collection[str]) -> None:
+        """Of what git would follow, wait on, or fail to replace."""
+        make_folder(root := self.place.root)
+        pending = [""]
+        for folder in pending:
+            for below in os.listdir(f"{root}/{folder}"):
+                mode = os.lstat(f"{root}/{(name := folder + below)}").st_mode
+                if stat.S_ISDIR(mode) and name not in files:
+                    if name in folders or not (below == ".git" or name in self._state.entries or copies.is_built(name)):
+                        make_folder(root / name)
+                        pending.append(f"{name}/")
+                    continue
+                usable = stat.S_ISLNK(mode) or (stat.S_ISREG(mode) and (name not in files or mode & 0o600 == 0o600))
+                if name in folders or not usable:
+                    remove(root / name)
+
+    def _keeps(self, name: str, source: str | None, folders: Collection[str], *, tidy: bool) -> bool:
+        if copies.is_cache(name):  # for which a folder must not stay, since Python would import it
+            return "/" not in name or os.path.dirname(name) in folders
         if copies.is_built(name):
             return True
         if not (entry := self._state.entries.get(name)):
             return not tidy
-        return entry.source == wanted.get(name) and not (
-            tidy and entry.own != copies.fingerprint(self.place.root / name)
-        )
+        return entry.source == source and (not tidy or entry.own == copies.fingerprint(self.place.root / name))
 
     def _remove_all_but(self, kept: Collection[str], folders: Collection[str]) -> bool:
         """Gives whether a file of ignore rules went, which may have been hiding others."""
+        root = self.place.root
         extra = [
-            self.place.root / name
+            root / name
             for folder in ("", *(f"{it}/" for it in folders))
-            for below in os.listdir(f"{self.place.root}/{folder}")
+            for below in os.listdir(f"{root}/{folder}")
             if (name := folder + below) not in kept and name not in folders and name != ".git"
         ]
         for path in extra:
@@ -234,38 +238,56 @@ class Slot:
                 raise PermissionError(f"{path} cannot be removed")
         return any(path.name == ".gitignore" for path in extra)
 
-    def _lay_in(self, wanted: Mapping[str, str], files: Collection[str]) -> None:
+    def _furnish(self, wanted: Mapping[str, str], files: Collection[str]) -> None:
+        """Lay in those of the user's ignored entries that are not there."""
         origin, state = self._origin, self._state
-        remove(drafts := origin.state / "drafts")
-        drafts.mkdir(exist_ok=True)
-        tracked = set(split(git("ls-files", "-z", cwd=origin.root))) if wanted and self._project.git_dir else set()
-        holding = _above(tracked)
-        for name, source in wanted.items():
-            # A file that git tracks is the project's even if a rule matches it, and this tree does without it.
-            if name in tracked:
-                continue
-            draft, target = drafts / os.urandom(8).hex(), origin.checkout / name
-            if not (linked := copies.is_too_large(origin.root / name)):
-                copies.copy(name, Move(origin.root, origin.checkout), draft)
-            elif not copies.is_built(name):
-                with suppress(FileExistsError):
-                    origin.window.symlink_to(origin.root)
-                draft.symlink_to(origin.window / name)
-            if not os.path.lexists(draft):
-                continue
-            self._make_folders(_above([name]))
-            draft.rename(target)
-            for inner in (it for it in tracked if it.startswith(f"{name}/")) if name in holding else ():
-                if (path := origin.checkout / inner).parent.resolve() == path.parent:
-                    remove(path)
-            state.entries[name] = _Entry(source, copies.fingerprint(target), copies.is_environment(target), linked)
+        lost = [state.entries.pop(name) for name in list(state.entries) if not self._has(name)]
+        missing = [name for name in wanted if not self._has(name) and name not in state.too_large]
+        if state.ready_at and not lost and not missing:
+            return
+        environments = [name for name in missing if copies.is_environment(origin.root / name)]
+        if not state.ready_at or environments or any(entry.installed for entry in lost):
+            needs = lockfiles.digests(origin.root, files)
+            state.installed = Installed(None, needs, needs)
+        self._save()
         # The user built that from other sources, so it must not look newer than these.
-        if state.ready_at and any(copies.is_built(name) and name in state.entries for name in wanted):
-            for name in files:
-                os.utime(origin.checkout / name, follow_symlinks=False)
+        for name in files if state.ready_at and any(map(copies.is_built, missing)) else ():
+            os.utime(origin.checkout / name, follow_symlinks=False)
+        # A file that git tracks is the project's even if a rule matches it, and this tree does without it.
+        tracked = set(split(git("ls-files", "-z", cwd=origin.root))) if missing and self._project.git_dir else set()
+        holding = _above(tracked)
+        remove(origin.state / "drafts")
+        for name in (name for name in missing if name not in tracked):
+            self._lay_in(
+                name, wanted[name], [it for it in tracked if it.startswith(f"{name}/")] if name in holding else []
+            )
         _write(origin.state / "linked", joined(name for name, entry in state.entries.items() if entry.linked))
-        if not state.ready_at or wanted.keys() & state.entries.keys():
+        if not state.ready_at or state.entries.keys() & missing:
             state.ready_at = time.time()
+
+    def _lay_in(self, name: str, source: str, without: Iterable[str]) -> None:
+        """By way of a draft, under a name that the `cp` of a killed runner cannot still be writing to."""
+        origin = self._origin
+        draft, target = origin.state / "drafts" / os.urandom(8).hex(), origin.checkout / name
+        draft.parent.mkdir(exist_ok=True)
+        if not (linked := copies.is_too_large(origin.root / name)):
+            copies.copy(name, Move(origin.root, origin.checkout), draft)
+        elif copies.is_built(name):  # of no use unless it can be written
+            self._state.too_large.add(name)
+        else:
+            with suppress(FileExistsError):
+                origin.window.symlink_to(origin.root)
+            draft.symlink_to(origin.window / name)
+        if not os.path.lexists(draft):
+            return
+        self._make_folders(_above([name]))
+        if not draft.is_symlink() and draft.is_dir():
+            make_folder(draft)  # a read-only folder cannot be moved
+        draft.rename(target)
+        for path in (origin.checkout / inner for inner in without):
+            if path.parent.resolve() == path.parent:
+                remove(path)
+        self._state.entries[name] = _Entry(source, copies.fingerprint(target), copies.is_environment(target), linked)
 
     def _fingerprints(self) -> dict[str, str]:
         names = self._snapshots().ignored_in(self.place.root)
