@@ -8,6 +8,7 @@ import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -140,7 +141,9 @@ class Project:
         return Finished(code, out, err)
 
     def _warm_up(self, args, cwd):
-        if {"run", "verify"} & set(args[:2]) and "--no-check" not in args and "STRIDE_HOME" in self.env:
+        checks = [str(value) for flag, value in pairwise(args) if flag == "--check"]
+        with_python = any("py" in check.replace(".py", "") for check in checks) if checks else "--no-check" not in args
+        if {"run", "verify"} & set(args[:2]) and with_python and "STRIDE_HOME" in self.env:
             with suppress(UsageError, OSError):
                 cache = Home.find(self.env).project(Place.find(cwd or self.root).root, "cache", "checks-0")
                 warm.lend_bytecode(cache / "bytecode")

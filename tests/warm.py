@@ -17,6 +17,8 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
+from contextlib import suppress
 
 # Only what every `stride run` with a check imports, so that nothing registers a tool that it would not have.
 PRELOADED = (
@@ -26,6 +28,11 @@ PRELOADED = (
     "longstride.proof.prover",
     "httpcore2",
     "anyio._backends._asyncio",
+    "encodings.idna",
+    "encodings.utf_8_sig",
+    "tomllib",
+    "tree_sitter",
+    "tree_sitter_bash",
 )
 
 
@@ -85,6 +92,7 @@ def _serve():
     """Returns only in a new process, which is to be `stride`."""
     for name in PRELOADED:
         __import__(name)
+    sys.modules["longstride.models.quirks"].quirks_of("")  # compiles its patterns
     gc.freeze()
     orders = socket.socket(fileno=os.dup(0))
     while files := socket.recv_fds(orders, 1, 4)[1]:
@@ -121,6 +129,21 @@ def _become(line, *streams):
     sys.argv[1:] = args
 
 
+def _leave(code):
+    """As Python does, but without freeing each object, which would copy every page that the fork shares."""
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+    os._exit(code)
+
+
 if __name__ == "__main__":
     _serve()
-    runpy.run_module("longstride", run_name="__main__")
+    try:
+        runpy.run_module("longstride", run_name="__main__")
+    except SystemExit as leaving:
+        if isinstance(leaving.code, int):
+            _leave(leaving.code)
+        raise
