@@ -102,7 +102,7 @@ def test_a_task_from_the_first_screen_to_its_proof_and_back(project, model):
         app.hides("enter opens")
 
         app.enter("/diff")
-        app.shows("  calc.py\n", "1   def add")
+        app.shows("has changed 1 file:", "  calc.py\n", "1   def add")
         app.enter("/undo")
         app.shows("All of this session's changes")
         app.press(ENTER)

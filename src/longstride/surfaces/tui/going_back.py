@@ -45,6 +45,8 @@ async def diff(desk: "Desk", arguments: str) -> None:
     patch = await desk.in_thread(lambda journal, stream: masked(stream, rewind.patch(journal, stream, binary=False)))
     if not patch:
         return desk.note("This session has changed no file.")
+    files = sum(line.startswith("diff --git ") for line in patch.split("\n"))
+    desk.note(f"This session has changed {count(files, 'file')}:")
     desk.add(block := Drawn(lambda width: paint.diff(width, patch)))
     return desk.app.feed.reveal(block)
 
