@@ -13,6 +13,10 @@ def post(journal: Journal, session: Stream, text: str, images: Sequence[Image] =
     journal.append(box, [ev.UserSaid(text, tuple(images), mailed=True)], after=None)
 
 
+def posted(journal: Journal, session: Stream) -> int:
+    return len(journal.read(f"mail-{session.id}"))
+
+
 def unread(journal: Journal, session: Session) -> list[ev.UserSaid]:
     entries = journal.read(f"mail-{session.id}", after=session.mail_taken)
     return [event for _, event in entries if isinstance(event, ev.UserSaid)]

@@ -8,7 +8,7 @@ from longstride.journal.events import RunEnded
 from longstride.journal.records import Outcome, Proof, Usage, Variant
 from longstride.policy.gates import Gate
 
-_EXIT_CODES = {
+EXIT_CODES = {
     Outcome.VERIFIED: 0,
     Outcome.UNVERIFIED: 0,
     Outcome.FAILED: 1,
@@ -63,7 +63,7 @@ def result_of(session: Session, ended: RunEnded, gates: list[Gate]) -> Result:
     return Result(
         session.id,
         ended.outcome,
-        1 if strict else _EXIT_CODES[ended.outcome],
+        1 if strict else EXIT_CODES[ended.outcome],
         ended.answer,
         ended.reason,
         ended.handoff,

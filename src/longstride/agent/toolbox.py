@@ -63,7 +63,8 @@ class Toolbox:
         run, ended = self._run, self._run.session.ended
         try:
             # Stop hooks have seen the endings that follow from a claim. Someone who is away wants the others too.
-            if ended and ended.outcome in _UNCLAIMED and run.model and not (run.attended or run.overseer.judges):
+            worked = run.model or run.session.settings.agent_command
+            if ended and ended.outcome in _UNCLAIMED and worked and not (run.attended or run.overseer.judges):
                 await self.hooks.fire(self.hooks.matching("stop"), {"outcome": ended.outcome, "reason": ended.reason})
             await self.servers.close()
         finally:

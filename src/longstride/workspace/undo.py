@@ -1,4 +1,4 @@
-"""Taking changes back without touching anyone else's."""
+"""Taking changes back, or carrying them over, without touching anyone else's."""
 
 import os
 import tempfile
@@ -41,6 +41,25 @@ def taken_back(snapshots: Snapshots, spans: Sequence[Span], tree: str) -> tuple[
         if path in folders or any(files.get(str(above)) for above in Path(path).parents):
             conflicts.add(path)
     return snapshots.edited(tree, edits), sorted(conflicts)
+
+
+def carried_over(snapshots: Snapshots, base: str, work: str, onto: str) -> tuple[str, list[str]]:
+    """`onto` with what was done from `base` to `work`, and the files in which that conflicts."""
+    return (work, []) if onto == base else taken_back(snapshots, [(work, base)], onto)
+
+
+def with_markers(snapshots: Snapshots, base: str, work: str, onto: str) -> tuple[str, list[str], list[str]]:
+    """As `carried_over`. Gives the texts that now hold conflict markers, and the other files, which stay `onto`'s."""
+    tree, conflicts = carried_over(snapshots, base, work, onto)
+    olds, ours, theirs = (snapshots.files(it) if conflicts else {} for it in (base, work, onto))
+    marked: dict[str, Version | None] = {}
+    for path in (it for it in conflicts if it in ours and it in theirs):
+        versions = ours[path], olds.get(path) or snapshots.store(b""), theirs[path]
+        contents = snapshots.read(*versions)
+        if not any(it.mode == LINK for it in versions) and not any(b"\0" in it for it in contents):
+            [text] = _merged_texts(contents, ["--diff3", "-L", "yours", "-L", "before", "-L", "landed"])
+            marked[path] = snapshots.store(text, ours[path].mode)
+    return snapshots.edited(tree, marked), list(marked), [it for it in conflicts if it not in marked]
 
 
 def in_the_way(root: Path, changes: Changes) -> list[str]:
@@ -98,13 +117,14 @@ def _merge(snapshots: Snapshots, ours: Version, base: Version, theirs: Version) 
     mode = theirs.mode if ours.mode == base.mode else ours.mode
     if ours.blob == base.blob or theirs.blob == base.blob:
         return Version(mode, theirs.blob if ours.blob == base.blob else ours.blob)
+    contents = snapshots.read(ours, base, theirs)
+    # The two ways of settling a conflict give one result only where there is none.
+    first, second = _merged_texts(contents, ["--ours"], ["--theirs"])
+    return snapshots.store(first, mode) if first == second and not any(b"\0" in it for it in contents) else None
+
+
+def _merged_texts(contents: Sequence[bytes], *ways: Sequence[str]) -> list[bytes]:
     with tempfile.TemporaryDirectory() as name:
-        contents = snapshots.read(ours, base, theirs)
         for number, content in enumerate(contents):
             Path(name, str(number)).write_bytes(content)
-        # The two ways of settling a conflict give one result only where there is none.
-        first, second = (
-            git("merge-file", "-p", side, "0", "1", "2", cwd=Path(name), ok=range(256))
-            for side in ("--ours", "--theirs")
-        )
-    return snapshots.store(first, mode) if first == second and not any(b"\0" in it for it in contents) else None
+        return [git("merge-file", "-p", *way, "0", "1", "2", cwd=Path(name), ok=range(256)) for way in ways]

@@ -85,10 +85,14 @@ def show(session: str | None, markdown: bool, full: bool, cwd: str | None, as_js
 def diff(session: str | None, unmasked: bool, cwd: str | None) -> None:
     """Print a session's changes, as a patch that `git apply` takes."""
     from longstride.agent import rewind
-    from longstride.surfaces.transcript import secrets_of
 
     with _found(session, cwd) as (journal, stream):
-        patch = rewind.patch(journal, stream)
+        show_patch(rewind.patch(journal, stream), stream, unmasked=unmasked)
+
+
+def show_patch(patch: bytes, stream: "Stream", *, unmasked: bool) -> None:
+    from longstride.surfaces.transcript import secrets_of
+
     shown = patch if unmasked else secrets_of(stream).mask_bytes(patch)
     if sys.stdout.isatty():
         for line in shown.decode(errors="replace").splitlines():

@@ -66,6 +66,12 @@ outsider: Callable[[Any], Any] = together(
     flag("--agent", type=choice("claude", "codex", "pi"), help="This agent does the work, with your own authority."),
     flag("--agent-command", metavar="CMD", help="The same, for any command that reads a task on standard input."),
 )
+ceilings: Callable[[Any], Any] = together(
+    flag("--max-steps", metavar="N", type=click.IntRange(1), help="A ceiling on model replies or agent runs."),
+    flag("--max-tokens", metavar="N", type=click.IntRange(1), help="A ceiling on tokens, in and out."),
+    flag("--max-cost", metavar="USD", type=click.FloatRange(0, min_open=True), help="A ceiling on cost."),
+    flag("--max-time", metavar="TIME", help="A ceiling on working time, like 90m."),
+)
 agent: Callable[[Any], Any] = together(
     proof,
     model,
@@ -82,10 +88,7 @@ agent: Callable[[Any], Any] = together(
         multiple=True,
         help="Open the agent's server to you.",
     ),
-    flag("--max-steps", metavar="N", type=click.IntRange(1), help="A ceiling on model replies or agent runs."),
-    flag("--max-tokens", metavar="N", type=click.IntRange(1), help="A ceiling on tokens, in and out."),
-    flag("--max-cost", metavar="USD", type=click.FloatRange(0, min_open=True), help="A ceiling on cost."),
-    flag("--max-time", metavar="TIME", help="A ceiling on working time, like 90m."),
+    ceilings,
     folder,
     as_json,
 )

@@ -39,13 +39,13 @@ class Progress(Observer):
     def event(self, event: ev.Event) -> None:
         match event:
             case ev.RunStarted(settings) if settings.agent_command:
-                self._print((f"session {self._session} · another agent", "dim"))
+                self.print((f"session {self._session} · another agent", "dim"))
             case ev.RunStarted(settings) if settings.model:
-                self._print((f"session {self._session} · {settings.model} · mode {settings.mode}", "dim"))
+                self.print((f"session {self._session} · {settings.model} · mode {settings.mode}", "dim"))
             case ev.Replied(reply):
                 self._calls, self._checked = {call.id: call for call in reply.calls}, None
                 if reply.calls and reply.text.strip():
-                    self._print(one_line(reply.text, 300))
+                    self.print(one_line(reply.text, 300))
             case ev.EffectStarted(call) if call in self._calls:
                 self.busy(headline(self._calls[call]))
             case ev.EffectEnded(call) if call in self._calls and self._calls[call].name == "check" and self._checked:
@@ -54,25 +54,23 @@ class Progress(Observer):
                 what = headline(self._calls[call], 70) if call in self._calls else "an earlier call"
                 mark = _MARKS.get(observation.status, ("-", "yellow"))
                 told = observation.summary.replace(f"{what.partition(' ')[2]}, ", "", 1)
-                self._print("  ", mark, f" {what}  ", (one_line(told, 70), "dim"))
+                self.print("  ", mark, f" {what}  ", (one_line(told, 70), "dim"))
             case ev.Claimed(text, code) if code != 0 and text:
                 last = [line for line in text.splitlines() if line.strip()][-4:]
-                self._print(("\n".join(f"    {one_line(line, 200)}" for line in last), "dim"))
+                self.print(("\n".join(f"    {one_line(line, 200)}" for line in last), "dim"))
             case ev.CheckRan(run) if run.variant is not Variant.BASELINE and self._checked != (run.key, run.passed):
                 self._checked = (run.key, run.passed)
                 mark = _MARKS[Status.OK if run.passed else Status.FAILED]
-                self._print(
-                    "  ", mark, (" check ", "cyan"), one_line(run.command, 70), (f"  {summary.ran(run)}", "dim")
-                )
+                self.print("  ", mark, (" check ", "cyan"), one_line(run.command, 70), (f"  {summary.ran(run)}", "dim"))
             case _ if said := aside(event):
-                self._print((said.line, "yellow" if said.warns else "dim"))
+                self.print((said.line, "yellow" if said.warns else "dim"))
 
     def text(self, delta: str) -> None:
         self._streamed = (self._streamed + delta)[-200:]
 
     def notice(self, text: str) -> None:
         self._streamed = ""
-        self._print((text, "yellow"))
+        self.print((text, "yellow"))
 
     def busy(self, text: str) -> None:
         self._doing, self._streamed, self._since = text, "", time.monotonic()
@@ -80,32 +78,32 @@ class Progress(Observer):
             self._tick()
 
     def ended(self, result: Result) -> None:
-        self._rest()
+        self.rest()
         if result.answer and result.outcome in ("verified", "unverified"):
-            self._print()
+            self.print()
             with suppress(OSError):
                 _show_answer(result.answer)
         if result.handoff:
-            self._print()
+            self.print()
             with suppress(OSError):
                 say(result.handoff)
         first, *more = summary.lines(result)
-        self._print(
+        self.print(
             "\n" * bool(self._calls or result.answer or result.handoff),
             (first, _COLOURS.get(result.outcome, "red")),
             *(f"\n  {line}" for line in more),
         )
         for gate in result.gates:
-            self._print("\n", *gate_pieces(gate, most_lines=40))
+            self.print("\n", *gate_pieces(gate, most_lines=40))
         if result.gates:
-            self._print(f"\nAnswer with `stride answer {result.gates[0]['id']} …`, then `stride resume`.")
+            self.print(f"\nAnswer with `stride answer {result.gates[0]['id']} …`, then `stride resume`.")
 
     async def ask(self, gate: Gate) -> ev.GateAnswered | None:
         if not (sys.stdin.isatty() and sys.stderr.isatty()):
             return None
-        self._rest()
+        self.rest()
         termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed ahead is no answer to this
-        self._print("\n", *gate_pieces(gate.fields, most_lines=None))
+        self.print("\n", *gate_pieces(gate.fields, most_lines=None))
         while True:
             sys.stderr.write("\a> ")
             sys.stderr.flush()
@@ -114,9 +112,9 @@ class Progress(Observer):
             try:
                 return understand(gate, line)
             except UsageError as error:
-                self._print((f"{error} Ctrl-D leaves it for later.", "yellow"))
+                self.print((f"{error} Ctrl-D leaves it for later.", "yellow"))
 
-    def _print(self, *pieces: Piece) -> None:
+    def print(self, *pieces: Piece) -> None:
         with suppress(OSError):  # a closed terminal is no reason to stop the work
             sys.stderr.write("\r\x1b[K" * bool(self._timer))
             say(*pieces, err=True)
@@ -130,7 +128,7 @@ class Progress(Observer):
             sys.stderr.write(f"\r\x1b[K\x1b[?7l{line}\x1b[?7h")
             sys.stderr.flush()
 
-    def _rest(self) -> None:
+    def rest(self) -> None:
         if self._timer:
             self._timer.cancel()
             self._timer = None
@@ -150,7 +148,7 @@ class Report(Progress):
         pass
 
     def ended(self, result: Result) -> None:
-        self._rest()
+        self.rest()
         if self._markdown:
             return say(summary.markdown(result))
         first, *more = summary.lines(result)

@@ -19,7 +19,11 @@ def view(as_json: bool) -> Observer:
     return Lines() if as_json else Progress()
 
 
-def finish(work: Coroutine[Any, Any, Result]) -> NoReturn:
+def finish(work: Coroutine[Any, Any, Result | int]) -> NoReturn:
+    sys.exit(interruptibly(work))
+
+
+def interruptibly(work: Coroutine[Any, Any, Result | int]) -> int:
     """The first signal ends the run in good order. A second kills it, which a session survives too."""
 
     async def interruptible() -> int:
@@ -35,11 +39,11 @@ def finish(work: Coroutine[Any, Any, Result]) -> NoReturn:
         for number in (signal.SIGINT, *numbers):
             loop.add_signal_handler(number, cancel)
         try:
-            return (await task).exit_code
+            return result if isinstance(result := await task, int) else result.exit_code
         except asyncio.CancelledError:
             return 130
 
-    sys.exit(asyncio.run(interruptible()))
+    return asyncio.run(interruptible())
 
 
 def hide_arguments(hidden_checks: Sequence[str]) -> None:

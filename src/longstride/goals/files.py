@@ -1,0 +1,192 @@
+"""A goal as TOML: what users write, what the planner answers, and what `export` gives."""
+
+import datetime
+import re
+import tomllib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import structs
+
+from longstride.errors import UsageError
+from longstride.goals import rules, times
+from longstride.goals.state import PLAN, Goal
+from longstride.journal.goal_events import Budget, Terms, Todo
+from longstride.policy import hosts
+from longstride.settings import Check, converted, nearest, seconds, spelt
+from longstride.text import one_line, valid
+
+LARGEST_FILE = 16 * 2**20
+_PLANNERS = ("drop", "retire", "more", "blocked")
+
+
+@dataclass(frozen=True)
+class Draft:
+    terms: Terms = field(default_factory=Terms)
+    budget: Budget = field(default_factory=Budget)
+    todos: tuple[Todo, ...] = ()
+    drop: tuple[str, ...] = ()
+    retire: tuple[str, ...] = ()
+    more: str = ""
+    blocked: str = ""
+
+    @property
+    def checks(self) -> list[Check]:
+        return [*self.terms.checks, *(it for todo in self.todos for it in (todo.check, todo.when) if it)]
+
+
+class _Extras(msgspec.Struct):
+    drop: tuple[str, ...] = ()
+    retire: tuple[str, ...] = ()
+    more: str = ""
+    blocked: str = ""
+
+
+def reaches_out(check: Check) -> bool:
+    return bool(check.outside or check.allow_hosts or check.allow_local or check.add_dirs)
+
+
+def read(path: str, known: Collection[str] = ()) -> Draft:
+    """`known` are the ids that its todos may come after, beside its own."""
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            content = file.read(LARGEST_FILE + 1)
+        if len(content) > LARGEST_FILE:
+            raise ValueError(f"it is larger than {LARGEST_FILE:,} bytes; put the bulk in files that the tasks name")
+        return parse(content.decode("utf-8-sig"), known)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}. Name a goal file.") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 text. Save it so, and try again.") from error
+    except ValueError as error:
+        raise UsageError(f"{path}: {error}.") from error
+
+
+def parse(text: str, known: Collection[str] = (), over: Goal | None = None) -> Draft:
+    """Raises a ValueError that names what is wrong. A plan is laid `over` its goal, and may say more than a file."""
+    try:
+        values = _keys(tomllib.loads(text), [*Terms.__struct_fields__, *Budget.__struct_fields__, "todo"], over)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ValueError(f"it is not valid TOML: {error}") from error
+    if isinstance(values.get("slice_time"), str):
+        values["slice_time"] = seconds(values["slice_time"])
+    terms = _laid(over.terms if over else Terms(), values)
+    budget = _laid(over.budget if over else Budget(), values)
+    extras = _laid(_Extras(), values)
+    tables = values.get("todo", [])
+    if len(tables := tables if isinstance(tables, list) else [tables]) > rules.MOST_TODOS:
+        raise ValueError(f"there are {len(tables):,} todos, and a goal takes {rules.MOST_TODOS:,}; split it")
+    todos = [_todo(table, number) for number, table in enumerate(tables, 1)]
+    ids: dict[str, str] = {}
+    for todo in todos:
+        if todo.id.casefold() in ids:
+            raise ValueError(f"two todos have the id `{todo.id}`; rename one")
+        ids[todo.id.casefold()] = todo.id
+    ids |= {id.casefold(): id for id in known}
+
+    def named(*names: str) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(ids.get(name.strip().casefold(), name) for name in names))
+
+    todos = [structs.replace(todo, id=named(todo.id)[0], after=named(*todo.after)) for todo in todos]
+    draft = Draft(terms, budget, tuple(todos), named(*extras.drop), named(*extras.retire))
+    return checked(replace(draft, more=extras.more.strip(), blocked=extras.blocked.strip()))
+
+
+def with_terms(draft: Draft, given: Mapping[str, Any], text: str | None) -> Draft:
+    """Those of the command line."""
+    values = {**given, "text": valid(text).removeprefix("\ufeff").replace("\r\n", "\n").strip()} if text else given
+    try:
+        msgspec.json.encode(values)  # refuses what is not valid Unicode
+        return checked(replace(draft, terms=_laid(draft.terms, values)))
+    except ValueError as error:
+        raise UsageError(f"The goal cannot be used: {error}.") from error
+
+
+def checked(draft: Draft) -> Draft:
+    terms = draft.terms
+    if terms.every:
+        if times.due(terms.every, 2e9) <= 2e9 or times.due(terms.every, 2e9) == times.due(terms.every, 3e9):
+            raise ValueError(f"`every` is `{terms.every}`, which does not recur; write it like 6h or `0 3 * * *`")
+        if not terms.checks:
+            raise ValueError("`every` needs `checks`, which tell each round whether there is anything to do")
+    for check in draft.checks:
+        list(map(hosts.tidy, check.allow_hosts))
+    if any("\0" in it for it in (terms.setup or "", *(check.command for check in draft.checks))):
+        raise ValueError("a command holds a NUL character; take it out")
+    list(map(matcher, {terms.scope, *(todo.scope for todo in draft.todos)} - {()}))
+    return draft
+
+
+def matcher(scope: tuple[str, ...]) -> Any:
+    """Scopes are written as `.gitignore` lines are."""
+    from pathspec import GitIgnoreSpec
+
+    return GitIgnoreSpec.from_lines(re.sub(r"^\.(/|$)", lambda it: it[1] or "*", line) for line in scope)
+
+
+def written(goal: Goal) -> str:
+    """Its terms and the todos that still count."""
+    parts = [_table(msgspec.to_builtins(goal.terms) | msgspec.to_builtins(goal.budget))]
+    return "\n".join(parts + ["[[todo]]\n" + _table(msgspec.to_builtins(it)) for it in todos_of(goal).values()])
+
+
+def todos_of(goal: Goal) -> dict[str, Todo]:
+    live = (item for item in goal.todos.values() if item.live)
+    return {it.id: structs.replace(it.todo, check=None) if it.retired else it.todo for it in live}
+
+
+def _keys(table: Mapping[str, Any], known: list[str], over: Goal | None = None, where: str = "") -> dict[str, Any]:
+    known = known + list(_PLANNERS) * bool(over)
+    for key in (key for key in table if spelt(key) not in known):
+        advice = nearest(spelt(key), known) or f"; the keys are {', '.join(known)}"
+        raise ValueError(f"{where}there is no key `{one_line(key, 60)}`{advice}")
+    return {spelt(key): value for key, value in table.items()}
+
+
+def _laid(old: Any, values: Mapping[str, Any]) -> Any:
+    given = {key: it for key, it in values.items() if key in old.__struct_fields__}
+    new = converted(given, type(old))
+    return structs.replace(old, **{key: getattr(new, key) for key in given})
+
+
+def _todo(table: Any, number: int) -> Todo:
+    if not isinstance(table, dict):
+        raise ValueError(f"todo {number} must be a [[todo]] table with an `id` and a `task`")
+    name = next((f"`{one_line(str(it), 60)}`" for key, it in table.items() if spelt(key) == "id"), number)
+    values = _keys(table, list(Todo.__struct_fields__), where=f"in todo {name}, ")
+    for key, value in values.items():
+        if key in ("check", "when"):
+            check = value if isinstance(value, dict) else {"command": value}
+            values[key] = msgspec.to_builtins(converted(check, Check, f"the {key} of todo {name}")) if value else None
+        elif key == "after":
+            values[key] = [str(it) for it in (value if isinstance(value, list) else [value])]
+        elif isinstance(value, datetime.date | int) and key in ("id", "at"):
+            values[key] = str(value)
+    todo = converted(values, Todo, f"todo {name}")
+    if not (id := todo.id.strip()) or len(id) > 100 or not id.isprintable() or id == PLAN:
+        raise ValueError(f"the id of todo {number} must be a short name on one line")
+    if not todo.task.strip():
+        raise ValueError(f"the task of todo {name} is empty; say what the agent should do")
+    if todo.at:
+        times.due(todo.at, 0)
+    return structs.replace(todo, id=id, task=todo.task.strip())
+
+
+def _table(values: Mapping[str, Any]) -> str:
+    import tomlkit
+
+    def item(value: Any) -> Any:
+        if isinstance(value, dict) and len(value) > 1:
+            table = tomlkit.inline_table()
+            table.update(value)
+            return table
+        if isinstance(value, list | tuple):
+            return tomlkit.array().__iadd__(list(map(item, value)))
+        if isinstance(value, str) and "\n" in value and "\r" not in value and not value.startswith("\n"):
+            return tomlkit.string(value, multiline=True)
+        return value["command"] if isinstance(value, dict) else value
+
+    return tomlkit.dumps({key: item(value) for key, value in values.items()})

@@ -1,0 +1,111 @@
+"""A goal's stream, which any number of processes read and extend at once."""
+
+import fcntl
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from longstride.errors import UsageError
+from longstride.goals import rules
+from longstride.goals.state import Goal
+from longstride.journal import goal_events as ge
+from longstride.journal.events import GateAnswered
+from longstride.journal.records import Decision
+from longstride.journal.store import Conflict, Journal, Kind, Stream, new_id
+from longstride.policy.gates import Gate, answer_gate, load_gate
+from longstride.text import one_line
+from longstride.workspace.place import Place
+
+_OVERTAKING = (ge.Planned, ge.Redone, ge.Began, ge.Paused, ge.Steered, ge.Resumed)
+
+
+class Ledger:
+    def __init__(self, journal: Journal, stream: Stream) -> None:
+        self.journal, self.goal = journal, Goal(stream)
+        self.listener: Callable[[ge.GoalEvent], None] = lambda _: None
+        """Hears each later event, whoever wrote it."""
+        self.refresh()
+
+    @classmethod
+    def find(cls, journal: Journal, name: str | None, cwd: str | os.PathLike[str] | None) -> "Ledger":
+        """With no name, the workspace's one goal; among several, the one that is unfinished, or else the newest."""
+        if name is not None:
+            return cls(journal, journal.find(Kind.GOAL, name, listing="stride goal list"))
+        root = Place.find(cwd).root
+        if not (ledgers := [cls(journal, stream) for stream in journal.streams(Kind.GOAL, root)]):
+            raise UsageError(f'There is no goal in {root}. `stride goal new "…"` makes one.')
+        unfinished = [it for it in ledgers if not it.finished]
+        if len(unfinished) > 1:
+            names = "".join(f"\n  {it.goal.id}  {one_line(it.goal.terms.title, 70)}" for it in unfinished[:20])
+            raise UsageError(f"Several goals are unfinished here. Name one:{names}")
+        return (unfinished or ledgers)[0]
+
+    @property
+    def finished(self) -> bool:
+        next = rules.decide(self.goal, self.world())
+        return next.outcome == "cancelled" or (next.ending is rules.Ending.ACCEPTED and not self.goal.terms.every)
+
+    @property
+    def place(self) -> Place:
+        root, cwd = Path(self.goal.created.root), Path(self.goal.created.cwd)
+        if not (place := Place.at(root, cwd)).git_dir:
+            raise UsageError(f"The repository of this goal is no longer at {root}. Move it back there to go on.")
+        return place
+
+    def refresh(self) -> Goal:
+        for seq, at, event in self.journal.read_goal(self.goal.id, after=self.goal.length, sparing=ge.Tallied):
+            self.goal.apply(seq, at, event)
+            self.listener(event)
+        return self.goal
+
+    def record(self, rule: Callable[[Goal], rules.Events]) -> rules.Events:
+        """Stores what the rule makes of the goal. If another process writes first, the rule is asked again."""
+        while events := rule(self.refresh()):
+            awaited = self.goal.gates if any(isinstance(it, _OVERTAKING) for it in events) else []
+            with suppress(Conflict):
+                self.journal.append(self.goal.stream, events, after=self.goal.length)
+                self.refresh()
+                for id in set(awaited).difference(self.goal.gates if awaited else ()):
+                    self._withdraw(id)
+                break
+        return events
+
+    def add(self, *events: ge.GoalEvent) -> None:
+        self.record(lambda _: list(events))
+
+    def open_gates(self) -> list[Gate]:
+        gates = (load_gate(self.journal, id) for id in self.goal.gates)
+        return [gate for gate in gates if gate and not gate.answer]
+
+    def world(self, runner: str | None = None, unmet: Mapping[str, float] = {}) -> rules.World:
+        return rules.World(time.time(), self._runners(), {gate.id for gate in self.open_gates()}, runner, unmet)
+
+    @contextmanager
+    def running(self) -> Iterator[str]:
+        """Gives a runner its name. It lives as long as it holds a lock, which the kernel frees however it dies."""
+        folder, name = self.journal.home.folder("runners"), new_id()
+        with open(draft := folder / f".{name}", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            path = draft.rename(folder / f"{self.goal.id}-{name}")
+            try:
+                yield name
+            finally:
+                path.unlink(missing_ok=True)
+
+    def _runners(self) -> set[str]:
+        alive = set()
+        for path in (self.journal.home.state / "runners").glob(f"{self.goal.id}-*"):
+            with suppress(FileNotFoundError), open(path) as lock:
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                    path.unlink()
+                except BlockingIOError:
+                    alive.add(path.name.partition("-")[2])
+        return alive
+
+    def _withdraw(self, id: str) -> None:
+        if (gate := load_gate(self.journal, id)) and not gate.answer:
+            with suppress(Conflict):
+                answer_gate(self.journal, gate, GateAnswered(Decision.WITHDRAWN, "The goal has changed since."))

@@ -1,0 +1,434 @@
+"""The rules of goals. All are pure: a goal and the world go in, and a decision or some events come out.
+
+The ledger stores a rule's events only if the goal is still as the rule saw it, so each rule is atomic.
+"""
+
+import graphlib
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, StrEnum, auto
+
+from msgspec import structs
+
+from longstride.errors import StrideError
+from longstride.goals import times
+from longstride.goals.state import PLAN, Goal, Item, Lease, State
+from longstride.journal import goal_events as ge
+from longstride.journal.goal_events import Cause, Spend, Todo, Why
+from longstride.journal.records import Outcome, Usage, Verdict
+from longstride.settings import Check, nearest
+from longstride.text import count, one_line, some
+
+LEASE = 120
+"""Seconds that a claim outlasts its runner's last sign of life."""
+MOST_SLICES = 3
+MOST_TRIES = 2
+MOST_REPLANS = 3
+MOST_PLANS = 25
+MOST_TODOS = 20_000
+CEILINGS = ("max_steps", "max_tokens", "max_cost", "max_time")
+
+Events = list[ge.GoalEvent]
+
+
+class Stale(StrideError):
+    """The claim has passed to another runner, or the user has changed the todo."""
+
+
+@dataclass(frozen=True)
+class World:
+    """All that a decision depends on, beside the goal."""
+
+    now: float
+    alive: Collection[str] = ()
+    """Runners that are not known to have died."""
+    open_gates: Collection[str] = ()
+    runner: str | None = None
+    """The one that asks."""
+    unmet: Mapping[str, float] = field(default_factory=dict)
+    """For a todo whose condition has been tried, when to try it again."""
+
+
+class Verb(Enum):
+    BEGIN = auto()
+    WORK = auto()
+    PROBE = auto()
+    JUDGE = auto()
+    BUSY = auto()
+    STOP = auto()
+
+
+class Ending(StrEnum):
+    ACCEPTED = "accepted"
+    EXHAUSTED = "exhausted"
+    BLOCKED = "blocked"
+    GATED = "gated"
+
+
+@dataclass(frozen=True)
+class Next:
+    verb: Verb
+    why: str
+    todo: str = ""
+    cause: Cause | None = None
+    outcome: Outcome | None = None
+    ending: Ending | None = None
+    """A goal that stops with none, as on a spent budget, has not ended."""
+    until: float | None = None
+    """When time alone will change the decision."""
+
+
+@dataclass(frozen=True)
+class Wait:
+    why: str
+    gated: bool = False
+    until: float | None = None
+    when: Check | None = None
+
+
+def decide(goal: Goal, world: World) -> Next:
+    """Whether to run, and why not."""
+    if goal.paused and goal.paused.cancelled:
+        return Next(Verb.STOP, "The goal was cancelled. `stride goal run` goes on.", outcome=Outcome.CANCELLED)
+    wanted = _wanted(goal, world)
+    if goal.terms.every and wanted.ending not in (None, Ending.GATED):
+        due = times.due(goal.terms.every, goal.round_since)
+        later = replace(wanted, why=f"{wanted.why} The next round is at {times.spoken(due)}.", until=due)
+        wanted = later if world.now < due else Next(Verb.BEGIN, "Begin the next round.")
+    # A verdict calls no model, so a goal whose last step finished the work is still accepted.
+    free = wanted.verb in (Verb.BUSY, Verb.STOP) or (wanted.verb in (Verb.JUDGE, Verb.BEGIN) and not goal.paused)
+    if free or not (hold := held(goal, world.now)):
+        return wanted
+    return _busy(goal, world) or hold
+
+
+def held(goal: Goal, now: float) -> Next | None:
+    """What forbids another step, if anything does."""
+    budget, total = goal.budget, goal.tally.total
+    if goal.paused:
+        return Next(Verb.STOP, "The goal is paused. `stride goal run` goes on.", outcome=Outcome.WAITING)
+    for flag, ceiling, spent in (
+        ("--max-steps", budget.max_steps, total.steps),
+        ("--max-tokens", budget.max_tokens, total.tokens),
+        ("--max-cost", budget.max_cost, total.usage.cost_usd or 0),
+        ("--max-time", budget.max_time, total.seconds),
+    ):
+        if ceiling is not None and spent >= ceiling:
+            why = f"The {flag} ceiling was reached. `stride goal run {flag} …` goes on with a higher one."
+            return Next(Verb.STOP, why, outcome=Outcome.OUT_OF_BUDGET)
+    today = spent_today(goal, now)
+    for ceiling, spent in ((budget.daily_tokens, today.tokens), (budget.daily_cost, today.usage.cost_usd or 0)):
+        if ceiling is not None and spent >= ceiling:
+            why = "Today's cap was reached. Work can go on after midnight."
+            return Next(Verb.STOP, why, outcome=Outcome.WAITING, until=times.midnight_after(now))
+    if goal.delayed and now < goal.delayed.until:
+        why = f"The provider is tried again at {times.spoken(goal.delayed.until)}. {goal.delayed.reason}"
+        return Next(Verb.STOP, why, outcome=Outcome.WAITING, until=goal.delayed.until)
+    return None
+
+
+def _wanted(goal: Goal, world: World) -> Next:
+    if not goal.head:
+        return Next(Verb.BEGIN, "Take the working tree as the start.")
+    if goal.probing:
+        return _verdict(goal, world)
+    ready = [it for it in goal.todos.values() if is_ready(goal, it) and not is_held(goal, it, world)]
+    waits: dict[str, Wait] = {}
+    for item in sorted(ready, key=lambda it: not it.attempt):  # work in progress comes first
+        if not (wait := wait_of(goal, item, world)):
+            return Next(Verb.WORK, f"Work on {item.id}.", item.id)
+        if wait.when and world.unmet.get(item.id, 0) <= world.now:
+            return Next(Verb.PROBE, f"Try the condition of {item.id}.", item.id)
+        waits[item.id] = wait
+    if busy := _busy(goal, world):
+        return busy
+    cause = _cause(goal)
+    if cause and not (refusal := _why_not_plan(goal, cause)):
+        if not (wait := wait_of(goal, goal.planner, world)):
+            return Next(Verb.WORK, "Plan the todos." if cause is Cause.FIRST else "Plan again.", PLAN, cause)
+        waits[PLAN] = wait
+    if waits:
+        why = some([f"{id} waits for {wait.why}" for id, wait in waits.items()], 4) + "."
+        ending = Ending.GATED if any(wait.gated for wait in waits.values()) else None
+        until = min((wait.until for wait in waits.values() if wait.until), default=None)
+        return Next(Verb.STOP, why, outcome=Outcome.WAITING, ending=ending, until=until)
+    if goal.blocked:
+        return Next(Verb.STOP, f"Blocked: {goal.blocked}", outcome=Outcome.FAILED, ending=Ending.BLOCKED)
+    # Left without a planner, steering and a later decision are no failure: the acceptance checks have the last word.
+    if cause and (cause not in (Cause.MORE, Cause.STEERED) or goal.planner.settled):
+        why = " ".join(filter(None, [_trouble(goal), refusal]))
+        return Next(Verb.STOP, why, outcome=Outcome.FAILED, ending=Ending.EXHAUSTED)
+    return _verdict(goal, world)
+
+
+def _verdict(goal: Goal, world: World) -> Next:
+    judged = goal.judged
+    if judged and judged.gate in world.open_gates:
+        why = "The acceptance checks pass only with changed tests, which wait for your answer."
+        return Next(Verb.STOP, why, outcome=Outcome.WAITING, ending=Ending.GATED)
+    if not judged or judged.gate:
+        return Next(Verb.JUDGE, "Run the acceptance checks.")
+    if judged.proof.verdict is Verdict.PROVEN:
+        why = "The acceptance checks pass" + (", so there is nothing to do." if goal.probing else ".")
+        return Next(Verb.STOP, why, outcome=Outcome.VERIFIED, ending=Ending.ACCEPTED)
+    if judged.proof.verdict is Verdict.UNPROVEN:
+        why = "The todos are done, but the goal has no acceptance check."
+        return Next(Verb.STOP, why, outcome=Outcome.UNVERIFIED, ending=Ending.ACCEPTED)
+    return Next(Verb.STOP, _trouble(goal), outcome=Outcome.FAILED, ending=Ending.EXHAUSTED)
+
+
+def _busy(goal: Goal, world: World) -> Next | None:
+    at_work = [it.id for it in goal.items if is_held(goal, it, world)]
+    return Next(Verb.BUSY, f"At work on {some(at_work)}.") if at_work else None
+
+
+def _cause(goal: Goal) -> Cause | None:
+    """Nothing can run. Is there a reason to plan?"""
+    states = {it.settled for it in goal.todos.values()}
+    if goal.unplanned:
+        return Cause.FIRST
+    if State.FAILED in states:
+        return Cause.STUCK
+    if None in states:
+        return None
+    if goal.steering_planned < len(goal.steering) and _may_plan(goal):
+        return Cause.STEERED
+    if goal.judged and goal.judged.proof.verdict in (Verdict.FAILING, Verdict.CANNOT_RUN):
+        return Cause.REJECTED
+    return Cause.MORE if goal.more else None
+
+
+def _why_not_plan(goal: Goal, cause: Cause) -> str:
+    if goal.blocked:
+        return goal.blocked
+    if goal.planner.settled:
+        return "The planner gave no usable plan."
+    if not _may_plan(goal):
+        return "No model plans again, since another agent does the work; pass --model beside it for that."
+    if goal.plans >= MOST_PLANS or (goal.replans >= MOST_REPLANS and cause in (Cause.STUCK, Cause.REJECTED)):
+        return f"It has been planned {count(goal.plans, 'time')}."
+    return ""
+
+
+def _may_plan(goal: Goal) -> bool:
+    return uses_a_model(goal) or not goal.created.todos
+
+
+def uses_a_model(goal: Goal) -> bool:
+    """Whether planning and review may call one."""
+    return not goal.options.settings.get("agent_command") or "model" in goal.options.settings
+
+
+def _trouble(goal: Goal) -> str:
+    if failed := [it.id for it in goal.todos.values() if it.settled is State.FAILED]:
+        return f"{some(failed)} failed."
+    if goal.judged and goal.judged.proof.problems:
+        return "The acceptance fails: " + one_line(goal.judged.proof.problems[0].partition("\n")[0], 200)
+    return ""
+
+
+def is_ready(goal: Goal, item: Item) -> bool:
+    if item.settled or item.leader:
+        return False
+    return all(goal.todos[id].settled is State.DONE for id in item.todo.after)
+
+
+def is_held(goal: Goal, item: Item, world: World) -> bool:
+    """By a runner that lives and has been heard from. One's own claims never lapse, though the machine has slept."""
+    if not (lease := item.lease):
+        return False
+    heard = max(lease.since, goal.tally.seen.get(lease.runner, 0))
+    return lease.runner == world.runner or (lease.runner in world.alive and world.now < heard + LEASE)
+
+
+def wait_of(goal: Goal, item: Item, world: World) -> Wait | None:
+    """What a todo that is ready must still wait for."""
+    until = when = None
+    if item.attempt and not item.lease and (released := item.attempt.released):
+        if released.gates and all(gate in world.open_gates for gate in released.gates):
+            return Wait("your answer", gated=True)
+        until, when = released.until, released.when
+    elif not (item.attempt or item.tries):
+        since = max([item.since, *(goal.todos[id].since for id in item.todo.after)])
+        until, when = times.due(item.todo.at, since) if item.todo.at else None, item.todo.when
+    if until and world.now < until:
+        return Wait(times.spoken(until), until=until)
+    if when and not item.woken:
+        return Wait(f"`{one_line(when.command, 60)}` to pass", until=world.unmet.get(item.id), when=when)
+    return None
+
+
+def state_of(goal: Goal, item: Item, world: World) -> State:
+    if item.settled:
+        return item.settled
+    if goal.paused and goal.paused.cancelled:
+        return State.CANCELLED
+    if item.leader:
+        return state_of(goal, goal.todos[item.leader], world)
+    if is_held(goal, item, world):
+        return State.RUNNING
+    return State.WAITING if is_ready(goal, item) and wait_of(goal, item, world) else State.PENDING
+
+
+def claim(goal: Goal, world: World, fresh_session: str) -> Events:
+    """The next todo, if there is one. It stays with its agent, unless a runner that lives on still has that."""
+    if (next := decide(goal, world)).verb is not Verb.WORK:
+        return []
+    item = goal.item(next.todo)
+    kept = item.attempt and not (item.lease and item.lease.runner in world.alive) and item.attempt.cause == next.cause
+    assert world.runner
+    return [
+        ge.Claimed(item.id, world.runner, item.attempt.session if item.attempt and kept else fresh_session, next.cause)
+    ]
+
+
+def holds(goal: Goal, lease: Lease) -> bool:
+    return goal.item(lease.todo).lease == lease
+
+
+def fenced(goal: Goal, lease: Lease, *events: ge.GoalEvent) -> Events:
+    if not holds(goal, lease):
+        raise Stale(f"The claim on {lease.todo} has lapsed: another runner has it, or the user has changed it.")
+    return list(events)
+
+
+def release(goal: Goal, lease: Lease, released: ge.Released) -> Events:
+    """A slice may be followed by another, and a try by another, only so often."""
+    if not holds(goal, lease):
+        return []
+    item, why = goal.item(lease.todo), released.why
+    assert item.attempt
+    if why is Why.SLICE:
+        last, now = item.attempt.checkpoint, released.checkpoint or ge.Checkpoint()
+        moved = lease.todo == PLAN or now.tree != (last.tree or item.attempt.base.tree)
+        worse = bool(last.failing and now.failing and now.failing >= last.failing)
+        why = Why.SLICE if moved and not worse and item.attempt.slices + 1 < MOST_SLICES else Why.RETRY
+    if why is Why.RETRY and (item.tries + 1 >= MOST_TRIES or lease.todo == PLAN):
+        why = Why.FAILED
+    return [structs.replace(released, why=why)]
+
+
+def joinable(goal: Goal, lease: Lease) -> list[Item]:
+    """The todos that this agent could take on beside its own."""
+    attempt = goal.item(lease.todo).attempt
+    ours = {lease.todo, *(attempt.riders if attempt else ())}
+    return [
+        item
+        for item in goal.todos.values()
+        if not (item.settled or item.attempt or item.leader or item.tries or item.todo.at or item.todo.when)
+        and all(id in ours or goal.todos[id].settled is State.DONE for id in item.todo.after)
+    ]
+
+
+def land(goal: Goal, onto: ge.Head, checks: Collection[Check], landings: Sequence[tuple[Lease, ge.Landed]]) -> Events:
+    """All or none. None if the proof is no longer about the head, or a check has been added that it did not run."""
+    current = all(holds(goal, lease) and landed.also == riders_of(goal, lease) for lease, landed in landings)
+    if not current or goal.head != onto or not set(goal.landed_checks) <= set(checks):
+        return []
+    return [] if goal.paused and goal.paused.cancelled else [landed for _, landed in landings]
+
+
+def riders_of(goal: Goal, lease: Lease) -> tuple[str, ...]:
+    attempt = goal.item(lease.todo).attempt
+    return attempt.riders if attempt else ()
+
+
+def judge(goal: Goal, version: int, judged: ge.Judged) -> Events:
+    return [judged] if goal.version == version else []
+
+
+def redo(goal: Goal, id: str, message: str) -> Events:
+    dependents: dict[str, list[str]] = {}
+    for item in (it for it in goal.todos.values() if it.live):
+        for other in item.todo.after:
+            dependents.setdefault(other, []).append(item.id)
+    found, seen = [id], {id}
+    for each in found:
+        found += (new := [it for it in dict.fromkeys(dependents.get(each, ())) if it not in seen])
+        seen.update(new)
+    return [ge.Redone(tuple(found), message)]
+
+
+def resume(goal: Goal, world: World) -> Events:
+    """The user has asked for a run."""
+    afresh = _wanted(goal, world).outcome is Outcome.FAILED
+    return [ge.Resumed(afresh)] if afresh or goal.paused or (goal.delayed and world.now < goal.delayed.until) else []
+
+
+def reserve(goal: Goal, lease: Lease, now: float) -> Events:
+    """A step is paid for before it is taken, so that agents side by side cannot overrun the ceiling together."""
+    return fenced(goal, lease, *([] if held(goal, now) else tally(goal, lease.runner, now, Spend(steps=1))))
+
+
+def tally(goal: Goal, runner: str, now: float, more: Spend, working_since: float | None = None) -> Events:
+    """Time counts once, however many agents and runners were at work in it."""
+    last = goal.tally
+    if working_since is not None:
+        more = structs.replace(more, seconds=max(now - max(working_since, last.until), 0))
+    until = last.until if working_since is None else max(now, last.until)
+    seen = {name: at for name, at in last.seen.items() if now < at + LEASE} | {runner: now}
+    total, today = added(last.total, more), added(spent_today(goal, now), more)
+    return [ge.Tallied(total, today, times.day_of(now), until, seen)]
+
+
+def spent_today(goal: Goal, now: float) -> Spend:
+    return goal.tally.today if goal.tally.day == times.day_of(now) else Spend()
+
+
+def added(one: Spend, other: Spend, sign: int = 1) -> Spend:
+    pairs = zip(structs.astuple(one.usage), structs.astuple(other.usage), strict=True)
+    usage = Usage(*(a if b is None else (a or 0) + sign * b for a, b in pairs))
+    return Spend(*(getattr(one, it) + sign * getattr(other, it) for it in ("steps", "tokens", "seconds")), usage=usage)  # type: ignore[misc]
+
+
+def delay(goal: Goal, now: float, retry_after: float, reason: str) -> Events:
+    if goal.delayed and now < goal.delayed.until and not retry_after:
+        return []
+    return [ge.Delayed(now + (retry_after or min(30 * 2 ** min(goal.delays, 5), 900)), reason)]
+
+
+def end(goal: Goal, outcome: Outcome, reason: str) -> Events:
+    ended = ge.Ended(outcome, reason)
+    return [] if goal.ended == ended else [ended]
+
+
+def graph_with(goal: Goal | None, todos: Iterable[Todo], dropped: Collection[str] = ()) -> dict[str, Todo]:
+    """The graph after a change. Raises a ValueError that names what is wrong with it."""
+    graph = {it.id: it.todo for it in (goal.todos.values() if goal else ()) if it.live and it.id not in dropped}
+    graph |= {todo.id: todo for todo in todos}
+    if len(graph) > MOST_TODOS:
+        raise ValueError(f"there are {len(graph):,} todos, and a goal takes {MOST_TODOS:,}; split it")
+    for todo in graph.values():
+        for id in (id for id in todo.after if id not in graph):
+            fault = "is dropped; declare that todo again without it" if id in dropped else "does not exist"
+            raise ValueError(f"`{todo.id}` comes after `{id}`, which {fault}{nearest(id, graph) * (id not in dropped)}")
+    try:
+        graphlib.TopologicalSorter({id: todo.after for id, todo in graph.items()}).prepare()
+    except graphlib.CycleError as error:
+        cycle = some(error.args[1][::-1], 20).replace(", ", " → ")
+        raise ValueError(f"these todos wait for each other: {cycle}; take one out of an `after`") from error
+    return graph
+
+
+def needing_leave(goal: Goal, planned: ge.Planned, budget: ge.Budget, retired: Sequence[str]) -> list[str]:
+    """What a plan changes that only the user may. A first plan may fill in the checks and set-up that they left out."""
+    changes = []
+    for old, new in ((goal.terms, planned.terms or goal.terms), (goal.budget, budget)):
+        for name in old.__struct_fields__:
+            before, after = getattr(old, name), getattr(new, name)
+            left_open = planned.cause is Cause.FIRST and name in ("checks", "setup") and not before
+            if before != after and not left_open:
+                changes.append(f"{name}: {_shown(before)} → {_shown(after)}")
+    kept = {(todo.check, todo.scope) for todo in planned.todos if todo.check}
+    for id in dict.fromkeys([*planned.dropped, *(todo.id for todo in planned.todos)]):
+        if (item := goal.todos.get(id)) and item.live and item.declared:
+            same = any(structs.replace(todo, after=item.todo.after) == item.todo for todo in planned.todos)
+            if not same and (item.todo.check, item.todo.scope) not in kept:
+                changes.append(f"your todo {id} is {'dropped' if id in planned.dropped else 'changed'}")
+    return changes + [f"the check of {id} is retired: {_shown(goal.todos[id].todo.check)}" for id in retired]
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, tuple):
+        return ", ".join(map(_shown, value)) or "none"
+    return f"`{value.command}`" if isinstance(value, Check) else "none" if value is None else str(value)

@@ -1,0 +1,244 @@
+"""Carrying out what the rules decide, until they say stop. Any number of runners may work on one goal."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from longstride.agent.ending import explain
+from longstride.errors import StrideError, UsageError
+from longstride.goals import acceptance, beginning, notifying, rules, tools  # noqa: F401
+from longstride.goals.bench import Bench
+from longstride.goals.landing import Lander
+from longstride.goals.ledger import Ledger
+from longstride.goals.planning import Planning
+from longstride.goals.rules import Next, Verb
+from longstride.goals.shift import Outage, Shift, owner_name
+from longstride.goals.site import Site, Watcher
+from longstride.goals.state import PLAN
+from longstride.goals.work import Work
+from longstride.journal import goal_events as ge
+from longstride.journal.records import Outcome
+from longstride.journal.store import Conflict, new_id
+from longstride.policy.gates import answer_gate
+from longstride.settings import Check
+from longstride.workspace import slots
+
+HEARTBEAT = 20
+_TICK, _IDLE_TICK = 0.2, 1
+_LONGEST_BETWEEN_PROBES = 60
+
+
+@asynccontextmanager
+async def opened(ledger: Ledger, watcher: Watcher) -> AsyncIterator["Runner"]:
+    with ledger.running() as name:
+        site = Site(ledger, name, watcher)
+        ledger.listener = lambda event: watcher.happened(ledger.goal, event)
+        runner = Runner(site)
+        try:
+            yield runner
+        finally:
+            await runner.close()
+
+
+class Runner:
+    def __init__(self, site: Site) -> None:
+        self.site, self._ledger = site, site.ledger
+        self._bench = Bench(site)
+        self._lander = Lander(site, self._bench)
+        self._shifts: dict[asyncio.Task[None], Shift] = {}
+        self._chores: dict[str, asyncio.Task[None]] = {}
+        self._unmet: dict[str, float] = {}
+        self._probes: dict[str, int] = {}
+        self._working_since: float | None = None
+        self._fault: Exception | None = None
+        self._watching = False
+
+    async def prepare(self, *, trial: bool) -> None:
+        """All that should be done while the user is still there. It calls no model."""
+        site, goal = self.site, self._ledger.refresh()
+        if not goal.worked:
+            await beginning.begin(site, next_round=False)
+        else:
+            await site.move_branch()
+        self._free_checkouts()
+        if trial and not (goal.tried or goal.worked):
+            await acceptance.trial(site, self._bench)
+
+    async def run(self, *, watch: bool = False, plan_only: bool = False) -> Next:
+        """With `watch`, it stays for as long as the goal only waits."""
+        self._watching = watch
+        try:
+            while True:
+                stop = await self._until_stop(plan_only=plan_only)
+                if isinstance(self._fault, UsageError):
+                    raise self._fault
+                if plan_only and stop.verb is not Verb.STOP:
+                    return stop
+                if not watch and stop.outcome is Outcome.WAITING and await self._ask():
+                    continue
+                await self._end(stop)
+                if self._fault or not (watch and (stop.outcome is Outcome.WAITING or stop.until)):
+                    return stop
+                await self._bench.close()
+                self._free_checkouts()
+                while self._decide().verb is Verb.STOP and self._decide().outcome is stop.outcome:
+                    await asyncio.sleep(_IDLE_TICK)
+        except asyncio.CancelledError:
+            await self._interrupt()
+            with suppress(StrideError):
+                self._ledger.record(lambda goal: rules.end(goal, Outcome.CANCELLED, "The runner was interrupted."))
+            raise
+
+    async def close(self) -> None:
+        await self._interrupt()
+        await self._bench.close()
+        self.site.close()
+
+    async def _until_stop(self, *, plan_only: bool) -> Next:
+        while True:
+            self._keep_time()
+            next = self._decide()
+            self._cancel_what_must_stop(next)
+            if self.site.goal.untold:
+                self._chore("tell", notifying.tell(self.site))
+            beyond_plan = plan_only and not self.site.goal.unplanned
+            if not (self._fault or beyond_plan) and self._start(next):
+                continue
+            if tasks := [*self._shifts, *self._chores.values()]:
+                done, _ = await asyncio.wait(tasks, timeout=_TICK, return_when=asyncio.FIRST_COMPLETED)
+                for task in done:
+                    self._collect(task)
+            elif isinstance(self._fault, StrideError | OSError):
+                reason = explain(self._fault).replace("`stride resume`", "`stride goal run`")
+                return Next(Verb.STOP, reason, outcome=Outcome.ERROR)
+            elif next.verb is Verb.STOP or beyond_plan:
+                return next
+            else:
+                self.site.watcher.busy(f"another runner has the work. {next.why}")
+                await asyncio.sleep(_TICK)
+
+    def _decide(self) -> Next:
+        return rules.decide(self._ledger.refresh(), self._world())
+
+    def _world(self) -> rules.World:
+        return self._ledger.world(self.site.runner, self._unmet)
+
+    def _start(self, next: Next) -> bool:
+        site, goal = self.site, self.site.goal
+        match next.verb:
+            case Verb.WORK if len(self._shifts) < goal.options.jobs and not self._is_closing(next.todo):
+                for claimed in self._ledger.record(lambda goal: rules.claim(goal, self._world(), new_id())):
+                    assert isinstance(claimed, ge.Claimed)
+                    lease = goal.item(claimed.todo).lease
+                    if lease and lease.runner == site.runner:
+                        planning = lease.todo == PLAN
+                        shift = (
+                            Planning(site, self._bench, lease)
+                            if planning
+                            else Work(site, self._bench, lease, self._lander)
+                        )
+                        self._shifts[asyncio.create_task(shift.work())] = shift
+                return True
+            case Verb.PROBE if wait := rules.wait_of(goal, goal.item(next.todo), self._world()):
+                self._unmet[next.todo] = float("inf")
+                assert wait.when
+                return self._chore(f"probe {next.todo}", self._probe(next.todo, wait.when))
+            case Verb.JUDGE:
+                return self._chore("judge", acceptance.judge(site, self._bench))
+            case Verb.BEGIN:
+                return self._chore("begin", beginning.begin(site, next_round=bool(goal.began)))
+        return False
+
+    def _is_closing(self, todo: str) -> bool:
+        """Its last shift here still holds a checkout."""
+        return any(shift.lease.todo == todo for shift in self._shifts.values())
+
+    def _chore(self, name: str, work: Coroutine[Any, Any, None]) -> bool:
+        if name in self._chores:
+            work.close()
+            return False
+        self._chores[name] = asyncio.create_task(work)
+        return True
+
+    async def _probe(self, todo: str, condition: Check) -> None:
+        goal = self.site.goal
+        assert goal.head
+        [run] = await self._bench.try_each([condition], goal.head.tree)
+        if run.passed:
+            self._ledger.add(ge.Woke(todo))
+            del self._unmet[todo]
+            self._probes.pop(todo, None)
+        else:
+            self._probes[todo] = tries = min(self._probes.get(todo, 0) + 1, 10)
+            self._unmet[todo] = time.time() + min(2**tries, _LONGEST_BETWEEN_PROBES)
+
+    def _collect(self, task: asyncio.Task[None]) -> None:
+        shift = self._shifts.pop(task, None)
+        self._chores = {name: it for name, it in self._chores.items() if it is not task}
+        if shift and not task.cancelled() and shift.lease.todo == PLAN:
+            self._free_checkouts()
+        if task.cancelled() or not (error := task.exception()) or isinstance(error, rules.Stale):
+            return
+        if isinstance(error, Outage) and self._watching:
+            self._ledger.record(lambda goal: rules.delay(goal, time.time(), error.retry_after, str(error)))
+        elif isinstance(error, StrideError | OSError):
+            self._fault = self._fault or error
+        else:
+            raise error
+
+    def _cancel_what_must_stop(self, next: Next) -> None:
+        """Other holds let an agent finish its step. These do not wait for a long command."""
+        goal = self.site.goal
+        everything = next.outcome is Outcome.CANCELLED or goal.tally.total.seconds >= (goal.budget.max_time or 1e99)
+        for task, shift in self._shifts.items():
+            if (everything or not rules.holds(goal, shift.lease)) and not (shift.delivered or task.cancelling()):
+                task.cancel()
+        if next.outcome is Outcome.CANCELLED and (judging := self._chores.get("judge")) and not judging.cancelling():
+            judging.cancel()
+
+    def _keep_time(self) -> None:
+        """Counts the time at work, which also renews this runner's leases."""
+        now, since, goal = time.time(), self._working_since, self.site.goal
+        working = bool(self._shifts or "judge" in self._chores)
+        if since is None:
+            self._working_since = now if working else None
+            return
+        left = (goal.budget.max_time or 1e99) - goal.tally.total.seconds
+        if not working or now - since >= HEARTBEAT or 0 < left <= now - since:
+            since = max(since, now - 2 * HEARTBEAT)  # any more, and the machine has been asleep
+            self._ledger.record(lambda goal: rules.tally(goal, self.site.runner, now, ge.Spend(), since))
+            self._working_since = now if working else None
+
+    async def _ask(self) -> bool:
+        answered = False
+        for gate in self._ledger.open_gates():
+            if answer := await self.site.watcher.ask(gate):
+                answered = True
+                with suppress(Conflict):
+                    answer_gate(self.site.journal, gate, answer)
+        return answered
+
+    async def _end(self, stop: Next) -> None:
+        assert stop.outcome
+        outcome = stop.outcome
+        with suppress(StrideError, OSError):  # the journal may be what has failed
+            self._ledger.record(lambda goal: rules.end(goal, outcome, stop.why))
+            await notifying.tell(self.site)
+
+    async def _interrupt(self) -> None:
+        tasks = [*self._shifts, *self._chores.values(), *filter(None, [self._lander.task])]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        self._shifts, self._chores = {}, {}
+        with suppress(StrideError):
+            self._keep_time()
+
+    def _free_checkouts(self) -> None:
+        """Those of tries that a crash, or the user, has ended. The owners are read first, so none is freed too soon."""
+        home, root = self.site.journal.home, self.site.place.root
+        owners, goal = slots.owners(home, root), self._ledger.refresh()
+        needed = {owner_name(goal.id, it.attempt.session) for it in goal.items if it.attempt}
+        slots.disown(home, root, [it for it in owners - needed if it.startswith(owner_name(goal.id, ""))])

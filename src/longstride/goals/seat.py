@@ -1,0 +1,77 @@
+"""One session under a goal's claim. Each of its steps is paid for from the goal's budget."""
+
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from longstride.agent.observer import Observer
+from longstride.agent.overseer import Halt, Overseer, Stop
+from longstride.agent.run import Run
+from longstride.agent.session import Session
+from longstride.agent.sitting import Sitting
+from longstride.goals import rules
+from longstride.goals.site import Site
+from longstride.goals.state import Lease
+from longstride.journal import events as ev
+from longstride.journal.goal_events import Spend
+from longstride.journal.records import Outcome, Proof, Verdict
+from longstride.journal.store import Kind, Stream
+from longstride.settings import Settings
+from longstride.workspace.place import Place
+
+
+class Seat(Overseer, Observer):
+    judges = True
+
+    def __init__(self, site: Site, lease: Lease, session: str) -> None:
+        self.site, self.lease = site, lease
+        self.goal, self.todo = site.goal.id, lease.todo
+        self.stream = Stream(session, Kind.SESSION, str(site.place.root))
+        self.session = Session(self.stream)
+        self._counted, self._reserved = Spend(), False
+
+    @asynccontextmanager
+    async def seated(self, place: Place, settings: Settings) -> AsyncIterator[Sitting]:
+        async with Sitting(self.site.journal, self.stream, place, settings, self, overseer=self) as sitting:
+            self.session = sitting.session
+            self._counted = self._spent()
+            try:
+                yield sitting
+            finally:
+                if self._reserved:  # no reply came, and only a reply is a step
+                    self._charge()
+
+    def before_step(self, run: Run) -> None:
+        now, ledger = time.time(), self.site.ledger
+        if self._reserved:
+            return
+        try:
+            self._reserved = bool(ledger.record(lambda goal: rules.reserve(goal, self.lease, now)))
+        except rules.Stale as stale:
+            raise Halt(Stop(Outcome.CANCELLED, str(stale))) from stale
+        if hold := None if self._reserved else rules.held(ledger.goal, now):
+            raise Halt(Stop(hold.outcome or Outcome.WAITING, hold.why))
+
+    def event(self, event: ev.Event) -> None:
+        if isinstance(event, ev.Replied | ev.Compacted):
+            self._charge()
+        self.site.watcher.step(self.lease.todo, self.stream.id, event)
+
+    def notice(self, text: str) -> None:
+        self.site.notice(text)
+
+    def busy(self, text: str) -> None:
+        self.site.watcher.busy(f"{self.lease.todo}: {text}")
+
+    def _spent(self) -> Spend:
+        return Spend(self.session.steps, self.session.tokens, usage=self.session.usage)
+
+    def _charge(self) -> None:
+        more = rules.added(rules.added(self._spent(), self._counted, -1), Spend(steps=self._reserved), -1)
+        self._counted, self._reserved = self._spent(), False
+        self.site.ledger.record(lambda goal: rules.tally(goal, self.lease.runner, time.time(), more))
+
+
+def sent_back(tree: str, *problems: str) -> tuple[Proof, None]:
+    """The loop gives up on an agent that is sent back three times on one `tree`."""
+    return Proof(tree, Verdict.FAILING, time.time(), problems=tuple(filter(None, problems))), None

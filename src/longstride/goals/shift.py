@@ -1,0 +1,157 @@
+"""One claim, from start to release: a checkout, an agent in it, and at most one slice of its work."""
+
+import asyncio
+import time
+from collections.abc import Awaitable
+from contextlib import suppress
+
+from longstride.agent import mail
+from longstride.agent.overseer import Halt, Stop
+from longstride.agent.result import Result
+from longstride.agent.run import Run
+from longstride.agent.session import Reason
+from longstride.agent.sitting import Sitting
+from longstride.errors import StrideError
+from longstride.goals import rules, times, wording
+from longstride.goals.bench import Bench, Stand
+from longstride.goals.seat import Seat
+from longstride.goals.site import Site
+from longstride.goals.state import Lease
+from longstride.journal import events as ev
+from longstride.journal.goal_events import Checkpoint, Released, Why
+from longstride.journal.records import Outcome
+from longstride.settings import Mode, Settings
+from longstride.text import clip, count, some
+from longstride.workspace import slots
+
+
+class Outage(StrideError):
+    def __init__(self, reason: str, retry_after: float) -> None:
+        super().__init__(reason)
+        self.retry_after = retry_after
+
+
+class Shift(Seat):
+    slot: slots.Slot
+
+    def __init__(self, site: Site, bench: Bench, lease: Lease) -> None:
+        self.item = site.goal.item(lease.todo)
+        assert self.item.attempt
+        self.bench, self.attempt = bench, self.item.attempt
+        super().__init__(site, lease, self.attempt.session)
+        self.longest_step = site.goal.budget.slice_time
+        self.leaving: Released | None = None
+        """What the agent has asked for, or been stopped by. It takes hold before the next step."""
+        self._steered = -1
+
+    def settings(self) -> Settings:
+        raise NotImplementedError
+
+    def task(self) -> str:
+        raise NotImplementedError
+
+    async def evidence(self, sitting: Sitting) -> tuple[Checkpoint, str]:
+        """Where the work stands at the end of a slice."""
+        return Checkpoint(self.session.steps, self.session.seconds), ""
+
+    @property
+    def delivered(self) -> bool:
+        """The claim has ended in its result, and the session has only to say so."""
+        raise NotImplementedError
+
+    async def work(self) -> None:
+        """Raises if the provider or the machine fails. However it ends, the claim is given up."""
+        site, released = self.site, Released(self.lease.todo, Why.HALTED)
+        owner = owner_name(site.goal.id, self.stream.id)
+        try:
+            with slots.take(site.journal.home, site.place, owner, site.environ) as self.slot:
+                async with self.seated(self.slot.place, self.settings()) as sitting:
+                    await self._lay_out()
+                    self._pass_on_steering()
+                    result = await sitting.turn(None if self.session.length else self.task())
+                    released = await self._release_for(result, sitting)
+        finally:
+            with suppress(StrideError):  # with no release, the claim ends when this runner does
+                site.ledger.record(lambda goal: rules.release(goal, self.lease, released))
+            if self.item.attempt is not self.attempt:
+                slots.disown(site.journal.home, site.place.root, [owner])
+
+    def begin(self, run: Run) -> None:
+        last = self.attempt.released
+        if self.session.pending or self.session.claim is not None or not last:
+            return
+        if last.why is Why.SLICE:
+            left = count(rules.MOST_SLICES - self.attempt.slices, "more slice")
+            text = wording.NEW_SLICE.format(left=left, evidence=last.note)
+            run.append(ev.RuntimeSaid(text, Reason.NOTE))
+        elif last.until or last.when:
+            run.append(ev.RuntimeSaid(wording.WOKEN.format(now=times.spoken(int(time.time()))), Reason.NOTE))
+
+    def before_step(self, run: Run) -> None:
+        session, budget, last = self.session, self.site.goal.budget, self.attempt.checkpoint
+        if self.leaving:
+            outcome = Outcome.WAITING if self.leaving.why is Why.WAITING else Outcome.CANCELLED
+            raise Halt(Stop(outcome, self.leaving.note))
+        if session.steps - last.steps >= budget.slice_steps or session.seconds - last.seconds >= budget.slice_time:
+            self.leaving = Released(self.lease.todo, Why.SLICE)
+            raise Halt(Stop(Outcome.OUT_OF_BUDGET, "The slice is over."))
+        super().before_step(run)
+
+    def event(self, event: ev.Event) -> None:
+        super().event(event)
+        if isinstance(event, ev.Replied | ev.EffectEnded):
+            self._pass_on_steering()
+
+    def _pass_on_steering(self) -> None:
+        """What the mailbox holds says how much has been passed on, so a crash neither loses nor repeats any."""
+        journal, news = self.site.journal, self.site.ledger.refresh().steering[self.attempt.briefed :]
+        if len(news) > max(self._steered, 0):
+            for text in news[mail.posted(journal, self.stream) :]:
+                mail.post(journal, self.stream, wording.STEERING.format(text=text))
+        self._steered = len(news)
+
+    async def _lay_out(self) -> None:
+        """After a crash the checkout is as the agent left it. One that is lost is made again from the last snapshot."""
+        attempt, session, slot = self.attempt, self.session, self.slot
+        if slot.mark != str(attempt.mark):
+            files = session.tree if session.tree and session.baseline == attempt.base.tree else attempt.files
+            files = files if slot.mark is None else attempt.files
+            await uninterrupted(asyncio.to_thread(slot.fill, files, attempt.base.commit, str(attempt.mark)))
+        if not session.length:  # later, the lock files are the agent's, and so is mending a set-up that they break
+            async with Stand(self.site, slot, self.site.settings(mode=Mode.AUTO)) as stand:
+                await stand.set_up()
+
+    async def _release_for(self, result: Result, sitting: Sitting) -> Released:
+        todo, leaving, ended = self.lease.todo, self.leaving, self.session.ended
+        if result.outcome is Outcome.ERROR and rules.holds(self.site.ledger.refresh(), self.lease):
+            reason = (result.reason or "").replace("`stride resume`", "`stride goal run`")
+            raise Outage(reason, ended.retry_after) if ended and ended.retry_after is not None else StrideError(reason)
+        if result.outcome is Outcome.FAILED:
+            return Released(todo, Why.RETRY, self._lesson(result))
+        if result.gates:
+            return Released(todo, Why.WAITING, gates=tuple(gate["id"] for gate in result.gates))
+        if leaving and leaving.why is Why.SLICE:
+            checkpoint, evidence = await self.evidence(sitting)
+            changed = f"After {count(self.session.steps, 'step')}, changed: {some(result.changed) or 'nothing'}."
+            return Released(todo, Why.SLICE, f"{changed}\n{evidence}".strip(), checkpoint=checkpoint)
+        return leaving or Released(todo, Why.HALTED, result.reason or "")
+
+    def _lesson(self, result: Result) -> str:
+        session = self.session
+        problems = [clip(it, 1200) for it in (session.proof.problems[:2] if session.proof else ())]
+        said = f"The agent said: {clip(session.reply.text.strip(), 1500)}" * bool(session.reply.text.strip())
+        changed = f"Its changes ({some(result.changed)}) were not kept." * bool(result.changed)
+        return "\n".join(filter(None, [result.reason, *problems, changed, said]))
+
+
+def owner_name(goal: str, session: str) -> str:
+    return f"{goal}-{session}"
+
+
+async def uninterrupted(work: Awaitable[None]) -> None:
+    """A thread cannot be cancelled, and must not still be writing to a checkout that we have let go."""
+    task = asyncio.ensure_future(work)
+    try:
+        await asyncio.shield(task)
+    finally:
+        await asyncio.wait([task])

@@ -1,0 +1,104 @@
+"""What one runner holds while it works on a goal."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from msgspec import structs
+
+from longstride.goals import flags
+from longstride.goals.branch import Repository
+from longstride.goals.ledger import Ledger
+from longstride.goals.state import Goal
+from longstride.journal import events as ev
+from longstride.journal import goal_events as ge
+from longstride.policy import config
+from longstride.policy.gates import Gate
+from longstride.settings import Check, Settings
+from longstride.workspace.git import GitError
+from longstride.workspace.snapshots import Snapshots
+
+T = TypeVar("T")
+
+
+class Watcher:
+    """How a surface watches a runner. By default nobody is there."""
+
+    def happened(self, goal: Goal, event: ge.GoalEvent) -> None:
+        """It is in the journal, whoever put it there."""
+
+    def step(self, todo: str, session: str, event: ev.Event) -> None:
+        """In the session of one of this runner's agents."""
+
+    def notice(self, text: str) -> None: ...
+
+    def busy(self, text: str) -> None: ...
+
+    async def ask(self, gate: Gate) -> ev.GateAnswered | None:
+        """Called only once nothing else can go on."""
+        return None
+
+
+class Site:
+    def __init__(self, ledger: Ledger, runner: str, watcher: Watcher) -> None:
+        self.ledger, self.runner, self.watcher = ledger, runner, watcher
+        self.journal, self.place, self.environ = ledger.journal, ledger.place, dict(os.environ)
+        home, root = self.journal.home, self.place.root
+        self._folder = home.session(f"{ledger.goal.id}-{runner}")
+        self.snapshots = Snapshots(self.place, home.project(root), self._folder / "index")
+        self.repository = Repository(self.snapshots, self.environ)
+        self.configured, notes = config.load(self.journal, root, config.ProjectSettings.read(root), self.environ)
+        self._settings: tuple[object, Settings] | None = None
+        self._noticed: set[str] = set()
+        self._moving = asyncio.Lock()
+        for note in notes:
+            self.notice(note)
+
+    def close(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    @property
+    def goal(self) -> Goal:
+        return self.ledger.goal
+
+    @property
+    def setup(self) -> str | None:
+        return self.goal.terms.setup or self.configured.setup
+
+    def settings(self, checks: Sequence[Check] = (), **changes: Any) -> Settings:
+        """For one session or proof."""
+        terms = self.goal.options, self.goal.budget
+        if not self._settings or self._settings[0] != terms:
+            self._settings = terms, flags.settings_under(self.configured, *terms)
+        return structs.replace(self._settings[1], checks=tuple(dict.fromkeys(checks)), **changes)
+
+    async def git(self, work: Callable[[Snapshots], T]) -> T:
+        """For work on trees. The files of the user's workspace are seen only after `snapshots.open()`."""
+        return await asyncio.to_thread(work, self.snapshots)
+
+    async def move_branch(self) -> None:
+        """The journal says where the head is, so a branch that a crash has left behind catches up here."""
+        async with self._moving:
+            for tries_left in range(5, -1, -1):
+                if not (head := (goal := self.ledger.refresh()).head):
+                    return
+                try:
+                    where = goal.id, goal.branch, head.commit, set(goal.commits)
+                    fault = await asyncio.to_thread(self.repository.move, *where)
+                except GitError:  # another runner is moving it too
+                    if not tries_left:
+                        raise
+                    await asyncio.sleep(0.2)
+                    continue
+                if fault:
+                    self.notice(fault)
+                if self.ledger.refresh().head == head:
+                    return
+
+    def notice(self, text: str) -> None:
+        """Every agent finds the same things to say, and once is enough."""
+        if text not in self._noticed:
+            self._noticed = {text, *list(self._noticed)[:500]}
+            self.watcher.notice(text)

@@ -1,0 +1,80 @@
+"""Where a goal stands, in the form that scripts rely on. What is not known is `None`."""
+
+from collections import Counter
+from typing import Any
+
+import msgspec
+
+from longstride.goals import rules
+from longstride.goals.ledger import Ledger
+from longstride.goals.rules import Verb
+from longstride.goals.state import Goal, Item, State
+from longstride.journal.goal_events import Spend
+from longstride.journal.records import Outcome, Variant, Verdict
+
+
+def of(ledger: Ledger, runner: str | None = None) -> dict[str, Any]:
+    """`runner` is the one that asks as it leaves, and so no longer counts as running."""
+    goal = ledger.refresh()
+    world = ledger.world()
+    next, running = rules.decide(goal, world), bool(set(world.alive) - {runner})
+    outcome, reason = next.outcome, next.why
+    # The rules know nothing of a failed provider or an interruption, nor whether a condition was just tried.
+    if next.verb is not Verb.STOP and goal.ended and (not running or next.verb is Verb.PROBE):  # noqa: SIM102
+        if goal.ended.outcome in (Outcome.ERROR, Outcome.CANCELLED) or next.verb is Verb.PROBE:
+            outcome, reason = goal.ended.outcome, goal.ended.reason
+    todos = [_todo(goal, item, world) for item in goal.todos.values()]
+    judged = goal.judged.proof if goal.judged else None
+    passed = {it.command: it.passed for it in (judged.runs if judged else ()) if it.variant is Variant.CURRENT}
+    return {
+        "goal": goal.id,
+        "title": goal.terms.title,
+        "workspace": goal.created.root,
+        "outcome": outcome,
+        "ending": next.ending,
+        "reason": reason,
+        "until": next.until,
+        "running": running,
+        "branch": goal.branch,
+        "commit": goal.head.commit if goal.head else None,
+        "applied": bool(goal.head and goal.applied == goal.head.tree),
+        "changed": sorted({path for landed in goal.landings for path in landed.changed}),
+        "gates": [gate.fields for gate in ledger.open_gates()],
+        "checks": [{"command": it.command, "passed": passed.get(it.command)} for it in goal.terms.checks],
+        "problems": list(judged.problems) if judged else [],
+        "planning": rules.is_held(goal, goal.planner, world),
+        "planner_tried": list(goal.planner.lessons),
+        "more": goal.more or None,
+        "counts": dict(Counter(todo["state"] for todo in todos)),
+        "todos": todos,
+        **_spend(goal.tally.total),
+        "today": _spend(rules.spent_today(goal, world.now)),
+        "budget": msgspec.structs.asdict(goal.budget),
+    }
+
+
+def _todo(goal: Goal, item: Item, world: rules.World) -> dict[str, Any]:
+    state, todo = rules.state_of(goal, item, world), item.todo
+    landed = item.landed if state is State.DONE else None
+    wait = (
+        rules.wait_of(goal, goal.todos[item.leader] if item.leader else item, world) if state is State.WAITING else None
+    )
+    return {
+        "id": todo.id,
+        "state": state.value,
+        "task": todo.task,
+        "check": todo.check and todo.check.command,
+        "after": todo.after,
+        "waits_for": wait and wait.why,
+        "proven": landed and landed.proof.verdict is Verdict.PROVEN and bool(todo.check),
+        "passed_at_start": landed and landed.proof.passed_at_start,
+        "retired": item.retired,
+        "commit": landed and landed.head.commit,
+        "session": landed.session if landed else item.sessions[-1] if item.sessions else None,
+        "tried": item.lessons,
+    }
+
+
+def _spend(spend: Spend) -> dict[str, Any]:
+    usage = msgspec.structs.asdict(spend.usage)
+    return {"steps": spend.steps, "tokens": spend.tokens, "seconds": round(spend.seconds, 1), "usage": usage}

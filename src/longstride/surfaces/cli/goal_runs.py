@@ -1,0 +1,187 @@
+"""Running a goal from the command line: what is shown, what is asked first, and leaving it to itself."""
+
+import asyncio
+import os
+import re
+import subprocess
+import sys
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from longstride.agent.result import EXIT_CODES
+from longstride.errors import StrideError
+from longstride.goals import control, flags, runner, status
+from longstride.goals.ledger import Ledger
+from longstride.goals.rules import Next
+from longstride.goals.site import Watcher
+from longstride.goals.state import Goal
+from longstride.journal import events as ev
+from longstride.journal import goal_events as ge
+from longstride.journal.records import Outcome
+from longstride.policy import config, hosts
+from longstride.policy.gates import Gate
+from longstride.surfaces import goal_views
+from longstride.surfaces.cli.lines import line_of
+from longstride.surfaces.cli.output import emit, say
+from longstride.surfaces.cli.progress import Progress
+from longstride.text import some
+
+
+class Shown(Watcher):
+    """One line for each turn of a todo's fate. What its agent is doing goes by in the status line."""
+
+    def __init__(self) -> None:
+        self._progress = Progress()
+
+    def happened(self, goal: Goal, event: ge.GoalEvent) -> None:
+        if (not isinstance(event, ge.Ended) or event.outcome is Outcome.WAITING) and (
+            line := goal_views.event_line(event)
+        ):
+            self._progress.print(*line)
+
+    def notice(self, text: str) -> None:
+        self._progress.notice(text)
+
+    def busy(self, text: str) -> None:
+        self._progress.busy(text)
+
+    async def ask(self, gate: Gate) -> ev.GateAnswered | None:
+        return await self._progress.ask(gate)
+
+    def ended(self, result: dict[str, Any]) -> None:
+        self._progress.rest()
+        self._progress.print()
+        with suppress(OSError):
+            for line in goal_views.status_lines(result):
+                say(*line)
+
+    def rest(self) -> None:
+        self._progress.rest()
+
+
+class Lines(Shown):
+    """These are public, and so are kept apart from the journal's own format."""
+
+    def __init__(self, goal: str | None) -> None:
+        """With no `goal`, nothing is printed."""
+        self._first, self._silent = [{"type": "goal", "goal": goal}], goal is None
+
+    def happened(self, goal: Goal, event: ge.GoalEvent) -> None:
+        if line := goal_views.event_fields(event):
+            self._write(line)
+
+    def step(self, todo: str, session: str, event: ev.Event) -> None:
+        if line := line_of(event):
+            self._write(line | {"todo": todo, "session": session})
+
+    def notice(self, text: str) -> None:
+        self._write({"type": "notice", "text": text})
+
+    def busy(self, text: str) -> None:
+        self._write()
+
+    async def ask(self, gate: Gate) -> None:
+        return None
+
+    def ended(self, result: dict[str, Any]) -> None:
+        self._write({"type": "result", **result})
+
+    def rest(self) -> None:
+        pass
+
+    def _write(self, *lines: dict[str, Any]) -> None:
+        lines, self._first = (*self._first, *lines), []
+        with suppress(OSError):  # a reader that has gone is no reason to stop the work
+            for line in lines * (not self._silent):
+                emit(line)
+
+
+async def plan(ledger: Ledger, *, as_json: bool) -> int:
+    view = Lines(None) if as_json else Shown()
+    async with runner.opened(ledger, view) as its:
+        await its.prepare(trial=False)
+        stop = await its.run(plan_only=True)
+    view.rest()
+    if not ledger.goal.unplanned and not ledger.goal.blocked:
+        return 0
+    if not as_json:
+        view.ended(status.of(ledger))
+    return EXIT_CODES[stop.outcome or Outcome.FAILED]
+
+
+async def run(ledger: Ledger, given: dict[str, Any], *, as_json: bool, watch: bool, detach: bool, trial: bool) -> int:
+    goal = ledger.goal
+    if not (as_json or goal.tried or goal.worked) and sys.stdin.isatty() and sys.stderr.isatty():
+        given = _asked_first(ledger, given) | given
+    await flags.configure(ledger, given)
+    view = Lines(goal.id) if as_json else Shown()
+    stop: Next | None = None
+    try:
+        async with runner.opened(ledger, view) as its:
+            await its.prepare(trial=trial)
+            control.resume(ledger)
+            stop = None if detach else await its.run(watch=watch)
+    except asyncio.CancelledError:
+        view.ended(_result(ledger, Outcome.CANCELLED, "The runner was interrupted. `stride goal run` goes on."))
+        raise
+    finally:
+        view.rest()
+    if stop:
+        result = _result(ledger, stop.outcome, stop.why)
+    else:
+        result = {"pid": await _detached(ledger)} | _result(
+            ledger,
+            None,
+            "It goes on in the background. `stride goal watch` follows it, and `stride goal pause` stops it.",
+        )
+    view.ended(result)
+    return int(result["exit_code"])
+
+
+def _result(ledger: Ledger, outcome: Outcome | None, reason: str) -> dict[str, Any]:
+    strict = ledger.goal.options.settings.get("require_verified") and outcome is Outcome.UNVERIFIED
+    code = 1 if strict else EXIT_CODES[outcome] if outcome else 0
+    return status.of(ledger) | {"outcome": outcome, "reason": reason, "exit_code": code}
+
+
+def _asked_first(ledger: Ledger, given: dict[str, Any]) -> dict[str, Any]:
+    """The questions that would otherwise come in the night."""
+    goal, root, answers = ledger.goal, ledger.place.root, dict[str, Any]()
+    configured = config.extensions(ledger.journal, root, os.environ)
+    options, budget = flags.laid_over(configured, goal.options, goal.budget, given)
+    settings = flags.settings_under(configured, options, budget)
+    if not (settings.allow_hosts or settings.agent_command) and (registries := hosts.registries(root, os.environ)):  # noqa: SIM102
+        if click.confirm(f"May the agents download packages ({some(registries, 3)})?", default=False, err=True):
+            answers["allow_hosts"] = (hosts.REGISTRIES,)
+    while not any(
+        (budget.max_steps, budget.max_tokens, budget.max_cost, budget.max_time, budget.daily_cost, budget.daily_tokens)
+    ):
+        question = "A ceiling for the whole goal, like $20, 8h or 500 steps; or none"
+        text = click.prompt(question, default="1000 steps", err=True).lower().replace(" ", "").replace(",", "")
+        for key, pattern in (
+            ("max_cost", r"\$([\d.]+)"),
+            ("max_steps", r"(\d+)steps?"),
+            ("max_time", r"((?:[\d.]+[dhm])+)"),
+        ):
+            if found := re.fullmatch(pattern, text):
+                return answers | {key: found[1]}
+        if text == "none":
+            break
+    return answers
+
+
+async def _detached(ledger: Ledger) -> int:
+    """Its flags are stored with the goal, so the watcher needs none."""
+    log, before = ledger.journal.home.folder("logs") / f"{ledger.goal.id}.log", set(ledger.world().alive)
+    command = [sys.executable, "-P", "-m", "longstride", "goal", "run", ledger.goal.id, "--watch", "--no-trial"]
+    with log.open("wb") as file:
+        process = subprocess.Popen(
+            command, cwd=ledger.place.root, stdin=subprocess.DEVNULL, stdout=file, stderr=file, start_new_session=True
+        )
+    while process.poll() is None and not set(ledger.world().alive) - before:
+        await asyncio.sleep(0.05)
+    if process.returncode in (2, 5):
+        raise StrideError(f"The background runner stopped at once: {log.read_text(errors='replace')[-1000:].strip()}")
+    return process.pid
