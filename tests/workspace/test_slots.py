@@ -1,5 +1,6 @@
 import asyncio
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import asynccontextmanager
@@ -14,6 +15,7 @@ from longstride.journal.blobs import Blobs
 from longstride.journal.records import Variant
 from longstride.proof.trials import Subject, Trials
 from longstride.settings import Backend, Check, Mode, Settings
+from longstride.testing import call, edit, shell
 from longstride.workspace import copies, slots
 from longstride.workspace.ignored import Author, survey
 from longstride.workspace.place import Place
@@ -23,6 +25,27 @@ from longstride.workspace.snapshots import Snapshots
 from longstride.workspace.workspace import Workspace
 
 BACKENDS = [Backend.BUBBLEWRAP, Backend.LANDLOCK, Backend.NONE]
+TODO = """
+import asyncio, os
+from msgspec import structs
+from longstride.agent.observer import Observer
+from longstride.agent.sitting import Sitting
+from longstride.journal.store import Journal, Kind, Stream
+from longstride.policy import config
+from longstride.settings import Check
+from longstride.workspace.slots import Home, Place, take
+
+async def main(home):
+    with Journal(home) as journal, take(home, Place.find(), "one", os.environ) as slot:
+        root = slot.place.project
+        settings = config.load(journal, root, config.ProjectSettings.read(root), os.environ)[0]
+        settings = structs.replace(settings, checks=(Check("sh local/check.sh"),))
+        stream = Stream("0123456789", Kind.SESSION, str(slot.place.root))
+        async with Sitting(journal, stream, slot.place, settings, Observer()) as sitting:
+            print((await sitting.turn("Fix add")).outcome)
+
+asyncio.run(main(Home.find(os.environ)))
+"""
 
 
 class Bench:
@@ -216,8 +239,9 @@ def test_the_next_owner_finds_the_users_ignored_files_and_the_build_caches(proje
             bench.fill(slot, {"kept-not": None})
             assert listing(slot) == fresh and slot.ready_at > ready
             assert [(root / name).read_text() for name in ("local/a/b", "target/x")] == ["user", "built"]
-            project.write({"local/c": "edited"})
+            project.write({"local/c": "edited", "logs/target/late": ""})
             tree = bench.fill(slot)
+            assert (root / "calc.py").stat().st_mtime >= (root / "logs/target/late").stat().st_mtime
             assert (root / "local/c").read_text() == "edited"
             # Without its rule, a copy is still not work; and a folder of ignored files is not itself ignored.
             project.write({".gitignore": "", "logs/README": ""}, under=root)
@@ -370,3 +394,21 @@ def test_only_the_whole_path_is_relocated_and_a_command_keeps_its_meaning(projec
     words = """/app "/app/a" '/app/b' -I/app/c x=/app:/app/d "it's" /app /apple /srv/app ./app /app.old"""
     printed = project.sh(move.command(f"printf '%s\\n' {words}")).replace(str(move.target), "@").splitlines()
     assert printed == ["@", "@/a", "@/b", "-I@/c", "x=@:@/d", "it's", "@", "/apple", "/srv/app", "./app", "/app.old"]
+
+
+def test_a_session_in_a_slot_is_proved_there_and_can_be_read_when_the_slot_is_gone(project, bench, backend):
+    project.write(
+        {"local/check.sh": f"grep -q 'a + b' {project.root}/calc.py", ".env": "API_KEY=sk-0123456789abcdefghij\n"}
+    )
+    with bench.take() as slot:
+        bench.fill(slot)
+    project.model.script(
+        call("read", path=f"{project.root}/calc.py") + edit(f"{project.root}/calc.py", "a - b", "a + b"),
+        shell("cat .env"),
+    )
+    project.write({"todo.py": TODO}, under=project.home)
+    assert project.sh(f"{PYTHON} ~/todo.py") == "verified\n" and "a - b" in project.read("calc.py")
+    assert "API_KEY" in project.told() and "0123456789" not in project.told()
+    shutil.rmtree(slot.place.root.parent)
+    assert "+    return a + b" in project.stride("diff", "0123456789").out
+    assert "calc.py" in project.stride("show", "0123456789").out

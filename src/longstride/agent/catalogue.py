@@ -45,8 +45,11 @@ def find(journal: Journal, name: str | None, cwd: Folder) -> Stream:
 
 def place_of(started: ev.SessionStarted) -> Place:
     root, cwd = Path(started.root), Path(started.cwd)
-    if started.origin and root.is_dir():
-        return Origin(Path(started.origin), root).place(cwd if cwd.is_dir() else root)
+    if started.origin:
+        origin = Origin(Path(started.origin), root)
+        for folder in (root, origin.state):  # its snapshots outlast a slot that was deleted
+            folder.mkdir(parents=True, exist_ok=True)
+        return origin.place(cwd if cwd.is_dir() else root)
     if not root.is_dir():
         raise UsageError(f"The session worked in {root}, which is gone. Put the folder back to go on.")
     return Place.at(root, cwd if cwd.is_dir() else root)

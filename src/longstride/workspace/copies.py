@@ -117,10 +117,12 @@ def _walk(top: Path) -> Iterator[Listed]:
     """The nearest first, through no link and no cache."""
     paths = [str(top)]
     for path in paths:
-        with suppress(OSError):
+        try:
             yield path, (status := os.lstat(path))
             if stat.S_ISDIR(status.st_mode):
                 paths += [f"{path}/{it}" for it in sorted(os.listdir(path)) if it not in CACHES and it != ".cache"]
+        except OSError:
+            continue
 
 
 def _digest(listed: Iterable[Listed]) -> str:

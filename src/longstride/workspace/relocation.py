@@ -1,8 +1,10 @@
 """Pointing what names one folder at another, so that a checkout is tested and not the workspace that it copies."""
 
+import functools
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,15 +51,11 @@ class Move:
         return re.compile(rf"(?:(?<![\w.~*)}}-])|(?<=\s-[A-Z])){re.escape(str(self.source))}(?![\w.-])")
 
     def _editable(self, environments: Iterable[Path]) -> list[str]:
-        inside = re.escape(str(self.source))
         found: list[str] = []
-        for packages in (it for prefix in dict.fromkeys(environments) for it in prefix.glob("lib/python*/*-packages")):
-            for name in sorted(os.listdir(packages)) if os.access(packages, os.R_OK) else ():
-                if name.endswith(".pth"):
-                    found += re.findall(rf"(?m)^{inside}(?:/.*)?$", _text(packages / name))
-                elif re.fullmatch(r"_.*editable.*\.py", name):
-                    modules = re.findall(rf"""['"]({inside}/[^'"]*?)(?:/__init__\.py)?['"]""", _text(packages / name))
-                    found += map(os.path.dirname, modules)
+        for prefix in dict.fromkeys(environments):
+            for packages in prefix.glob("lib/python*/*-packages"):
+                with suppress(OSError):
+                    found += _editable(self.source, packages, packages.stat().st_mtime_ns)
         return found
 
 
@@ -69,6 +67,20 @@ def activated(environ: Mapping[str, str]) -> list[Path]:
 
 def named_in(command: str) -> list[Path]:
     return [Path(prefix) for prefix in re.findall(r"""(?<![^\s'"=;&|(])(/[^\s'";&|]{1,1000})/bin/""", command)]
+
+
+@functools.cache
+def _editable(root: Path, packages: Path, _changed: int) -> list[str]:
+    """The folders in `root` that editable installs put on Python's path."""
+    inside = re.escape(str(root))
+    found: list[str] = []
+    for name in sorted(os.listdir(packages)):
+        if name.endswith(".pth"):
+            found += re.findall(rf"(?m)^{inside}(?:/.*)?$", _text(packages / name))
+        elif re.fullmatch(r"_.*editable.*\.py", name):
+            modules = re.findall(rf"""['"]({inside}/[^'"]*?)(?:/__init__\.py)?['"]""", _text(packages / name))
+            found += map(os.path.dirname, modules)
+    return found
 
 
 def _text(path: Path) -> str:

@@ -12,6 +12,7 @@ import re
 import stat
 import time
 from collections.abc import Collection, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Self, TextIO
@@ -169,16 +170,17 @@ class Slot:
         """With `tidy`, the ignored files are put back too, but for what build tools made."""
         origin = self._origin
         self._unmark()
-        snapshots = self._snapshots()
-        files = set(snapshots.files(tree))
-        folders = _above(files)
-        # The first name tells an open workspace that its last snapshot no longer says what the index holds.
-        _write(origin.state / "filled", joined([os.urandom(8).hex(), *files]))
-        self._clear_the_way(files, folders)
-        snapshots.check_out(tree)
-
-        repository = slot_git.Repository(self._project, self._environ)
-        origin.excludes.write_bytes(repository.excludes)
+        with ThreadPoolExecutor(1) as beside:
+            reading = beside.submit(slot_git.Repository, self._project, self._environ)
+            snapshots = self._snapshots()
+            files = set(snapshots.files(tree))
+            folders = _above(files)
+            # The first name tells an open workspace that its last snapshot no longer says what the index holds.
+            _note(origin.state / "filled", joined([os.urandom(8).hex(), *files]))
+            self._clear_the_way(files, folders)
+            snapshots.check_out(tree)
+        repository = reading.result()
+        _note(origin.excludes, repository.excludes)
         wanted = {
             name: copies.glance(origin.root / name)
             for name in snapshots.ignored_in(origin.root)
@@ -187,7 +189,7 @@ class Slot:
         }
         # Whatever the tree's own rules come to say, a copy of the user's ignored files is never taken for work.
         excludes = b"\n".join([repository.excludes, *map(_pattern, sorted(wanted)), b""])
-        origin.excludes.write_bytes(excludes)
+        _note(origin.excludes, excludes)
         while True:
             ignored = snapshots.ignored_in(origin.checkout)
             kept = {name for name in ignored if self._keeps(name, wanted.get(name), folders, tidy=tidy)}
@@ -351,6 +353,12 @@ def _write(path: Path, content: bytes) -> None:
     draft = path.with_suffix(".new")
     draft.write_bytes(content)
     draft.rename(path)
+
+
+def _note(path: Path, content: bytes) -> None:
+    """For what the next fill writes anew. Unlike replacing a file, this waits for no disk."""
+    path.unlink(missing_ok=True)
+    path.write_bytes(content)
 
 
 def _above(names: Iterable[str]) -> set[str]:
