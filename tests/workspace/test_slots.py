@@ -230,6 +230,7 @@ def test_the_next_owner_finds_the_users_ignored_files_and_the_build_caches(proje
         project.write(
             {"local/a/b": "agent", "new.log": "", "target/x": "built", "gone/__pycache__/a.pyc": ""}, under=root
         )
+        project.write({"tests/__pycache__/test_calc.pyc": "", "tests/test_calc.py": ""}, under=root)
         bench.fill(slot, {"kept-not": None})
         assert ((root / "local/a/b").read_text(), (root / "new.log").exists(), slot.ready_at) == ("agent", True, ready)
     slots.disown(bench.home, project.root, ["one"])

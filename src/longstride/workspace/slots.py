@@ -216,13 +216,17 @@ class Slot:
                     remove(root / name)
 
     def _keeps(self, name: str, source: str | None, folders: Collection[str], *, tidy: bool) -> bool:
+        path = self.place.root / name
+        # Python would take old bytecode for that of a file which was replaced within the second by one of its size.
+        if path.name == "__pycache__" and path.parent.stat().st_mtime_ns >= path.lstat().st_mtime_ns:
+            return False
         if copies.is_cache(name):  # for which a folder must not stay, since Python would import it
             return "/" not in name or os.path.dirname(name) in folders
         if copies.is_built(name):
             return True
         if not (entry := self._state.entries.get(name)):
             return not tidy
-        return entry.source == source and (not tidy or entry.own == copies.fingerprint(self.place.root / name))
+        return entry.source == source and (not tidy or entry.own == copies.fingerprint(path))
 
     def _remove_all_but(self, kept: Collection[str], folders: Collection[str]) -> bool:
         """Gives whether a file of ignore rules went, which may have been hiding others."""
