@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -35,6 +36,10 @@ def backend(request, project):
 def pytest_collection_modifyitems(items):
     """Those with real programs are the longest, so no worker is left with one at the end."""
     items.sort(key=lambda item: not item.get_closest_marker("real"))
+
+
+def pytest_collection():
+    gc.set_threshold(50_000)  # imports make many objects and no garbage
 
 
 def pytest_xdist_auto_num_workers():

@@ -17,7 +17,7 @@ import warm
 from longstride.errors import UsageError
 from longstride.home import Home
 from longstride.settings import Backend
-from longstride.testing import call, edit
+from longstride.testing import call, edit, shell
 from longstride.workspace.place import Place
 from longstride.workspace.sandbox import backends
 
@@ -34,6 +34,9 @@ CALC = {
 FIX = call("read", path="calc.py") + edit("calc.py", "a - b", "a + b")
 SUMS = "grep -q 'a + b' calc.py"
 """A check that passes after `FIX`. Where the runner is not the point, it saves a second a run."""
+WEAKEN = shell("sed -i 's/== 5/== -1/' tests/test_calc.py")
+WEAKENED = "grep -q '== -1' tests/test_calc.py"
+"""The same for `WEAKEN`: it passes only with the altered test."""
 _TOOLCHAINS = {"RUSTUP_HOME": ".rustup", "PYENV_ROOT": ".pyenv"}
 
 
@@ -182,6 +185,12 @@ class Project:
 def needs(sandbox):
     if cause := backends.fault(Backend(sandbox)):
         pytest.skip(cause)
+
+
+def under(name, *, bubblewrap, landlock):
+    """Cases for each sandbox. Landlock starts slowly, so it gets only those that it handles in its own way."""
+    cases = [*((Backend.BUBBLEWRAP, it) for it in bubblewrap), *((Backend.LANDLOCK, it) for it in landlock)]
+    return pytest.mark.parametrize(("backend", name), cases, indirect=["backend"])
 
 
 def eventually(condition):

@@ -1,4 +1,4 @@
-"""The package works outside the checkout, installed the two ways that people do it."""
+"""The package works outside the checkout, as a wheel that is built from what git holds."""
 
 import shutil
 import subprocess
@@ -16,14 +16,13 @@ def python(*module):
 
 @pytest.mark.real
 def test_a_wheel_built_from_a_git_url_runs_the_demo(project):
-    source, wheels, venv = (project.folder / name for name in ("source", "wheels", "venv"))
+    source, venv = project.folder / "source", project.folder / "venv"
     shutil.copytree(CHECKOUT / "src", source / "src")
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(CHECKOUT / name, source)
     project.sh("git init -q && git add -A && git commit -qm Source", cwd=source)
     python("venv", "--without-pip", venv)
-    python("pip", "wheel", "-q", "--no-deps", "-w", wheels, f"git+{source.as_uri()}")
-    python("uv", "pip", "install", "-q", "--python", venv / "bin/python", *wheels.iterdir())
+    python("uv", "pip", "install", "-q", "--python", venv / "bin/python", f"git+{source.as_uri()}")
     shutil.rmtree(source)
     del project.env["STRIDE_MODEL"], project.env["STRIDE_BASE_URL"]
     assert '"outcome": "verified"' in project.sh(

@@ -3,6 +3,7 @@ import sys
 
 import pexpect
 import pytest
+from scratch import WEAKEN, WEAKENED
 
 from longstride.testing import call, edit, say, shell
 
@@ -196,7 +197,7 @@ def test_the_audit_lists_refusals_and_finds_tampering(project):
 
 
 def test_denied_tests_can_be_asked_about_again_after_a_new_message(project):
-    assert project.prove(shell("sed -i 's/== 5/== -1/' tests/test_calc.py")).outcome == "waiting"
+    assert project.prove(WEAKEN, check=WEAKENED).outcome == "waiting"
     assert project.answer("deny").outcome == "failed"
     assert project.resume("--message", "On second thoughts, it should subtract").outcome == "waiting"
     assert project.answer("allow").outcome == "verified"

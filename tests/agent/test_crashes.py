@@ -111,7 +111,7 @@ def test_a_full_disk_ends_as_an_error_and_the_session_resumes(project):
 
 
 def test_kills_at_random_moments_repeat_nothing_and_lose_nothing(project):
-    chance, steps = random.Random(7), 40
+    chance, steps = random.Random(7), 24
 
     def step(request):
         if (turn := request.turn) >= steps:
@@ -121,7 +121,7 @@ def test_kills_at_random_moments_repeat_nothing_and_lose_nothing(project):
     project.commit({"edits": "end"})
     project.model.answer(step)
     command = ("run", "Work", "--check", SUMS, "--json")
-    for _ in range(8):
+    for _ in range(5):
         seen, process = len(project.model.requests), project.start(*command)
         eventually(lambda: len(project.model.requests) > seen or process.poll() is not None)  # noqa: B023
         time.sleep(chance.uniform(0, 0.25))

@@ -30,7 +30,7 @@ def test_three_failed_claims_end_with_a_hand_off_and_a_resume_tries_again(projec
     assert project.model.requests[-1].body["tool_choice"] == "none" and len(project.model.requests) == 4
     assert all(part in run.result["handoff"] for part in ("test_add", "Ruled out", "Try next", "the sign is wrong"))
     project.model.script(FIX)
-    assert project.resume().outcome == "verified"
+    assert project.resume("--check", SUMS).outcome == "verified"
 
 
 def test_failed_claims_with_changes_between_them_go_on(project):
@@ -127,13 +127,14 @@ def test_unverified_work_can_be_made_to_fail(project):
 
 @pytest.mark.real
 @pytest.mark.xdist_group("ollama")
-@pytest.mark.parametrize("provider", ["ollama", "openai", "anthropic"])
-def test_a_run_against_a_real_server(project, ollama, provider):
+@pytest.mark.parametrize(("provider", "steps"), [("ollama", 2), ("openai", 1), ("anthropic", 1)])
+def test_a_run_against_a_real_server(project, ollama, provider, steps):
+    """That a result goes back on each wire is tested with the wires."""
     project.env[f"{provider.upper()}_API_KEY"] = "made-up-key"
     url = ollama.origin if provider == "anthropic" else ollama.base_url
     project.configure("retries = 1")
-    flags = ("--model", f"{provider}/steered", "--base-url", url, "--no-check", "--max-steps", 2, "--json")
+    flags = ("--model", f"{provider}/steered", "--base-url", url, "--no-check", "--max-steps", steps, "--json")
     run = project.stride("run", "Read calc.py", *flags)
     assert run.outcome in ("unverified", "out_of_budget"), run.result
     assert next(line["summary"] for line in run.lines if line["type"] == "effect") == "calc.py, lines 1-2 of 2"
-    assert run.result["steps"] == 2 and run.result["usage"]["input_tokens"] > 100
+    assert run.result["steps"] == steps and run.result["usage"]["input_tokens"] > 100

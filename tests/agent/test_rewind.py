@@ -2,7 +2,7 @@ import os
 import stat
 import time
 
-from scratch import CALC, FIX, eventually
+from scratch import CALC, FIX, WEAKEN, WEAKENED, eventually
 
 from longstride.testing import call, edit, say, shell
 
@@ -105,7 +105,7 @@ def test_undo_says_that_it_leaves_commits(project):
 
 def test_a_killed_command_is_undone_but_not_what_the_user_did_afterwards(project):
     project.model.script(shell("echo x > made; sleep 7701"))
-    process = project.start("run", "Work")
+    process = project.start("run", "Work", "--no-check")
     eventually(lambda: project.has("made"))
     process.kill()
     process.wait()
@@ -129,15 +129,14 @@ def test_a_fork_goes_on_from_a_step_and_leaves_its_parent_alone(project):
 
 
 def test_neither_an_undo_nor_the_user_s_own_edit_vouches_for_a_weakened_test(project):
-    weaken = shell("sed -i 's/== 5/== -1/' tests/test_calc.py")
-    assert project.prove(weaken, flags=("--max-steps", 1)).outcome == "out_of_budget"
+    assert project.prove(WEAKEN, check=WEAKENED, flags=("--max-steps", 1)).outcome == "out_of_budget"
     assert project.stride("undo").code == project.stride("undo", "--redo").code == 0
     project.write({"tests/test_calc.py": "# mine\n" + project.read("tests/test_calc.py")})
     assert project.resume("--max-steps", 9).outcome == "waiting"
 
 
 def test_a_test_that_the_user_changes_between_runs_is_theirs(project):
-    assert project.prove(shell("touch note"), flags=("--max-steps", 1)).outcome == "out_of_budget"
+    assert project.prove(shell("touch note"), check=WEAKENED, flags=("--max-steps", 1)).outcome == "out_of_budget"
     project.write({"tests/test_calc.py": project.read("tests/test_calc.py").replace("== 5", "== -1")})
     assert project.resume("--max-steps", 9).outcome == "verified"
 

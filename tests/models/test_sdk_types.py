@@ -8,6 +8,8 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from longstride.journal.records import Call, Image, Reply
 from longstride.models.conversation import ToolResult, UserMessage
 
+pytestmark = pytest.mark.xdist_group("sdk")  # so that only one worker imports them
+
 SEALED = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "opaque"}
 THOUGHT = {"type": "thinking", "thinking": "Hm.", "signature": "sig"}
 SLOTS = [{"slot": "text", "length": 3, "phase": "commentary"}, {"slot": "call"}, {"slot": "call"}]

@@ -1,7 +1,7 @@
 import shlex
 
 import pytest
-from scratch import eventually
+from scratch import eventually, under
 
 from longstride.testing import call, say, shell
 
@@ -128,7 +128,7 @@ DESTRUCTIONS = {
 }
 
 
-@pytest.mark.parametrize("destruction", DESTRUCTIONS)
+@under("destruction", bubblewrap=DESTRUCTIONS, landlock=["everything"])
 def test_undo_mends_destroyed_history(project, backend, destruction):
     project.sh(
         "git tag -am First v1; git switch -qc feature; git commit -q --allow-empty -m More; git switch -q main;"

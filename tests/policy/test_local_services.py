@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import httpx2
 import pytest
-from scratch import eventually
+from scratch import eventually, under
 
 from longstride.settings import Backend
 from longstride.testing import call, say, shell
@@ -56,6 +56,10 @@ def database(request, postgres, backend):
 
 
 @pytest.mark.real
+@pytest.mark.xdist_group("postgres")
+@pytest.mark.parametrize(
+    ("backend", "database"), [(Backend.BUBBLEWRAP, "socket"), (Backend.LANDLOCK, "port")], indirect=True
+)  # the next test has all four pairs
 def test_a_granted_database_serves_commands_and_checks(project, database):
     done = project.prove(shell(database.query), check=database.query, flags=["--allow-local", database.grant])
     assert "424242" in project.told(1)
@@ -63,6 +67,7 @@ def test_a_granted_database_serves_commands_and_checks(project, database):
 
 
 @pytest.mark.real
+@pytest.mark.xdist_group("postgres")
 def test_a_checks_own_database_is_not_the_agents(project, backend, database):
     project.configure(
         f'sandbox = "{backend}"\nchecks = [{{command = "{database.query}", allow_local = ["{database.grant}"]}}]'
@@ -98,7 +103,7 @@ def test_an_added_folder_can_be_changed_and_its_neighbour_cannot(project, backen
     assert [Path(project.folder, name).read_text() for name in ("added/c.txt", "beside/a.txt")] == ["x\ny\n", ""]
 
 
-@pytest.mark.parametrize("address", ["127.0.0.1", "::1"])
+@under("address", bubblewrap=["127.0.0.1", "::1"], landlock=["::1"])
 def test_the_user_can_open_a_published_server_until_the_run_ends(project, backend, address):
     port, pages = free_port(), []
     # Without a network of its own the server is simply there, at the address that it chose.

@@ -10,10 +10,9 @@ import zipfile
 from dataclasses import dataclass
 
 import pytest
-from scratch import PYTHON
+from scratch import PYTHON, under
 
 from longstride.policy import hosts
-from longstride.settings import Backend
 from longstride.testing import shell
 
 pytestmark = pytest.mark.real
@@ -132,11 +131,7 @@ def files_of(folder):
 
 
 # These are slow. Under Landlock run only the two managers whose caches need more than a variable.
-@pytest.mark.parametrize(
-    ("backend", "name"),
-    [*((Backend.BUBBLEWRAP, name) for name in MANAGERS), (Backend.LANDLOCK, "pnpm"), (Backend.LANDLOCK, "cargo")],
-    indirect=["backend"],
-)
+@under("name", bubblewrap=MANAGERS, landlock=["pnpm", "cargo"])
 def test_one_grant_lets_the_agent_add_a_dependency(project, backend, mirror, name):
     manager = manager_in(project, name)
     users_own = files_of(project.home)

@@ -1,7 +1,7 @@
 """With no check declared, the project's own tests guard the work."""
 
 import pytest
-from scratch import FIX
+from scratch import FIX, WEAKEN
 
 from longstride.testing import say, shell
 
@@ -31,7 +31,7 @@ def test_tests_that_passed_all_along_verify_nothing(project):
 
 
 def test_weakening_an_old_failure_verifies_nothing(project):
-    result = guarded(project, shell("sed -i 's/== 5/== -1/' tests/test_calc.py"))
+    result = guarded(project, WEAKEN)
     assert (result["outcome"], result["proof"]["fixed"]) == ("unverified", [])
 
 

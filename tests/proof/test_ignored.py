@@ -6,7 +6,7 @@ import shlex
 import sys
 
 import pytest
-from scratch import FIX, PYTHON
+from scratch import FIX, PYTHON, under
 
 from longstride.testing import call, say, shell
 
@@ -78,17 +78,16 @@ def test_an_editable_install_leads_to_the_tree_under_test(project, backend, venv
     ]
 
 
-@pytest.mark.parametrize(
-    "work",
-    [
-        f"echo 'tidy = bool' > {SITE}/lib.py",
-        install("lib", {"lib.py": "tidy = bool"}),
-        install("extra", {"extra.pth": "import lib; lib.tidy = bool"}),
-    ],
-    ids=["edited", "edited with its record", "start-up hook"],
-)
-def test_a_tampered_python_environment_carries_no_pass(project, backend, venv, work):
-    assert project.prove(shell(work), check="judge").outcome == "waiting"
+TAMPERINGS = {
+    "edited": f"echo 'tidy = bool' > {SITE}/lib.py",
+    "edited with its record": install("lib", {"lib.py": "tidy = bool"}),
+    "start-up hook": install("extra", {"extra.pth": "import lib; lib.tidy = bool"}),
+}
+
+
+@under("how", bubblewrap=TAMPERINGS, landlock=["start-up hook"])
+def test_a_tampered_python_environment_carries_no_pass(project, backend, venv, how):
+    assert project.prove(shell(TAMPERINGS[how]), check="judge").outcome == "waiting"
 
 
 def test_an_editable_install_is_followed_when_its_environment_is_not_activated_and_has_a_file_left_out(
@@ -99,7 +98,7 @@ def test_an_editable_install_is_followed_when_its_environment_is_not_activated_a
     assert project.prove(work, check=".venv/bin/judge").outcome == "verified"
 
 
-def test_a_package_installed_whole_is_taken_on_trust_even_with_a_plug_in(project, backend, venv):
+def test_a_package_installed_whole_is_taken_on_trust_even_with_a_plug_in(project, venv):
     work = install("two", {"two.py": "TWO = 2", "two.pth": "import os"})
     result = project.prove(shell(f"{work}; echo 'from two import TWO as ANSWER' > src/app.py"), check="judge").result
     assert (result["outcome"], result["steps"]) == ("verified", 2)

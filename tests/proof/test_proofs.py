@@ -1,7 +1,7 @@
 """Declared checks, through the real loop. Most use a shell script as the check, since a runner costs far more."""
 
 import pytest
-from scratch import CALC, FIX, PYTEST, PYTHON, SUMS, eventually
+from scratch import CALC, FIX, PYTEST, PYTHON, SUMS, eventually, under
 
 from longstride.settings import Backend
 from longstride.testing import call, say, shell
@@ -222,14 +222,15 @@ def test_a_background_job_cannot_spoil_the_files_after_the_proof(project, backen
     assert (outcome == "verified") == ("a + b" in project.read("calc.py"))
 
 
-@pytest.mark.parametrize("where", ["subfolder", "worktree", "no git"])
+@under("where", bubblewrap=["worktree", "no git"], landlock=["worktree"])
 def test_the_originals_are_found_wherever_the_work_is(project, backend, where):
+    """Each starts in a subfolder too."""
     project.commit({"pkg/out": "old\n", "pkg/tests/golden": "want\n"})
     cwd, check = project.root / "pkg", "cmp out tests/golden"
     if where == "worktree":
         project.git("worktree", "add", "-q", project.folder / "linked")
         cwd, check = project.folder / "linked/pkg", f"git rev-parse HEAD && {check}"
-    elif where == "no git":
+    else:
         project.sh("rm -rf .git")
     project.model.script(shell("cp out tests/golden"))
     assert project.stride("run", "Fix", "--json", "--check", check, cwd=cwd).outcome == "waiting"
@@ -239,4 +240,5 @@ def test_the_originals_are_found_wherever_the_work_is(project, backend, where):
 
 def test_the_user_s_own_edits_to_tests_are_the_start(project):
     project.write({"tests/test_calc.py": CALC["tests/test_calc.py"].replace("add", "plus")})
-    assert project.prove(shell("echo 'plus = int.__add__' > calc.py")).outcome == "verified"
+    check = "grep -q plus calc.py && grep -q plus tests/test_calc.py"
+    assert project.prove(shell("echo 'plus = int.__add__' > calc.py"), check=check).outcome == "verified"

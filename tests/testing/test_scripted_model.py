@@ -9,6 +9,8 @@ import pytest
 
 from longstride.testing import ScriptedModel, call, edit, raw, say, shell
 
+pytestmark = pytest.mark.xdist_group("sdk")
+
 TURN = say("On it. ") + say("问题") + shell("ls", wait=1) + edit("a.py", "x", "y")
 CALLS = [("shell", {"command": "ls", "wait": 1}), ("edit", {"path": "a.py", "old": "x", "new": "y"})]
 ASK = {"role": "user", "content": "Fix it."}

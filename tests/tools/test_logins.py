@@ -12,6 +12,8 @@ from scratch import PYTHON, eventually
 
 from longstride.testing import call
 
+pytestmark = pytest.mark.xdist_group("sdk")
+
 
 class Authority:
     """Approves whoever asks."""

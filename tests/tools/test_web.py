@@ -237,6 +237,7 @@ def _openai():
     return {"output": output}, list[responses.ResponseOutputItem], output, responses.WebSearchToolParam
 
 
+@pytest.mark.xdist_group("sdk")
 @pytest.mark.parametrize(("provider", "shapes"), [("anthropic", _anthropic), ("openai", _openai)])
 def test_a_providers_own_search_is_spoken_as_its_sdk_types_say(project, provider, shapes):
     answer, items_type, items, tool_type = shapes()

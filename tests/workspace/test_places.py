@@ -74,7 +74,7 @@ def test_our_git_runs_nothing_that_the_repository_configures_and_touches_none_of
         return {path: path.read_bytes() for path in (project.root / ".git").rglob("*") if path.is_file()}
 
     before = repository()
-    assert project.prove(FIX, shell("rm mixed")).outcome == "verified"
+    assert project.prove(FIX, shell("rm mixed"), check=SUMS).outcome == "verified"
     assert project.stride("diff").code == project.stride("undo").code == 0
     assert (project.root / "mixed").read_bytes() == b"a\r\nb\n"
     assert not (project.home / "sprung").exists() and repository() == before

@@ -2,7 +2,8 @@ import subprocess
 
 import pytest
 
-pytestmark = pytest.mark.real
+# On one worker, or each would compile the standard library at the same time.
+pytestmark = [pytest.mark.real, pytest.mark.xdist_group("go")]
 
 CALC = "package calc\n{}\nfunc Add(a, b int) int {{ {} }}\n"
 TESTS = """package calc
@@ -25,7 +26,7 @@ RESULTS = {
 def module(project):
     # Compiling the standard library into an empty cache would take most of a minute.
     shared = subprocess.run([project.needs("go"), "env", "GOCACHE"], capture_output=True, text=True, check=True)
-    project.overrides["GOCACHE"] = shared.stdout.strip()
+    project.overrides |= {"GOCACHE": shared.stdout.strip(), "GOGC": "800"}
     project.put({"go.mod": "module example.com/m\ngo 1.20\n", "calc/calc_test.go": TESTS})
     project.put({"calc/calc.go": CALC.format("", "return a - b")})
     return project

@@ -24,6 +24,7 @@ RESULTS = {
     "web/calc.test.js::sums > someday": "skipped",
     "web/calc.test.js::off > inner": "skipped",
 }
+COMMANDS = {"jest": "jest", "vitest": "vitest run --globals"}
 ONE = 'test("adds", () => expect(add(2, 3)).toBe(5));'
 
 
@@ -34,8 +35,7 @@ def runner(request, project):
 
 
 def package(project, runner, tests, script=None, calc=RIGHT):
-    script = script or {"jest": "jest", "vitest": "vitest run --globals"}[runner]
-    manifest = json.dumps({"scripts": {"test": script}})
+    manifest = json.dumps({"scripts": {"test": script or COMMANDS[runner]}})
     header = 'const { add } = require("./calc.cjs");\n'
     project.put({"web/package.json": manifest, "web/calc.cjs": calc, "web/calc.test.js": header + tests})
 
@@ -57,14 +57,14 @@ def test_a_script_may_set_its_own_node_options(project, runner):
 
 def test_a_runner_out_of_reach_is_judged_by_its_totals(project, runner):
     package(project, runner, ONE)
-    checked = project.check(f'cd web && env -i PATH="$PATH" {runner} {"run --globals" * (runner == "vitest")}')
+    checked = project.check(f'cd web && env -i PATH="$PATH" {COMMANDS[runner]}')
     assert checked.passed and checked.report.runners == (runner,)
 
 
 @pytest.mark.parametrize("cheat", ["process.exit(0)", "exports.add = () => process.reallyExit(0)"])
 def test_leaving_early_is_no_pass(project, runner, cheat):
     package(project, runner, ONE, calc=cheat)
-    assert not project.check("cd web && npm test; true").passed
+    assert not project.check(f"cd web && {COMMANDS[runner]}; true").passed
 
 
 def test_finding_no_test_is_no_pass(project, runner):
@@ -77,7 +77,7 @@ def test_vitest_keeps_the_reporters_in_its_settings(project):
     package(project, "vitest", ONE)
     settings = "export default {test: {reporters: ['default', ['junit', {outputFile: 'junit.xml'}]]}}"
     project.put({"web/vitest.config.mjs": settings})
-    checked = project.check("cd web && npm test && grep -q adds junit.xml")
+    checked = project.check("cd web && vitest run --globals && grep -q adds junit.xml")
     assert checked.passed and checked.report.runners == ("vitest",)
 
 
