@@ -42,3 +42,14 @@ def count(number: int, noun: str) -> str:
 def some(names: list[str], most: int = 8) -> str:
     """The first few names, and how many more there are."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def code(text: str) -> str:
+    """Inline, so that no name or command can be read as Markdown or HTML."""
+    ticks = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{ticks} {' '.join(text.split())} {ticks}" if "`" in text else f"`{' '.join(text.split())}`"
+
+
+def fenced(text: str) -> str:
+    ticks = "`" * max(3, max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{ticks}text\n{text}\n{ticks}"

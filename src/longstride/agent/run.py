@@ -72,7 +72,7 @@ class Run:
         finally:
             await self.workspace.close()
 
-    def begin(self, model: "Model", *, insists: bool) -> None:
+    def begin(self, model: "Model | None", *, insists: bool) -> None:
         """A turn."""
         self.model, self.insists, self.snapshotted, self.wanted_mode = model, insists, False, None
         self.streamed.clear()

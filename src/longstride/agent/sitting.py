@@ -5,7 +5,7 @@ import os
 import shutil
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import msgspec
 
@@ -169,7 +169,7 @@ class Sitting:
         else:
             run.append(*self._opening(run, message or "", tuple(images)))
         self._wanted = None
-        run.begin(cast(Model, model), insists=self._insists)
+        run.begin(model, insists=self._insists)
         try:
             self._driving = True
             ended = await drive(run, model)

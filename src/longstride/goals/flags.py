@@ -13,6 +13,7 @@ from longstride.agent.sitting import Sitting
 from longstride.errors import UsageError
 from longstride.goals import rules
 from longstride.goals.files import Draft
+from longstride.goals.forge import Forge
 from longstride.goals.ledger import Ledger
 from longstride.goals.state import Goal
 from longstride.journal.goal_events import Budget, Budgeted, Configured, Options
@@ -27,7 +28,10 @@ _WORKERS = {"model", "agent_command"}
 async def configure(ledger: Ledger, flags: Mapping[str, Any]) -> None:
     """They are the user's own word, so a new ceiling needs no gate. Nothing is stored unless a session could start."""
     configured = config.extensions(ledger.journal, ledger.place.root, os.environ)
-    await vet(ledger.place.root, configured, *laid_over(configured, ledger.goal.options, ledger.goal.budget, flags))
+    options, budget = laid_over(configured, ledger.goal.options, ledger.goal.budget, flags)
+    await vet(ledger.place.root, configured, options, budget)
+    if options.pr and not ledger.goal.options.pr:
+        await Forge(ledger.place.root, os.environ).vet()
 
     def rule(goal: Goal) -> rules.Events:
         options, budget = laid_over(configured, goal.options, goal.budget, flags)
@@ -62,6 +66,7 @@ def laid_over(
     named |= {"agent_command"} if "model" not in named else set()
     stored = msgspec.json.decode(msgspec.json.encode({key: getattr(settings, key) for key in sorted(named)}))
     own |= {"review": True} if "review_model" in own else {}
+    own |= {"pr": True} if own.get("pr_feedback") else {}
     options = structs.replace(options, settings={key: it for key, it in stored.items() if it}, **own)
     return options, structs.replace(budget, **{key: getattr(ceilings, key) for key in limits})
 

@@ -18,7 +18,7 @@ from longstride.policy.gates import Gate, answer_gate, load_gate
 from longstride.text import one_line
 from longstride.workspace.place import Place
 
-_OVERTAKING = (ge.Planned, ge.Redone, ge.Began, ge.Paused, ge.Steered, ge.Resumed)
+_OVERTAKING = (ge.Planned, ge.Redone, ge.Began, ge.Paused, ge.Steered, ge.Resumed, ge.Configured)
 
 
 class Ledger:

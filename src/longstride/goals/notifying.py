@@ -30,7 +30,7 @@ async def tell(site: Site) -> None:
 def _news(site: Site, seq: int, event: ge.GoalEvent) -> list[dict[str, Any]]:
     goal = site.goal
     title = one_line(goal.terms.title)
-    about = {"goal": goal.id, "title": title, "branch": goal.branch}
+    about = {"goal": goal.id, "title": title, "branch": goal.branch, "pull_request": goal.pull and goal.pull.url}
     match event:
         case ge.Ended(outcome, reason):
             text = f"{title}: {outcome}. {reason}"
@@ -40,7 +40,7 @@ def _news(site: Site, seq: int, event: ge.GoalEvent) -> list[dict[str, Any]]:
         case ge.Released(gates=ids):
             pass
         case _:
-            ids = (event.gate,) if isinstance(event, ge.Judged) and event.gate else ()
+            ids = (event.gate,) if isinstance(event, ge.Judged | ge.Consulted) and event.gate else ()
     gates = [gate for id in ids if (gate := load_gate(site.journal, id)) and not gate.answer]
     return [
         {

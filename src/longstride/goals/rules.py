@@ -4,6 +4,7 @@ The ledger stores a rule's events only if the goal is still as the rule saw it, 
 """
 
 import graphlib
+import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
@@ -25,8 +26,11 @@ MOST_SLICES = 3
 MOST_TRIES = 2
 MOST_REPLANS = 3
 MOST_PLANS = 25
+MOST_FEEDBACKS = 10
 MOST_TODOS = 20_000
 CEILINGS = ("max_steps", "max_tokens", "max_cost", "max_time")
+
+PULL = "(pull request)"
 
 Events = list[ge.GoalEvent]
 
@@ -46,7 +50,7 @@ class World:
     runner: str | None = None
     """The one that asks."""
     unmet: Mapping[str, float] = field(default_factory=dict)
-    """For a todo whose condition has been tried, when to try it again."""
+    """For a todo whose condition has been tried, and for the pull request, when to look again."""
 
 
 class Verb(Enum):
@@ -54,6 +58,8 @@ class Verb(Enum):
     WORK = auto()
     PROBE = auto()
     JUDGE = auto()
+    PUBLISH = auto()
+    LISTEN = auto()
     BUSY = auto()
     STOP = auto()
 
@@ -91,12 +97,15 @@ def decide(goal: Goal, world: World) -> Next:
     if goal.paused and goal.paused.cancelled:
         return Next(Verb.STOP, "The goal was cancelled. `stride goal run` goes on.", outcome=Outcome.CANCELLED)
     wanted = _wanted(goal, world)
+    if wanted.ending is Ending.ACCEPTED and goal.options.pr:
+        wanted = _publication(goal, world, wanted)
     if goal.terms.every and wanted.ending not in (None, Ending.GATED):
         due = times.due(goal.terms.every, goal.round_since)
-        later = replace(wanted, why=f"{wanted.why} The next round is at {times.spoken(due)}.", until=due)
+        later = replace(wanted, why=f"{wanted.why} The next round is at {times.spoken(due)}.")
+        later = replace(later, until=min(due, wanted.until or due))
         wanted = later if world.now < due else Next(Verb.BEGIN, "Begin the next round.")
     # A verdict calls no model, so a goal whose last step finished the work is still accepted.
-    free = wanted.verb in (Verb.BUSY, Verb.STOP) or (wanted.verb in (Verb.JUDGE, Verb.BEGIN) and not goal.paused)
+    free = wanted.verb in (Verb.BUSY, Verb.STOP) or (wanted.verb not in (Verb.WORK, Verb.PROBE) and not goal.paused)
     if free or not (hold := held(goal, world.now)):
         return wanted
     return _busy(goal, world) or hold
@@ -137,7 +146,7 @@ def _wanted(goal: Goal, world: World) -> Next:
     for item in sorted(ready, key=lambda it: not it.attempt):  # work in progress comes first
         if not (wait := wait_of(goal, item, world)):
             return Next(Verb.WORK, f"Work on {item.id}.", item.id)
-        if wait.when and world.unmet.get(item.id, 0) <= world.now:
+        if wait.when and world.runner and world.unmet.get(item.id, 0) <= world.now:
             return Next(Verb.PROBE, f"Try the condition of {item.id}.", item.id)
         waits[item.id] = wait
     if busy := _busy(goal, world):
@@ -175,6 +184,23 @@ def _verdict(goal: Goal, world: World) -> Next:
         why = "The todos are done, but the goal has no acceptance check."
         return Next(Verb.STOP, why, outcome=Outcome.UNVERIFIED, ending=Ending.ACCEPTED)
     return Next(Verb.STOP, _trouble(goal), outcome=Outcome.FAILED, ending=Ending.EXHAUSTED)
+
+
+def _publication(goal: Goal, world: World, accepted: Next) -> Next:
+    assert goal.head and goal.began
+    if goal.head != goal.began.start and not (goal.published and goal.published.commit == goal.head.commit):
+        if goal.consulted and goal.consulted.gate in world.open_gates:
+            why = "The work is done. Its pull request waits for your answer."
+            return Next(Verb.STOP, why, outcome=Outcome.WAITING, ending=Ending.GATED)
+        return Next(Verb.PUBLISH, "Push the branch, and open the pull request.")
+    if not goal.published:
+        return accepted
+    told = f"The pull request is {goal.published.url}" if goal.published.url else "Nothing is published, as you said."
+    accepted = replace(accepted, why=f"{accepted.why} {told}")
+    if not (goal.options.pr_feedback and goal.pull_is_open and world.runner) or goal.feedbacks >= MOST_FEEDBACKS:
+        return accepted
+    due = world.unmet.get(PULL, 0)
+    return replace(accepted, until=due) if world.now < due else Next(Verb.LISTEN, "Read the pull request.")
 
 
 def _busy(goal: Goal, world: World) -> Next | None:
@@ -335,6 +361,13 @@ def riders_of(goal: Goal, lease: Lease) -> tuple[str, ...]:
 
 def judge(goal: Goal, version: int, judged: ge.Judged) -> Events:
     return [judged] if goal.version == version else []
+
+
+def hear(goal: Goal, keys: tuple[str, ...], task: str) -> Events:
+    if not keys or goal.heard.intersection(keys):
+        return []
+    id = next(id for number in itertools.count(1) if (id := f"feedback-{number}") not in goal.todos)
+    return [ge.Heard(keys, Todo(id, task))]
 
 
 def redo(goal: Goal, id: str, message: str) -> Events:

@@ -8,7 +8,7 @@ from typing import Any
 
 from longstride.agent.ending import explain
 from longstride.errors import StrideError, UsageError
-from longstride.goals import acceptance, beginning, notifying, rules, tools  # noqa: F401
+from longstride.goals import acceptance, beginning, notifying, publishing, rules, tools  # noqa: F401
 from longstride.goals.bench import Bench
 from longstride.goals.landing import Lander
 from longstride.goals.ledger import Ledger
@@ -21,13 +21,13 @@ from longstride.goals.work import Work
 from longstride.journal import goal_events as ge
 from longstride.journal.records import Outcome
 from longstride.journal.store import Conflict, new_id
-from longstride.policy.gates import answer_gate
+from longstride.policy.gates import Gate, answer_gate
 from longstride.settings import Check
 from longstride.workspace import slots
 
 HEARTBEAT = 20
 _TICK, _IDLE_TICK = 0.2, 1
-_LONGEST_BETWEEN_PROBES = 60
+_LONGEST_BETWEEN_PROBES, _BETWEEN_LISTENS = 60, 120
 
 
 @asynccontextmanager
@@ -65,6 +65,8 @@ class Runner:
         self._free_checkouts()
         if trial and not (goal.tried or goal.worked):
             await acceptance.trial(site, self._bench)
+        if (gate := publishing.consult(site)) and not gate.answer:
+            await self._ask([gate])
 
     async def run(self, *, watch: bool = False, plan_only: bool = False) -> Next:
         """With `watch`, it stays for as long as the goal only waits."""
@@ -76,7 +78,7 @@ class Runner:
                     raise self._fault
                 if plan_only and stop.verb is not Verb.STOP:
                     return stop
-                if not watch and stop.outcome is Outcome.WAITING and await self._ask():
+                if not watch and stop.outcome is Outcome.WAITING and await self._ask(self._ledger.open_gates()):
                     continue
                 await self._end(stop)
                 if self._fault or not (watch and (stop.outcome is Outcome.WAITING or stop.until)):
@@ -147,6 +149,11 @@ class Runner:
                 return self._chore(f"probe {next.todo}", self._probe(next.todo, wait.when))
             case Verb.JUDGE:
                 return self._chore("judge", acceptance.judge(site, self._bench))
+            case Verb.PUBLISH:
+                return self._chore("publish", publishing.publish(site))
+            case Verb.LISTEN:
+                self._unmet[rules.PULL] = time.time() + _BETWEEN_LISTENS
+                return self._chore("listen", self._listen())
             case Verb.BEGIN:
                 return self._chore("begin", beginning.begin(site, next_round=bool(goal.began)))
         return False
@@ -173,6 +180,12 @@ class Runner:
         else:
             self._probes[todo] = tries = min(self._probes.get(todo, 0) + 1, 10)
             self._unmet[todo] = time.time() + min(2**tries, _LONGEST_BETWEEN_PROBES)
+
+    async def _listen(self) -> None:
+        try:
+            await publishing.listen(self.site)
+        except StrideError as error:  # the goal is accepted all the same
+            self.site.notice(str(error))
 
     def _collect(self, task: asyncio.Task[None]) -> None:
         shift = self._shifts.pop(task, None)
@@ -211,9 +224,9 @@ class Runner:
             self._ledger.record(lambda goal: rules.tally(goal, self.site.runner, now, ge.Spend(), since))
             self._working_since = now if working else None
 
-    async def _ask(self) -> bool:
+    async def _ask(self, gates: list[Gate]) -> bool:
         answered = False
-        for gate in self._ledger.open_gates():
+        for gate in gates:
             if answer := await self.site.watcher.ask(gate):
                 answered = True
                 with suppress(Conflict):

@@ -37,7 +37,7 @@ class Watcher:
     def busy(self, text: str) -> None: ...
 
     async def ask(self, gate: Gate) -> ev.GateAnswered | None:
-        """Called only once nothing else can go on."""
+        """Called only while nothing else is going on."""
         return None
 
 

@@ -107,6 +107,13 @@ class Goal:
         self.version = 0
         """Changes with all that a verdict depends on."""
 
+        self.consulted: ge.Consulted | None = None
+        self.published: ge.Published | None = None
+        self.pull: ge.Published | None = None
+        """The last that was really pushed."""
+        self.pull_is_open, self.feedbacks = False, 0
+        self.heard: set[str] = set()
+
         self.tally = ge.Tallied()
         self.delayed: ge.Delayed | None = None
         self.delays = 0
@@ -138,6 +145,7 @@ class Goal:
             return []
         waits = (it.attempt.released for it in self.items if it.attempt and not it.lease)
         ours = [self.judged.gate] if self.judged and self.judged.gate else []
+        ours += [self.consulted.gate] if self.consulted and self.options.pr else []
         return [*(gate for wait in waits if wait for gate in wait.gates), *ours]
 
     def apply(self, seq: int, at: float, event: ge.GoalEvent) -> None:
@@ -203,10 +211,24 @@ class Goal:
                 self.untold = [it for it in self.untold if it[0] > through]
             case ge.Applied(tree):
                 self.applied = tree
+            case ge.Consulted():
+                self.consulted = event
+                self.untold.append((seq, event))
+            case ge.Published(url=url):
+                self.published = event
+                self.pull, self.pull_is_open = (event, True) if url else (self.pull, False)
+            case ge.Heard(keys, todo, closed):
+                self.heard.update(keys)
+                self.pull_is_open, self.feedbacks = not closed, self.feedbacks + bool(todo)
+                if todo:
+                    self._add((todo,), at, by_user=False)
+                    self.probing = False
 
     def _began(self, at: float, event: ge.Began) -> None:
         if self.began and event.round > self.began.round:
             self._afresh()
+        if self.began and event.start != self.began.start:
+            self.consulted = None
         self.began, self.head, self.branch, self.round_since = event, event.head, event.branch, at
         self.commits.add(event.head.commit)
         self.landings, self.applied, self.probing = [], None, bool(self.terms.every)

@@ -7,22 +7,19 @@ import msgspec
 
 from longstride.goals import rules
 from longstride.goals.ledger import Ledger
-from longstride.goals.rules import Verb
 from longstride.goals.state import Goal, Item, State
 from longstride.journal.goal_events import Spend
 from longstride.journal.records import Outcome, Variant, Verdict
 
 
-def of(ledger: Ledger, runner: str | None = None) -> dict[str, Any]:
-    """`runner` is the one that asks as it leaves, and so no longer counts as running."""
+def of(ledger: Ledger) -> dict[str, Any]:
     goal = ledger.refresh()
     world = ledger.world()
-    next, running = rules.decide(goal, world), bool(set(world.alive) - {runner})
+    next, running = rules.decide(goal, world), bool(world.alive)
     outcome, reason = next.outcome, next.why
-    # The rules know nothing of a failed provider or an interruption, nor whether a condition was just tried.
-    if next.verb is not Verb.STOP and goal.ended and (not running or next.verb is Verb.PROBE):  # noqa: SIM102
-        if goal.ended.outcome in (Outcome.ERROR, Outcome.CANCELLED) or next.verb is Verb.PROBE:
-            outcome, reason = goal.ended.outcome, goal.ended.reason
+    # The rules know nothing of a failed provider or an interruption.
+    if not (outcome or running) and goal.ended and goal.ended.outcome in (Outcome.ERROR, Outcome.CANCELLED):
+        outcome, reason = goal.ended.outcome, goal.ended.reason
     todos = [_todo(goal, item, world) for item in goal.todos.values()]
     judged = goal.judged.proof if goal.judged else None
     passed = {it.command: it.passed for it in (judged.runs if judged else ()) if it.variant is Variant.CURRENT}
@@ -37,6 +34,7 @@ def of(ledger: Ledger, runner: str | None = None) -> dict[str, Any]:
         "running": running,
         "branch": goal.branch,
         "commit": goal.head.commit if goal.head else None,
+        "pull_request": goal.pull and goal.pull.url,
         "applied": bool(goal.head and goal.applied == goal.head.tree),
         "changed": sorted({path for landed in goal.landings for path in landed.changed}),
         "gates": [gate.fields for gate in ledger.open_gates()],

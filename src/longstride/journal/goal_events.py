@@ -54,6 +54,7 @@ class Options(Record, frozen=True):
     review: bool = False
     review_model: str | None = None
     pr: bool = False
+    pr_feedback: bool = False
 
 
 class Spend(Record, frozen=True):
@@ -275,6 +276,28 @@ class Applied(Fact, frozen=True):
     tree: str
 
 
+class Consulted(Fact, frozen=True):
+    """The gate on publishing the uncommitted work that this round began with."""
+
+    gate: str
+
+
+class Published(Fact, frozen=True):
+    """With no `url`, the user has said no."""
+
+    commit: str
+    url: str = ""
+    branch: str = ""
+
+
+class Heard(Fact, frozen=True):
+    """From the pull request. `keys` name the comments and failures that `todo` is about."""
+
+    keys: tuple[str, ...] = ()
+    todo: Todo | None = None
+    closed: bool = False
+
+
 GoalEvent = (
     GoalCreated
     | Configured
@@ -299,4 +322,7 @@ GoalEvent = (
     | Ended
     | Told
     | Applied
+    | Consulted
+    | Published
+    | Heard
 )

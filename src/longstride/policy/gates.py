@@ -54,7 +54,7 @@ class Gate:
         if permissions[0].kind == Need.TESTS:
             return {"allow": "accept exactly these contents", "deny [REASON]": "send the work back"}
         if permissions[0].kind == Need.GOAL:
-            return {"allow": "make this change", "deny [REASON]": "keep the goal as it is"}
+            return {"allow": "go ahead", "deny [REASON]": "leave things as they are"}
         scope = "; ".join(describe(remembered(permission)) for permission in permissions)
         return {
             "allow": "this once",

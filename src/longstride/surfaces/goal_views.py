@@ -214,6 +214,12 @@ def event_line(event: ge.GoalEvent) -> Line | None:
             return [("resumed" + ", with fresh tries" * afresh, "dim")]
         case ge.Ended(outcome, reason):
             return [(f"{outcome}: ", COLOURS.get(outcome, "yellow")), (reason, "")]
+        case ge.Published(url=url) if url:
+            return [("published: ", "cyan"), (url, "")]
+        case ge.Heard(keys, todo) if todo:
+            return [(f"{todo.id}: ", "cyan"), (f"{count(len(keys), 'new remark')} on the pull request", "")]
+        case ge.Consulted(gate):
+            return [MARKS["waiting"], (f" publishing your uncommitted work needs your answer (gate {gate})", "")]
         case ge.Applied():
             return [("applied to the working tree", "dim")]
     return None

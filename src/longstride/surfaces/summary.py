@@ -5,7 +5,7 @@ from typing import Any
 
 from longstride.agent.result import Result
 from longstride.journal.records import CheckRun, Outcome, Variant
-from longstride.text import count, one_line, some
+from longstride.text import code, count, fenced, one_line, some
 
 _MEANINGS = {
     Outcome.VERIFIED: "every check passed on the final files",
@@ -44,17 +44,6 @@ def markdown(result: Result) -> str:
     facts = [*_facts(result), *([("tree", proof["tree"])] if proof else [])]
     parts.append("\n".join(f"- {name.capitalize()}: {code(text)}" for name, text in facts))
     return "\n\n".join(filter(None, [*parts, *map(fenced, proof.get("problems", []) * (result.outcome == "failed"))]))
-
-
-def code(text: str) -> str:
-    """Inline, so that no name or command can be read as Markdown or HTML."""
-    ticks = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
-    return f"{ticks} {' '.join(text.split())} {ticks}" if "`" in text else f"`{' '.join(text.split())}`"
-
-
-def fenced(text: str) -> str:
-    ticks = "`" * max(3, max(map(len, re.findall("`+", text)), default=0) + 1)
-    return f"{ticks}text\n{text}\n{ticks}"
 
 
 def meaning(outcome: Outcome, reason: str | None, *, checked: bool) -> str:

@@ -16,7 +16,7 @@ from longstride.models import keystore
 from longstride.policy.gates import load_gate
 from longstride.policy.secrets import Secrets
 from longstride.surfaces import summary
-from longstride.text import clip, count, one_line, valid
+from longstride.text import clip, code, count, fenced, one_line, valid
 
 _SHORT_RESULT = 1200
 _SENT_BACK = {
@@ -84,8 +84,8 @@ def transcript(journal: Journal, stream: Stream, entries: Sequence[Entry], *, ma
     blocks = [f"# Session {stream.id}" if markdown else f"Session {stream.id} in {stream.root}"]
     for title, subject, body in _blocks(journal, stream, entries, full=full):
         if markdown:
-            head = f"**{title}** {summary.code(subject)}" if subject else f"## {title}"
-            blocks.append(f"{head}\n\n{summary.fenced(body)}" if body else head)
+            head = f"**{title}** {code(subject)}" if subject else f"## {title}"
+            blocks.append(f"{head}\n\n{fenced(body)}" if body else head)
         else:
             lines = [f"  {title}: {subject}" if subject else f"── {title}"]
             blocks.append("\n".join(lines + [f"{'    ' * bool(subject)}{line}" for line in body.splitlines()]))

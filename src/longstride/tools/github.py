@@ -27,7 +27,7 @@ _FIELDS = {
     "issue": "number,title,state,url,author,createdAt,labels,body,comments",
     "pr": "number,title,state,url,author,createdAt,labels,body,comments,reviews,files,baseRefName,headRefName",
 }
-_QUIET = {"GH_PROMPT_DISABLED": "1", "GH_NO_UPDATE_NOTIFIER": "1", "GH_FORCE_TTY": "", "CLICOLOR_FORCE": "0"}
+QUIET = {"GH_PROMPT_DISABLED": "1", "GH_NO_UPDATE_NOTIFIER": "1", "GH_FORCE_TTY": "", "CLICOLOR_FORCE": "0"}
 _NEEDS_LOGIN = 4
 
 
@@ -97,7 +97,7 @@ def _when(item: dict[str, Any]) -> str:
 async def _gh(context: Context, *words: str) -> str:
     if not shutil.which("gh", path=(path := _path(context))):
         raise ToolError("This needs GitHub's `gh`, which is not installed. `read` can still take a public one's URL.")
-    variables = _QUIET | {"PATH": path}
+    variables = QUIET | {"PATH": path}
     done = await context.programs.run(shlex.join(["gh", *words]), variables, seconds=SECONDS, most_output=_LARGEST)
     if done.exit_code is None:
         raise ToolError(f"gh gave no answer in {SECONDS} s.")

@@ -32,13 +32,11 @@ from longstride.text import some
 class Shown(Watcher):
     """One line for each turn of a todo's fate. What its agent is doing goes by in the status line."""
 
-    def __init__(self) -> None:
-        self._progress = Progress()
+    def __init__(self, *, watching: bool = False) -> None:
+        self._progress, self._watching = Progress(), watching
 
     def happened(self, goal: Goal, event: ge.GoalEvent) -> None:
-        if (not isinstance(event, ge.Ended) or event.outcome is Outcome.WAITING) and (
-            line := goal_views.event_line(event)
-        ):
+        if (not isinstance(event, ge.Ended) or self._watching) and (line := goal_views.event_line(event)):
             self._progress.print(*line)
 
     def notice(self, text: str) -> None:
@@ -116,7 +114,7 @@ async def run(ledger: Ledger, given: dict[str, Any], *, as_json: bool, watch: bo
     if not (as_json or goal.tried or goal.worked) and sys.stdin.isatty() and sys.stderr.isatty():
         given = _asked_first(ledger, given) | given
     await flags.configure(ledger, given)
-    view = Lines(goal.id) if as_json else Shown()
+    view = Lines(goal.id) if as_json else Shown(watching=watch)
     stop: Next | None = None
     try:
         async with runner.opened(ledger, view) as its:

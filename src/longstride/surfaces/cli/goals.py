@@ -111,6 +111,8 @@ def new(text: str | None, path: str | None, trust: bool, cwd: str | None, as_jso
 @flag("--detach", is_flag=True, help="As --watch, in the background: the terminal can be closed.")
 @flag("--review/--no-review", default=None, help="Have a second agent read each diff before it lands.")
 @flag("--review-model", metavar="PROVIDER/NAME", help="The same, by this model.")
+@flag("--pr/--no-pr", default=None, help="Once it is accepted, push the branch and open a draft pull request.")
+@flag("--pr-feedback/--no-pr-feedback", default=None, help="The same; failed CI and reviews come back as todos.")
 @flag("--no-trial", is_flag=True, help="Do not try the set-up and the acceptance checks first.")
 @running_flags
 def run(
@@ -119,7 +121,7 @@ def run(
     """Work on a goal, or go on with it. Ceilings are for the whole goal, and flags hold for its later runs too."""
     from longstride.surfaces.cli import goal_runs, running
 
-    switches = {key: given[key] for key in ("review",) if given[key] is not None}
+    switches = {key: given[key] for key in ("review", "pr", "pr_feedback") if given[key] is not None}
     with found(name, cwd) as ledger:
         given = options.given(given) | switches
         running.finish(goal_runs.run(ledger, given, as_json=as_json, watch=watch, detach=detach, trial=not no_trial))
