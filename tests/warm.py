@@ -70,10 +70,15 @@ def lend_bytecode(folder):
 
 @functools.cache
 def _bytecode():
+    """That of the modules which pytest uses, copied to where a PYTHONPYCACHEPREFIX would have it."""
     folder = tempfile.mkdtemp(prefix="warm-")
     atexit.register(shutil.rmtree, folder)
-    env = {"PYTHONPYCACHEPREFIX": f"{folder}/bytecode", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    subprocess.run([sys.executable, "-m", "pytest"], cwd=folder, env=env, capture_output=True)
+    listing = "print(*(getattr(it, '__cached__', None) or '' for it in list(sys.modules.values())), sep='\\n')"
+    command = [sys.executable, "-c", f"import runpy, sys, unittest, pytest; pytest.main([]); {listing}"]
+    done = subprocess.run(command, cwd=folder, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}, capture_output=True)
+    for file in filter(os.path.isfile, os.fsdecode(done.stdout).splitlines()):
+        os.makedirs(below := f"{folder}/bytecode{os.path.dirname(os.path.dirname(file))}", exist_ok=True)
+        shutil.copy(file, below)
     return f"{folder}/bytecode"
 
 

@@ -92,6 +92,7 @@ def ollama():
             "OLLAMA_HOST": f"127.0.0.1:{port}",
             "OLLAMA_MODELS": str(home / "models"),
             "OLLAMA_NO_CLOUD": "1",
+            "GOGC": "800",  # converting the weights is mostly garbage collection
             "OLLAMA_CONTEXT_LENGTH": str(WINDOW // 2),
         }
         log = home / "log"
