@@ -161,7 +161,7 @@ def test_steering_and_escape_lose_nothing(project, model):
     never.set()
 
     with Terminal(project, "-c") as app:
-        app.shows("Half a thou", "Enter goes on")
+        app.shows("Half a thou", "cut short, result unknown", "Enter goes on")
         app.press(ENTER)
         app.shows("Stopped it.")
         app.press(UP, UP)

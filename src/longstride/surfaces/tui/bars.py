@@ -104,7 +104,7 @@ def footer(width: int, settings: Settings, session: Session, window: int | None,
         share = session.context_tokens / window
         figures.append((f"context {share:.0%}", "yellow" if share >= 0.75 else "dim"))
     elif session.context_tokens:
-        figures.append((f"context {session.context_tokens:,}", "dim"))
+        figures.append((f"context {session.context_tokens:,} tokens", "dim"))
     if usage.input_tokens and usage.cached_tokens is not None:
         figures.append((f"cache {usage.cached_tokens / usage.input_tokens:.0%}", "dim"))
     if usage.cost_usd is not None:

@@ -125,6 +125,8 @@ class Effect(Block):
         told, edits = seen.summary if seen else "", name in ("edit", "write")
         if seen and seen.summary == wording.denied("").summary:
             told = "denied"
+        elif told == wording.UNKNOWN.summary:
+            told = "cut short, result unknown"
         elif subject:
             told = re.sub(rf"(?:^|(?<= )){re.escape(subject)},? ", "", told, count=1).replace("edited ", "", edits)
         patch = self.patch() if self.patch and (opened or (edits and self.recent)) else ""
