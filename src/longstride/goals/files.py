@@ -1,11 +1,11 @@
 """A goal as TOML: what users write, what the planner answers, and what `export` gives."""
 
 import datetime
+import os
 import re
 import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -17,10 +17,11 @@ from longstride.goals.state import PLAN, Goal
 from longstride.journal.goal_events import Budget, Terms, Todo
 from longstride.policy import hosts
 from longstride.settings import Check, converted, nearest, seconds, spelt
-from longstride.text import one_line, valid
+from longstride.text import clip, one_line, valid
 
 LARGEST_FILE = 16 * 2**20
 _PLANNERS = ("drop", "retire", "more", "blocked")
+_ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t"}
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def reaches_out(check: Check) -> bool:
 def read(path: str, known: Collection[str] = ()) -> Draft:
     """`known` are the ids that its todos may come after, beside its own."""
     try:
-        with Path(path).expanduser().open("rb") as file:
+        with open(os.path.expanduser(path), "rb") as file:
             content = file.read(LARGEST_FILE + 1)
         if len(content) > LARGEST_FILE:
             raise ValueError(f"it is larger than {LARGEST_FILE:,} bytes; put the bulk in files that the tasks name")
@@ -62,22 +63,27 @@ def read(path: str, known: Collection[str] = ()) -> Draft:
     except UnicodeDecodeError as error:
         raise UsageError(f"{path} is not UTF-8 text. Save it so, and try again.") from error
     except ValueError as error:
-        raise UsageError(f"{path}: {error}.") from error
+        raise UsageError(f"{path}: {clip(str(error), 1000)}.") from error
 
 
 def parse(text: str, known: Collection[str] = (), over: Goal | None = None) -> Draft:
     """Raises a ValueError that names what is wrong. A plan is laid `over` its goal, and may say more than a file."""
     try:
-        values = _keys(tomllib.loads(text), [*Terms.__struct_fields__, *Budget.__struct_fields__, "todo"], over)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        return _draft(tomllib.loads(text), known, over)
+    except tomllib.TOMLDecodeError as error:
         raise ValueError(f"it is not valid TOML: {error}") from error
+    except RecursionError as error:
+        raise ValueError("its lists or tables are nested too deeply") from error
+
+
+def _draft(table: Mapping[str, Any], known: Collection[str], over: Goal | None) -> Draft:
+    values = _keys(table, [*Terms.__struct_fields__, *Budget.__struct_fields__, "todo"], over)
     if isinstance(values.get("slice_time"), str):
         values["slice_time"] = seconds(values["slice_time"])
     terms = _laid(over.terms if over else Terms(), values)
     budget = _laid(over.budget if over else Budget(), values)
     extras = _laid(_Extras(), values)
-    tables = values.get("todo", [])
-    if len(tables := tables if isinstance(tables, list) else [tables]) > rules.MOST_TODOS:
+    if len(tables := values.get("todo", [])) > rules.MOST_TODOS:
         raise ValueError(f"there are {len(tables):,} todos, and a goal takes {rules.MOST_TODOS:,}; split it")
     todos = [_todo(table, number) for number, table in enumerate(tables, 1)]
     ids: dict[str, str] = {}
@@ -124,7 +130,11 @@ def matcher(scope: tuple[str, ...]) -> Any:
     """Scopes are written as `.gitignore` lines are."""
     from pathspec import GitIgnoreSpec
 
-    return GitIgnoreSpec.from_lines(re.sub(r"^\.(/|$)", lambda it: it[1] or "*", line) for line in scope)
+    try:
+        return GitIgnoreSpec.from_lines(re.sub(r"^\.(/|$)", lambda it: it[1] or "*", line) for line in scope)
+    except (ValueError, re.error) as error:
+        names = one_line(", ".join(scope))
+        raise ValueError(f"the scope `{names}` cannot be read; write it as lines of a .gitignore") from error
 
 
 def written(goal: Goal) -> str:
@@ -143,7 +153,23 @@ def _keys(table: Mapping[str, Any], known: list[str], over: Goal | None = None, 
     for key in (key for key in table if spelt(key) not in known):
         advice = nearest(spelt(key), known) or f"; the keys are {', '.join(known)}"
         raise ValueError(f"{where}there is no key `{one_line(key, 60)}`{advice}")
-    return {spelt(key): value for key, value in table.items()}
+    values: dict[str, Any] = {}
+    for key, value in ((spelt(key), value) for key, value in table.items()):
+        if key == "todo":
+            value = values.pop(key, []) + _listed(value)
+        if key in values:
+            raise ValueError(f"{where}`{key}` is given twice; keep one")
+        values[key] = value
+    return values
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _word(value: Any) -> Any:
+    """An id or a time needs no quotes."""
+    return str(value) if type(value) in (int, float, datetime.date, datetime.datetime, datetime.time) else value
 
 
 def _laid(old: Any, values: Mapping[str, Any]) -> Any:
@@ -155,38 +181,53 @@ def _laid(old: Any, values: Mapping[str, Any]) -> Any:
 def _todo(table: Any, number: int) -> Todo:
     if not isinstance(table, dict):
         raise ValueError(f"todo {number} must be a [[todo]] table with an `id` and a `task`")
-    name = next((f"`{one_line(str(it), 60)}`" for key, it in table.items() if spelt(key) == "id"), number)
+    ids = (_word(it) for key, it in table.items() if spelt(key) == "id")
+    name = next((f"`{one_line(it, 60)}`" for it in ids if isinstance(it, str)), number)
     values = _keys(table, list(Todo.__struct_fields__), where=f"in todo {name}, ")
     for key, value in values.items():
-        if key in ("check", "when"):
+        if key in ("check", "when") and value == "":
+            values[key] = None
+        elif key in ("check", "when"):
             check = value if isinstance(value, dict) else {"command": value}
-            values[key] = msgspec.to_builtins(converted(check, Check, f"the {key} of todo {name}")) if value else None
+            values[key] = msgspec.to_builtins(converted(check, Check, f"the {key} of todo {name}"))
         elif key == "after":
-            values[key] = [str(it) for it in (value if isinstance(value, list) else [value])]
-        elif isinstance(value, datetime.date | int) and key in ("id", "at"):
-            values[key] = str(value)
+            values[key] = list(map(_word, _listed(value)))
+        elif key in ("id", "at"):
+            values[key] = _word(value)
     todo = converted(values, Todo, f"todo {name}")
-    if not (id := todo.id.strip()) or len(id) > 100 or not id.isprintable() or id == PLAN:
+    if not (id := todo.id.strip()) or len(id) > 100 or not id.isprintable() or id in (PLAN, rules.PULL):
         raise ValueError(f"the id of todo {number} must be a short name on one line")
     if not todo.task.strip():
         raise ValueError(f"the task of todo {name} is empty; say what the agent should do")
-    if todo.at:
-        times.due(todo.at, 0)
+    try:
+        times.due(todo.at or "0", 0)
+    except ValueError as error:
+        raise ValueError(f"in todo {name}, {error}") from error
     return structs.replace(todo, id=id, task=todo.task.strip())
 
 
 def _table(values: Mapping[str, Any]) -> str:
-    import tomlkit
+    return "".join(f"{key} = {_toml(value)}\n" for key, value in values.items())
 
-    def item(value: Any) -> Any:
-        if isinstance(value, dict) and len(value) > 1:
-            table = tomlkit.inline_table()
-            table.update(value)
-            return table
-        if isinstance(value, list | tuple):
-            return tomlkit.array().__iadd__(list(map(item, value)))
-        if isinstance(value, str) and "\n" in value and "\r" not in value and not value.startswith("\n"):
-            return tomlkit.string(value, multiline=True)
-        return value["command"] if isinstance(value, dict) else value
 
-    return tomlkit.dumps({key: item(value) for key, value in values.items()})
+def _toml(value: Any) -> str:
+    """All that a terminal would not show as it is comes escaped, so what is printed can be read back."""
+    match value:
+        case str() if "\n" in value:
+            return '"""\n' + re.sub(r'[^\n -~]|\\|"(?="|\Z)', _escaped, value) + '"""'
+        case str():
+            return '"' + re.sub(r'[^ -~]|[\\"]', _escaped, value) + '"'
+        case dict() if len(value) > 1:
+            return "{ " + ", ".join(f"{key} = {_toml(it)}" for key, it in value.items()) + " }"
+        case dict():
+            return _toml(value["command"])
+        case list() | tuple():
+            return f"[{', '.join(map(_toml, value))}]"
+    return str(value).lower()
+
+
+def _escaped(found: re.Match[str]) -> str:
+    char, code = found[0], ord(found[0])
+    if char in _ESCAPES or char.isprintable():
+        return _ESCAPES.get(char, char)
+    return f"\\u{code:04x}" if code < 2**16 else f"\\U{code:08x}"

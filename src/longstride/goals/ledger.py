@@ -18,7 +18,9 @@ from longstride.policy.gates import Gate, answer_gate, load_gate
 from longstride.text import one_line
 from longstride.workspace.place import Place
 
-_OVERTAKING = (ge.Planned, ge.Redone, ge.Began, ge.Paused, ge.Steered, ge.Resumed, ge.Configured)
+OVERTAKING = (
+    ge.Planned | ge.Redone | ge.Began | ge.Paused | ge.Steered | ge.Resumed | ge.Configured | ge.Judged | ge.Landed
+)
 
 
 class Ledger:
@@ -56,14 +58,15 @@ class Ledger:
 
     def refresh(self) -> Goal:
         for seq, at, event in self.journal.read_goal(self.goal.id, after=self.goal.length, sparing=ge.Tallied):
-            self.goal.apply(seq, at, event)
-            self.listener(event)
+            if seq > self.goal.length:  # a listener may have refreshed, too
+                self.goal.apply(seq, at, event)
+                self.listener(event)
         return self.goal
 
     def record(self, rule: Callable[[Goal], rules.Events]) -> rules.Events:
         """Stores what the rule makes of the goal. If another process writes first, the rule is asked again."""
         while events := rule(self.refresh()):
-            awaited = self.goal.gates if any(isinstance(it, _OVERTAKING) for it in events) else []
+            awaited = self.goal.gates if any(isinstance(it, OVERTAKING) for it in events) else []
             with suppress(Conflict):
                 self.journal.append(self.goal.stream, events, after=self.goal.length)
                 self.refresh()

@@ -175,7 +175,7 @@ class Goal:
             case ge.Planned():
                 self._planned(at, event)
             case ge.Retired(todo):
-                self.todos[todo].retired = True
+                self.todos[todo].retired = self.todos[todo].settled is State.DONE  # it may have been redone since
             case ge.Joined(todo, leader) if attempt := self.todos[leader].attempt:
                 attempt.riders += (todo,)
                 self.todos[todo].leader = leader
@@ -195,6 +195,7 @@ class Goal:
                 for item in map(self.todos.__getitem__, todos):
                     self._reopen(item, at)
                 self.todos[todos[0]].lessons += (message,) * bool(message)
+                self._let_go(self.planner)  # what it was called for may be gone
                 self._afresh()
             case ge.Paused():
                 self.paused = event
@@ -203,6 +204,7 @@ class Goal:
                 if afresh:
                     for item in (it for it in self.todos.values() if it.settled is State.FAILED):
                         self._reopen(item, at)
+                    self._let_go(self.planner)
                     self._afresh()
             case ge.Ended():
                 self.ended = event
@@ -232,6 +234,8 @@ class Goal:
         self.began, self.head, self.branch, self.round_since = event, event.head, event.branch, at
         self.commits.add(event.head.commit)
         self.landings, self.applied, self.probing = [], None, bool(self.terms.every)
+        for item in self.items if self.probing else ():  # claimed while another runner was taking the start
+            self._let_go(item)
         self._unjudge()
 
     def _planned(self, at: float, event: ge.Planned) -> None:
@@ -239,20 +243,36 @@ class Goal:
             self._let_go(item)
             item.settled = State.SUPERSEDED if event.cause else State.CANCELLED
         self._add(event.todos, at, by_user=not event.cause)
+        self._stop_premature_work()
+        # A planner that is blocked has not done what it was called for, so it is called again once the user has looked.
+        planned = bool(event.todos or (event.cause and not event.blocked))
         if event.cause:
-            self.more = event.more or ("" if event.cause is Cause.MORE else self.more)
+            self.more = event.more or ("" if event.cause is Cause.MORE and planned else self.more)
             self.blocked, self.plans = event.blocked, self.plans + 1
             self.replans += event.cause in (Cause.STUCK, Cause.REJECTED)
-            self.steering_planned = self.planner.attempt.briefed if self.planner.attempt else 0
+            if planned and self.planner.attempt:
+                self.steering_planned = self.planner.attempt.briefed
         else:
+            probing = self.probing and not event.todos
             self._afresh()
-        self.unplanned &= not (event.cause or event.todos)
+            self.probing = probing
+        self.unplanned &= not planned
         self._reopen(self.planner, at)
         self.planner.lessons = ()
         if event.terms:
             self.terms = event.terms
             self.probing &= bool(event.terms.every)
             self._unjudge()
+
+    def _stop_premature_work(self) -> None:
+        """A todo that was replaced is to be done again, so nothing that comes after it may be under way."""
+        for item in self.todos.values():
+            ours: set[str] = set()
+            for id in (item.id, *item.attempt.riders) if item.attempt else ():
+                if all(it in ours or self.todos[it].settled is State.DONE for it in self.todos[id].todo.after):
+                    ours.add(id)
+                else:
+                    self._let_go(self.todos[id])
 
     def _add(self, todos: tuple[Todo, ...], at: float, *, by_user: bool) -> None:
         if by_user:
@@ -298,13 +318,22 @@ class Goal:
     def _judged(self, at: float, event: ge.Judged) -> None:
         self._unjudge()
         if self.probing and event.proof.verdict is not Verdict.PROVEN and not event.gate:
-            self.probing = False
+            self.probing, recurring = False, self._recurring()
             for item in (it for it in self.todos.values() if it.live and (it.settled or self.worked)):
                 self._reopen(item, at)
                 item.lessons, item.landed = (), None
-                item.settled = None if item.declared else State.SUPERSEDED
+                item.settled = None if item.id in recurring else State.SUPERSEDED
         self.judged = event
         self.acceptance_gates += [event.gate] if event.gate else []
+
+    def _recurring(self) -> set[str]:
+        """The user's todos, and all that they come after."""
+        found, todo = set(), [it.id for it in self.todos.values() if it.live and it.declared]
+        while todo:
+            if (id := todo.pop()) not in found:
+                found.add(id)
+                todo += self.todos[id].todo.after
+        return found
 
     def _reopen(self, item: Item, at: float) -> None:
         self._let_go(item)

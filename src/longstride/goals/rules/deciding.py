@@ -1,42 +1,24 @@
-"""The rules of goals. All are pure: a goal and the world go in, and a decision or some events come out.
+"""The one decision: whether to run, and why not. It takes one pass over the todos, as `status` asks it too."""
 
-The ledger stores a rule's events only if the goal is still as the rule saw it, so each rule is atomic.
-"""
-
-import graphlib
-import itertools
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
 
-from msgspec import structs
-
-from longstride.errors import StrideError
 from longstride.goals import times
-from longstride.goals.state import PLAN, Goal, Item, Lease, State
-from longstride.journal import goal_events as ge
-from longstride.journal.goal_events import Cause, Spend, Todo, Why
-from longstride.journal.records import Outcome, Usage, Verdict
-from longstride.settings import Check, nearest
+from longstride.goals.state import PLAN, Goal, Item, State
+from longstride.journal.goal_events import Cause, Spend
+from longstride.journal.records import Outcome, Verdict
+from longstride.settings import Check
 from longstride.text import count, one_line, some
 
 LEASE = 120
 """Seconds that a claim outlasts its runner's last sign of life."""
-MOST_SLICES = 3
-MOST_TRIES = 2
 MOST_REPLANS = 3
 MOST_PLANS = 25
 MOST_FEEDBACKS = 10
-MOST_TODOS = 20_000
 CEILINGS = ("max_steps", "max_tokens", "max_cost", "max_time")
 
 PULL = "(pull request)"
-
-Events = list[ge.GoalEvent]
-
-
-class Stale(StrideError):
-    """The claim has passed to another runner, or the user has changed the todo."""
 
 
 @dataclass(frozen=True)
@@ -296,172 +278,16 @@ def state_of(goal: Goal, item: Item, world: World) -> State:
     return State.WAITING if is_ready(goal, item) and wait_of(goal, item, world) else State.PENDING
 
 
-def claim(goal: Goal, world: World, fresh_session: str) -> Events:
-    """The next todo, if there is one. It stays with its agent, unless a runner that lives on still has that."""
-    if (next := decide(goal, world)).verb is not Verb.WORK:
-        return []
-    item = goal.item(next.todo)
-    kept = item.attempt and not (item.lease and item.lease.runner in world.alive) and item.attempt.cause == next.cause
-    assert world.runner
-    return [
-        ge.Claimed(item.id, world.runner, item.attempt.session if item.attempt and kept else fresh_session, next.cause)
-    ]
-
-
-def holds(goal: Goal, lease: Lease) -> bool:
-    return goal.item(lease.todo).lease == lease
-
-
-def fenced(goal: Goal, lease: Lease, *events: ge.GoalEvent) -> Events:
-    if not holds(goal, lease):
-        raise Stale(f"The claim on {lease.todo} has lapsed: another runner has it, or the user has changed it.")
-    return list(events)
-
-
-def release(goal: Goal, lease: Lease, released: ge.Released) -> Events:
-    """A slice may be followed by another, and a try by another, only so often."""
-    if not holds(goal, lease):
-        return []
-    item, why = goal.item(lease.todo), released.why
-    assert item.attempt
-    if why is Why.SLICE:
-        last, now = item.attempt.checkpoint, released.checkpoint or ge.Checkpoint()
-        moved = lease.todo == PLAN or now.tree != (last.tree or item.attempt.base.tree)
-        worse = bool(last.failing and now.failing and now.failing >= last.failing)
-        why = Why.SLICE if moved and not worse and item.attempt.slices + 1 < MOST_SLICES else Why.RETRY
-    if why is Why.RETRY and (item.tries + 1 >= MOST_TRIES or lease.todo == PLAN):
-        why = Why.FAILED
-    return [structs.replace(released, why=why)]
-
-
-def joinable(goal: Goal, lease: Lease) -> list[Item]:
-    """The todos that this agent could take on beside its own."""
-    attempt = goal.item(lease.todo).attempt
-    ours = {lease.todo, *(attempt.riders if attempt else ())}
-    return [
-        item
-        for item in goal.todos.values()
-        if not (item.settled or item.attempt or item.leader or item.tries or item.todo.at or item.todo.when)
-        and all(id in ours or goal.todos[id].settled is State.DONE for id in item.todo.after)
-    ]
-
-
-def land(goal: Goal, onto: ge.Head, checks: Collection[Check], landings: Sequence[tuple[Lease, ge.Landed]]) -> Events:
-    """All or none. None if the proof is no longer about the head, or a check has been added that it did not run."""
-    current = all(holds(goal, lease) and landed.also == riders_of(goal, lease) for lease, landed in landings)
-    if not current or goal.head != onto or not set(goal.landed_checks) <= set(checks):
-        return []
-    return [] if goal.paused and goal.paused.cancelled else [landed for _, landed in landings]
-
-
-def riders_of(goal: Goal, lease: Lease) -> tuple[str, ...]:
-    attempt = goal.item(lease.todo).attempt
-    return attempt.riders if attempt else ()
-
-
-def judge(goal: Goal, version: int, judged: ge.Judged) -> Events:
-    return [judged] if goal.version == version else []
-
-
-def hear(goal: Goal, keys: tuple[str, ...], task: str) -> Events:
-    if not keys or goal.heard.intersection(keys):
-        return []
-    id = next(id for number in itertools.count(1) if (id := f"feedback-{number}") not in goal.todos)
-    return [ge.Heard(keys, Todo(id, task))]
-
-
-def redo(goal: Goal, id: str, message: str) -> Events:
-    dependents: dict[str, list[str]] = {}
-    for item in (it for it in goal.todos.values() if it.live):
-        for other in item.todo.after:
-            dependents.setdefault(other, []).append(item.id)
-    found, seen = [id], {id}
-    for each in found:
-        found += (new := [it for it in dict.fromkeys(dependents.get(each, ())) if it not in seen])
-        seen.update(new)
-    return [ge.Redone(tuple(found), message)]
-
-
-def resume(goal: Goal, world: World) -> Events:
-    """The user has asked for a run."""
-    afresh = _wanted(goal, world).outcome is Outcome.FAILED
-    return [ge.Resumed(afresh)] if afresh or goal.paused or (goal.delayed and world.now < goal.delayed.until) else []
-
-
-def reserve(goal: Goal, lease: Lease, now: float) -> Events:
-    """A step is paid for before it is taken, so that agents side by side cannot overrun the ceiling together."""
-    return fenced(goal, lease, *([] if held(goal, now) else tally(goal, lease.runner, now, Spend(steps=1))))
-
-
-def tally(goal: Goal, runner: str, now: float, more: Spend, working_since: float | None = None) -> Events:
-    """Time counts once, however many agents and runners were at work in it."""
-    last = goal.tally
-    if working_since is not None:
-        more = structs.replace(more, seconds=max(now - max(working_since, last.until), 0))
-    until = last.until if working_since is None else max(now, last.until)
-    seen = {name: at for name, at in last.seen.items() if now < at + LEASE} | {runner: now}
-    total, today = added(last.total, more), added(spent_today(goal, now), more)
-    return [ge.Tallied(total, today, times.day_of(now), until, seen)]
-
-
 def spent_today(goal: Goal, now: float) -> Spend:
-    return goal.tally.today if goal.tally.day == times.day_of(now) else Spend()
+    return goal.tally.today if goal.tally.day == today_of(goal, now) else Spend()
 
 
-def added(one: Spend, other: Spend, sign: int = 1) -> Spend:
-    pairs = zip(structs.astuple(one.usage), structs.astuple(other.usage), strict=True)
-    usage = Usage(*(a if b is None else (a or 0) + sign * b for a, b in pairs))
-    return Spend(*(getattr(one, it) + sign * getattr(other, it) for it in ("steps", "tokens", "seconds")), usage=usage)  # type: ignore[misc]
+def today_of(goal: Goal, now: float) -> str:
+    """A runner whose clock is behind, or in another zone, does not turn the day back and so clear its spending."""
+    day = times.day_of(now)
+    return goal.tally.day if day < goal.tally.day <= times.day_of(now + 86400) else day
 
 
-def delay(goal: Goal, now: float, retry_after: float, reason: str) -> Events:
-    if goal.delayed and now < goal.delayed.until and not retry_after:
-        return []
-    return [ge.Delayed(now + (retry_after or min(30 * 2 ** min(goal.delays, 5), 900)), reason)]
-
-
-def end(goal: Goal, outcome: Outcome, reason: str) -> Events:
-    ended = ge.Ended(outcome, reason)
-    return [] if goal.ended == ended else [ended]
-
-
-def graph_with(goal: Goal | None, todos: Iterable[Todo], dropped: Collection[str] = ()) -> dict[str, Todo]:
-    """The graph after a change. Raises a ValueError that names what is wrong with it."""
-    graph = {it.id: it.todo for it in (goal.todos.values() if goal else ()) if it.live and it.id not in dropped}
-    graph |= {todo.id: todo for todo in todos}
-    if len(graph) > MOST_TODOS:
-        raise ValueError(f"there are {len(graph):,} todos, and a goal takes {MOST_TODOS:,}; split it")
-    for todo in graph.values():
-        for id in (id for id in todo.after if id not in graph):
-            fault = "is dropped; declare that todo again without it" if id in dropped else "does not exist"
-            raise ValueError(f"`{todo.id}` comes after `{id}`, which {fault}{nearest(id, graph) * (id not in dropped)}")
-    try:
-        graphlib.TopologicalSorter({id: todo.after for id, todo in graph.items()}).prepare()
-    except graphlib.CycleError as error:
-        cycle = some(error.args[1][::-1], 20).replace(", ", " → ")
-        raise ValueError(f"these todos wait for each other: {cycle}; take one out of an `after`") from error
-    return graph
-
-
-def needing_leave(goal: Goal, planned: ge.Planned, budget: ge.Budget, retired: Sequence[str]) -> list[str]:
-    """What a plan changes that only the user may. A first plan may fill in the checks and set-up that they left out."""
-    changes = []
-    for old, new in ((goal.terms, planned.terms or goal.terms), (goal.budget, budget)):
-        for name in old.__struct_fields__:
-            before, after = getattr(old, name), getattr(new, name)
-            left_open = planned.cause is Cause.FIRST and name in ("checks", "setup") and not before
-            if before != after and not left_open:
-                changes.append(f"{name}: {_shown(before)} → {_shown(after)}")
-    kept = {(todo.check, todo.scope) for todo in planned.todos if todo.check}
-    for id in dict.fromkeys([*planned.dropped, *(todo.id for todo in planned.todos)]):
-        if (item := goal.todos.get(id)) and item.live and item.declared:
-            same = any(structs.replace(todo, after=item.todo.after) == item.todo for todo in planned.todos)
-            if not same and (item.todo.check, item.todo.scope) not in kept:
-                changes.append(f"your todo {id} is {'dropped' if id in planned.dropped else 'changed'}")
-    return changes + [f"the check of {id} is retired: {_shown(goal.todos[id].todo.check)}" for id in retired]
-
-
-def _shown(value: object) -> str:
-    if isinstance(value, tuple):
-        return ", ".join(map(_shown, value)) or "none"
-    return f"`{value.command}`" if isinstance(value, Check) else "none" if value is None else str(value)
+def has_failed(goal: Goal, world: World) -> bool:
+    """Though a pause, or the next round, may hide that."""
+    return _wanted(goal, world).outcome is Outcome.FAILED
