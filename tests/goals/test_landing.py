@@ -93,7 +93,7 @@ def test_todos_that_wait_are_proved_together_and_the_one_at_fault_is_found(proje
     """While the first todo's check holds the landing up, four more queue behind it."""
     crew, marks = Crew(project), project.folder / "marks"
     marks.mkdir()
-    slow = f"test -f a.txt && touch {marks}/held && until test -f {marks}/go; do sleep 0.05; done && git hash-object *.txt | tr -d '\\n' >> {marks}/runs && echo >> {marks}/runs"
+    slow = f"test -f a.txt && touch {marks}/held && until test -f {marks}/go; do sleep 0.05; done"
     ready = threading.Barrier(4, action=lambda: threading.Timer(2, (marks / "go").touch).start(), timeout=60)
 
     def queues(request):

@@ -6,7 +6,7 @@ import signal
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-from crew import Crew, makes, states, todo, use
+from crew import Crew, makes, plan, states, todo, use
 from scratch import eventually, processes_with
 from terminal import Terminal
 
@@ -177,3 +177,48 @@ def test_at_a_terminal_the_budget_comes_first_and_gates_are_answered_in_place(pr
             terminal.press(f"{answer}\r")
         terminal.shows("verified", "3 of 40 steps", "stride goal apply")
     assert "can reach: registries" in crew.told("a", 0)
+
+
+def test_the_app_plans_starts_and_follows_a_goal_and_so_does_the_live_view(project):
+    crew, go = Crew(project), threading.Event()
+    crew.script(
+        plan=[plan(todo("a"), title="Ship [b]it", checks=["test -f a.txt"])],
+        a=[lambda _: (go.wait(60), call("ask", question="Which licence?"))[1], makes("a")],
+    )
+    try:
+        with Terminal(project, size=(100, 50)) as app:
+            app.shows("done means proved")
+            app.enter("/goal Make a file")
+            app.shows("check: test -f a.txt", "Start it")
+            app.press("\r")
+            app.shows("runs in the background")
+            with Terminal(project, "goal", "watch") as live:
+                live.shows("Ship [b]it", "thinking")
+                go.set()
+                live.shows("Which licence?")
+                app.shows("a waits for your answer")
+                app.enter("/goal")
+                app.shows("Your answer")
+                app.enter("MIT")
+                live.shows("verified")
+            app.shows("verified")
+            app.enter("/goal apply")
+            app.shows("Applied 1 file")
+    finally:
+        crew.do("cancel")
+    assert project.read("a.txt") == "a\n" and "MIT" in crew.told("a", 1)
+
+
+def test_a_goal_s_sessions_are_its_own_and_gc_takes_it_only_once_it_is_over(project):
+    crew = Crew(project)
+    crew.script(a=[shell("echo half > a.txt"), call("ask", question="More?"), makes("a")])
+    crew.new(todo("a"))
+    session = crew.run().result["todos"][0]["session"]
+    assert "+half" in project.stride("diff", session).out and "no session" in project.resume().err
+    assert all("belongs to a goal" in project.stride(it, session).err for it in ("resume", "undo", "fork"))
+    assert project.stride("gc", "--older-than", "0", "--json").json["goals"] == []
+    assert not list(project.state.glob("projects/*/slots")) and crew.answer("Yes.")
+    branch = crew.run().result["branch"]
+    collected = project.stride("gc", "--older-than", "0", "--json").json
+    assert (collected["goals"], collected["sessions"]) == ([crew.id], [session])
+    assert project.git("show", f"{branch}:a.txt") == "half\na\n" and project.stride("audit").code == 0

@@ -20,27 +20,44 @@ class Listed:
     task: str
     workspace: str
     started: float
+    goal: str | None
 
 
 def listing(journal: Journal, root: Path | None) -> list[Listed]:
     rows = []
     for stream in journal.streams(Kind.SESSION, root):
-        [(at, started)] = journal.read(stream.id, ev.SessionStarted)
-        assert isinstance(started, ev.SessionStarted)
+        at, started = _opening(journal, stream)
         last = journal.last(stream.id, ev.RunStarted, ev.RunEnded)
         outcome = last.event.outcome if last and isinstance(last.event, ev.RunEnded) else None
-        rows.append(Listed(stream.id, outcome, started.task, stream.root, at))
+        rows.append(Listed(stream.id, outcome, started.task, stream.root, at, started.goal))
     return rows
 
 
 def find(journal: Journal, name: str | None, cwd: Folder) -> Stream:
-    """By the start of its id, or else this workspace's latest."""
+    """By the start of its id, or else the latest that the user started in this workspace."""
     if name is not None:
         return journal.find(Kind.SESSION, name, listing="stride sessions --all")
     root = Place.find(cwd).root
-    if not (streams := journal.streams(Kind.SESSION, root)):
-        raise UsageError(f"There is no session in {root} yet. Start one with `stride run TASK`.")
-    return streams[0]
+    for stream in journal.streams(Kind.SESSION, root):
+        if not _opening(journal, stream)[1].goal:
+            return stream
+    raise UsageError(f"There is no session in {root} yet. Start one with `stride run TASK`.")
+
+
+def the_user_s_own(journal: Journal, stream: Stream) -> ev.SessionStarted:
+    """Raises for a session of a goal, whose checkout may by now be another todo's."""
+    if (started := _opening(journal, stream)[1]).goal:
+        raise UsageError(
+            f"This session belongs to a goal. `stride goal run {started.goal}` goes on with it, and "
+            "`stride goal redo` has its todo done again."
+        )
+    return started
+
+
+def _opening(journal: Journal, stream: Stream) -> tuple[float, ev.SessionStarted]:
+    [(at, started)] = journal.read(stream.id, ev.SessionStarted)
+    assert isinstance(started, ev.SessionStarted)
+    return at, started
 
 
 def place_of(started: ev.SessionStarted) -> Place:

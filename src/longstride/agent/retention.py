@@ -16,6 +16,8 @@ from pathlib import Path
 from longstride.conventions.documents import entries
 from longstride.home import project_id
 from longstride.journal import events as ev
+from longstride.journal import goal_events as ge
+from longstride.journal.records import Outcome
 from longstride.journal.store import Conflict, Journal, Kind, Stream
 from longstride.policy.gates import Gate, load_gate
 from longstride.workspace import files
@@ -31,6 +33,7 @@ _SESSION_ID = re.compile("[0-9a-f]{10}")
 @dataclass
 class Collected:
     sessions: list[str] = field(default_factory=list)
+    goals: list[str] = field(default_factory=list)
     freed: Counter[str] = field(default_factory=Counter)
     """Bytes, by the kind of thing."""
     kept: dict[str, str] = field(default_factory=dict)
@@ -55,7 +58,8 @@ class _Collection:
     def run(self) -> Collected:
         streams = self._journal.updated()
         roots = {project_id(Path(stream.root)): stream.root for stream in streams}
-        self._sessions(streams)
+        self._goals(streams)
+        self._sessions({stream: at for stream, at in streams.items() if stream.id not in self._removed})
         self._session_folders()
         for folder in entries(self._home.state / "projects"):
             with self._home.lock(f"project-{folder.name}", wait=False) as unused:
@@ -69,6 +73,17 @@ class _Collection:
             files.remove(self._home.state / "trash")
             self._journal.shrink()
         return self._result
+
+    def _goals(self, streams: dict[Stream, float]) -> None:
+        """Their sessions are then like any other. Their branches are the user's, and stay."""
+        for stream in (it for it, at in streams.items() if it.kind is Kind.GOAL and at < self._old):
+            events = [event for _, _, event in self._journal.read_goal(stream.id, sparing=ge.Tallied)]
+            if _is_over(events) and not any((self._home.state / "runners").glob(f"{stream.id}-*")):
+                gates = {event.gate for event in events if isinstance(event, ge.Judged | ge.Consulted)}
+                with suppress(Conflict):
+                    self._forget({it: at for it, at in streams.items() if it is stream or it.id in gates})
+                    self._discard("sessions", self._home.state / "logs" / f"{stream.id}.log")
+                    self._result.goals.append(stream.id)
 
     def _sessions(self, streams: dict[Stream, float]) -> None:
         by_id = {stream.id: stream for stream in streams}
@@ -97,6 +112,7 @@ class _Collection:
             return "it has an open gate"
         last = self._journal.last(stream.id, ev.RunStarted, ev.RunEnded, ev.Forked)
         cut_short = stream.kind is Kind.SESSION and last and isinstance(last.event, ev.RunStarted)
+        cut_short = cut_short and not (started and started.goal)
         return "it never ended, and can be resumed" if cut_short and not _is_gone(stream.root) else None
 
     def _session_folders(self) -> None:
@@ -124,7 +140,7 @@ class _Collection:
                 self._forget(own)
             return self._discard("workspaces", folder)
         if gone or all(at < self._old for at in work.values()):
-            self._discard("caches", folder / "cache")
+            self._discard("caches", folder / "cache", folder / "slots")
         if not work:
             self._discard("snapshots", folder / "git", folder / "history")
             if not (self._dry_run or entries(folder)):
@@ -132,6 +148,7 @@ class _Collection:
         elif (folder / "git").is_dir():
             named = {name for stream, at in work.items() for name in self._names(stream, at)[1]}
             indexes = [self._home.state / "sessions" / stream.id / "index" for stream in work]
+            indexes += folder.glob("slots/*/*.slot/index")
             try:
                 self._result.freed["snapshots"] += sum(prune(folder / "git", named, indexes, dry_run=self._dry_run))
             except GitError as error:
@@ -163,6 +180,17 @@ class _Collection:
             self._result.freed[kind] += _size(path)
             if not self._dry_run:
                 path.rename(self._home.folder("trash") / os.urandom(8).hex())
+
+
+def _is_over(events: list[ge.GoalEvent]) -> bool:
+    """Cancelled, or accepted and not to recur."""
+    *_, last = (
+        it for it in events if not isinstance(it, ge.Told | ge.Tallied | ge.Configured | ge.Budgeted | ge.Applied)
+    )
+    if [it for it in events if isinstance(it, ge.Paused | ge.Resumed)][-1:] == [ge.Paused(cancelled=True)]:
+        return True
+    *_, terms = (it.terms for it in events if isinstance(it, ge.GoalCreated | ge.Planned) and it.terms)
+    return isinstance(last, ge.Ended) and last.outcome in (Outcome.VERIFIED, Outcome.UNVERIFIED) and not terms.every
 
 
 def _is_gone(root: str) -> bool:

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from longstride.agent import recovery, wording
-from longstride.agent.catalogue import place_of
+from longstride.agent.catalogue import place_of, the_user_s_own
 from longstride.agent.observer import Observer
 from longstride.agent.run import Run
 from longstride.agent.session import Reason, Session
@@ -34,7 +34,7 @@ class Undoing:
 def patch(journal: Journal, stream: Stream, *, binary: bool = True) -> bytes:
     """Only the session's own changes, also where the user changed the same files between its steps."""
     session = Session(stream, journal.read(stream.id))
-    if session.begun:
+    if session.begun and not session.started.goal:
         with suppress(UsageError), _held(journal, stream) as (session, _):  # one that is running is shown so far
             pass
     if not (spans := _spans(session, after=0)):
@@ -54,6 +54,7 @@ def between(journal: Journal, session: Session, before: str, after: str) -> byte
 
 def take_back(journal: Journal, stream: Stream, *, step: int = 0, redo: bool = False) -> Undoing:
     """To the files as they were after `step`; or with `redo`, as they were before the last undo."""
+    the_user_s_own(journal, stream)
     with _held(journal, stream) as (session, entries):
         _check_step(session, step)
         spans = _spans(session, after=step)
@@ -85,6 +86,7 @@ def take_back(journal: Journal, stream: Stream, *, step: int = 0, redo: bool = F
 
 def fork(journal: Journal, stream: Stream, *, step: int | None) -> tuple[str, list[str]]:
     """A new session with the conversation up to `step`; and the files that have changed since then."""
+    the_user_s_own(journal, stream)
     entries = journal.read(stream.id)
     parent = Session(stream, entries)
     step = parent.steps if step is None else step
@@ -157,4 +159,4 @@ def _check_step(session: Session, step: int) -> None:
 
 def _snapshots(journal: Journal, session: Session) -> Snapshots:
     place, home = place_of(session.started), journal.home
-    return Snapshots(place, home.project(place.root), home.session(session.id) / "index")
+    return Snapshots(place, home.project(place.project), home.session(session.id) / "index")

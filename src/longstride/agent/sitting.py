@@ -10,7 +10,7 @@ from typing import Any, Self
 import msgspec
 
 from longstride.agent import authority, context, mail, opening, outsider, wording
-from longstride.agent.catalogue import Folder, find, place_of
+from longstride.agent.catalogue import Folder, find, place_of, the_user_s_own
 from longstride.agent.loop import drive
 from longstride.agent.observer import Observer
 from longstride.agent.overseer import Overseer
@@ -89,10 +89,7 @@ class Sitting:
     ) -> AsyncIterator[Self]:
         with Journal(Home.find(os.environ)) as journal:
             stream = find(journal, name, cwd)
-            [(_, started)] = journal.read(stream.id, ev.SessionStarted)
-            assert isinstance(started, ev.SessionStarted)
-            if started.goal:
-                raise UsageError(f"This session belongs to a goal. `stride goal run {started.goal}` goes on with it.")
+            started = the_user_s_own(journal, stream)
             async with cls(journal, stream, place_of(started), None, observer, attended=attended) as sitting:
                 sitting.configure(options)
                 root = sitting.place.root

@@ -1,4 +1,4 @@
-"""All that the runtime itself says to the model, beside the system prompt and the tools' results."""
+"""What the loop itself says to the model, beside the system prompt and the tools' results."""
 
 from collections.abc import Mapping, Sequence
 

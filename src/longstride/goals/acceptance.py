@@ -17,7 +17,7 @@ from longstride.policy.permissions import Need
 from longstride.policy.secrets import Secrets
 from longstride.text import clip, one_line, some, valid
 from longstride.workspace.denials import Denial, denial
-from longstride.workspace.setup import SetupFailed
+from longstride.workspace.setup import SetupFailed, usual
 
 
 async def trial(site: Site, bench: Bench) -> None:
@@ -31,10 +31,11 @@ async def trial(site: Site, bench: Bench) -> None:
     for run in runs:
         output = site.journal.blobs.get(run.output).decode().strip()
         if run.cannot_start:
+            guess = f", such as `{line}`," if (line := usual(site.place.root)) else ""
             raise UsageError(
                 f"The acceptance check `{run.command}` cannot start in a checkout: "
                 f"{one_line(output.rpartition(chr(10))[2], 200)}. Install what it needs, or give the goal a `setup` "
-                "command with `stride goal edit`. If the goal itself is to provide it, pass --no-trial."
+                f"command{guess} with `stride goal edit`. If the goal itself is to provide it, pass --no-trial."
             )
         if not run.passed and denial(output) is Denial.NETWORK:
             site.notice(f"`{run.command}` seems to need the network. --allow-host or --allow-local grants it.")

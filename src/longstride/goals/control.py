@@ -128,13 +128,12 @@ def edit(ledger: Ledger, draft: files.Draft, *, seen: Mapping[str, ge.Todo] | No
     ledger.record(rule)
 
 
-def patch(ledger: Ledger) -> bytes:
+def patch(ledger: Ledger, *, binary: bool = True) -> bytes:
     goal, place, home = ledger.goal, ledger.place, ledger.journal.home
     if not (goal.began and goal.head):
         return b""
-    return Snapshots(place, home.project(place.root), home.state / "unused").patch(
-        goal.began.start.tree, goal.head.tree
-    )
+    snapshots = Snapshots(place, home.project(place.root), home.state / "no-index")
+    return snapshots.patch(goal.began.start.tree, goal.head.tree, binary=binary)
 
 
 def apply(ledger: Ledger) -> list[str]:

@@ -32,7 +32,7 @@ _LONGEST_BETWEEN_PROBES, _BETWEEN_LISTENS = 60, 120
 
 @asynccontextmanager
 async def opened(ledger: Ledger, watcher: Watcher) -> AsyncIterator["Runner"]:
-    with ledger.running() as name:
+    with ledger.running() as name, ledger.journal.home.lock(name):  # which keeps `stride gc` from its folder
         site = Site(ledger, name, watcher)
         ledger.listener = lambda event: watcher.happened(ledger.goal, event)
         runner = Runner(site)

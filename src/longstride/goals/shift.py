@@ -22,7 +22,7 @@ from longstride.journal.goal_events import Checkpoint, Released, Why
 from longstride.journal.records import Outcome
 from longstride.settings import Mode, Settings
 from longstride.text import clip, count, some
-from longstride.workspace import slots
+from longstride.workspace import setup, slots
 
 
 class Outage(StrideError):
@@ -117,7 +117,8 @@ class Shift(Seat):
             files = session.tree if session.tree and session.baseline == attempt.base.tree else attempt.files
             files = files if slot.mark is None else attempt.files
             await uninterrupted(asyncio.to_thread(slot.fill, files, attempt.base.commit, str(attempt.mark)))
-        if not session.length:  # later, the lock files are the agent's, and so is mending a set-up that they break
+        # Later, the lock files are the agent's, and so is mending a set-up that they break.
+        if not session.length and setup.is_due(slot, self.site.setup):
             async with Stand(self.site, slot, self.site.settings(mode=Mode.AUTO)) as stand:
                 await stand.set_up()
 

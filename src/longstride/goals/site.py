@@ -46,7 +46,7 @@ class Site:
         self.ledger, self.runner, self.watcher = ledger, runner, watcher
         self.journal, self.place, self.environ = ledger.journal, ledger.place, dict(os.environ)
         home, root = self.journal.home, self.place.root
-        self._folder = home.session(f"{ledger.goal.id}-{runner}")
+        self._folder = home.session(runner)
         self.snapshots = Snapshots(self.place, home.project(root), self._folder / "index")
         self.repository = Repository(self.snapshots, self.environ)
         self.configured, notes = config.load(self.journal, root, config.ProjectSettings.read(root), self.environ)
@@ -58,6 +58,7 @@ class Site:
 
     def close(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
+        (self.journal.home.state / "locks" / self.runner).unlink(missing_ok=True)
 
     @property
     def goal(self) -> Goal:

@@ -10,7 +10,6 @@ from longstride.journal.events import GateAnswered, GateOpened
 from longstride.journal.records import Decision
 from longstride.journal.store import Journal, Kind, Stream
 from longstride.policy.grants import Grants
-from longstride.policy.permissions import Need, describe, remembered
 from longstride.settings import Mode
 from longstride.text import valid
 
@@ -48,6 +47,8 @@ class Gate:
     @property
     def choices(self) -> dict[str, str]:
         """Each answer that it takes, and what that does."""
+        from longstride.policy.permissions import Need, describe, remembered
+
         permissions = self.opened.permissions
         if not permissions:
             return {}
@@ -106,6 +107,8 @@ def answer_gate(journal: Journal, gate: Gate, answer: GateAnswered) -> None:
         raise UsageError(f"Gate {gate.id} has been answered already. `stride inbox` lists the open ones.")
     journal.append(Stream(gate.id, Kind.GATE, gate.opened.root), [answer], after=1)
     if answer.decision in (Decision.SESSION, Decision.ALWAYS):
+        from longstride.policy.permissions import remembered
+
         session = gate.opened.session if answer.decision is Decision.SESSION else None
         for permission in gate.opened.permissions:
             Grants(journal, Path(gate.opened.root)).grant(remembered(permission), session=session)

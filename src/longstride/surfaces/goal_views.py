@@ -261,6 +261,8 @@ def _released(event: ge.Released) -> Line | None:
 def _about(todo: Mapping[str, Any]) -> tuple[str, str]:
     if todo["state"] == "waiting":
         return f"waits for {todo['waits_for']}", "yellow"
+    if "doing" in todo:
+        return todo["doing"], "cyan"
     if todo["state"] != "done":
         return f"{todo['state']}: " * (todo["state"] in ("superseded", "cancelled")) + one_line(todo["task"], 70), "dim"
     if not todo["proven"]:

@@ -21,7 +21,7 @@ _SPARES = ("HEAD", "shallow", "info/exclude", "objects/info/alternates")
 
 def refs(place: Place) -> dict[str, str]:
     """Branches, tags and notes with their commits, stashes with their messages, and HEAD. Empty if git cannot tell."""
-    if not place.git_dir:
+    if not place.git_dir or place.origin:  # a slot's are nobody's to keep
         return {}
     listed = _ask(place, "for-each-ref", "--format=%(refname) %(objectname)", "refs/heads", "refs/tags", "refs/notes")
     listed += _ask(

@@ -25,11 +25,17 @@ def usual(root: Path) -> str | None:
     return _installs(root, os.listdir(root), os.environ.get("PATH"))
 
 
+def is_due(slot: Slot, command: str | None) -> bool:
+    last = slot.installed
+    needs = lockfiles.digests(slot.place.root, slot.names)
+    return needs not in (last.before, last.after) or command not in (None, last.command)
+
+
 async def set_up(slot: Slot, workspace: Workspace, command: str | None) -> None:
+    if not is_due(slot, command):
+        return
     root, last = slot.place.root, slot.installed
     needs = lockfiles.digests(root, slot.names)
-    if needs in (last.before, last.after) and command in (None, last.command):
-        return
     changed = [name for name, digest in needs.items() if digest not in (last.before.get(name), last.after.get(name))]
     line = command or _installs(root, changed, workspace.environ.get("PATH"))
     if not line or (not command and workspace.unguarded):

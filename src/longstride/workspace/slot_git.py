@@ -1,7 +1,9 @@
 """A slot's own `.git`. It is written from nothing that an agent left, and borrows the user's objects to read."""
 
+import functools
 import os
 import shutil
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -24,8 +26,7 @@ class Repository:
         self.excludes = b""
         if not project.common_dir:
             return
-        env = {name: environ[name] for name in ("HOME", "XDG_CONFIG_HOME") if name in environ}
-        listed = git("config", "-z", "--get-regexp", _SETTINGS, cwd=project.root, env=env, ok=(0, 1))
+        listed = git("config", "-z", "--get-regexp", _SETTINGS, cwd=project.root, env=environ, ok=(0, 1))
         self._settings = {
             key: value if given else "true" for key, given, value in (it.partition("\n") for it in split(listed))
         }
@@ -58,6 +59,17 @@ class Repository:
             quoted = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
             text += '[{}]\n\t{} = "{}"\n'.format(*key.split("."), quoted)
         return os.fsencode(text)
+
+
+def repository_of(project: Place, environ: Mapping[str, str]) -> Repository:
+    """At most a few seconds old, since todos that land in a row would each ask git the same."""
+    user = tuple((name, environ[name]) for name in ("HOME", "XDG_CONFIG_HOME") if name in environ)
+    return _recent(project, user, time.monotonic() // 5)
+
+
+@functools.lru_cache(1)
+def _recent(project: Place, user: tuple[tuple[str, str], ...], period: float) -> Repository:
+    return Repository(project, dict(user))
 
 
 def make_usable(origin: Origin, project: Place) -> None:

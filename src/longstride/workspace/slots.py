@@ -171,7 +171,7 @@ class Slot:
         origin = self._origin
         self._unmark()
         with ThreadPoolExecutor(1) as beside:
-            reading = beside.submit(slot_git.Repository, self._project, self._environ)
+            reading = beside.submit(slot_git.repository_of, self._project, self._environ)
             snapshots = self._snapshots()
             files = set(snapshots.files(tree))
             folders = _above(files)

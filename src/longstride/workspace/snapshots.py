@@ -4,6 +4,7 @@ The store borrows nothing from the user's repository, so it holds raw bytes what
 outlives their `git gc`. Files of submodules and nested repositories are ordinary files here.
 """
 
+import functools
 import os
 import shutil
 import stat
@@ -44,12 +45,9 @@ class Snapshots:
         if place.origin:  # a slot has one index, which outlasts its sessions
             store, index = place.origin.shared, place.origin.index
         self.place, self._store, self._index = place, store / "git", index
-        self._env = {
-            "GIT_DIR": str(self._store),
+        self._env = _only(self._store) | {
             "GIT_WORK_TREE": str(place.root),
             "GIT_INDEX_FILE": str(index),
-            "GIT_CONFIG_GLOBAL": os.devnull,
-            "GIT_CONFIG_NOSYSTEM": "1",
         }
         self._excludes = [f"--exclude={pattern}" for pattern in (*_ALWAYS_IGNORED, f"*{PARTIAL}")]
         self._tree: str | None = None
@@ -97,20 +95,10 @@ class Snapshots:
         return self._tree
 
     def files(self, tree: str) -> dict[str, Version]:
-        return parse_listing(self._git("ls-tree", "-r", "-z", tree))
+        return dict(_files(self._store, tree))
 
     def changes(self, before: str, after: str) -> Changes:
-        if before == after:
-            return {}
-        fields = split(self._git("diff-tree", "-r", "-z", "--no-renames", before, after))
-        changes: Changes = {}
-        for header, path in zip(fields[::2], fields[1::2], strict=True):
-            old_mode, new_mode, old, new, _ = header[1:].split()
-            changes[path] = (
-                Version(old_mode, old) if int(old_mode) else None,
-                Version(new_mode, new) if int(new_mode) else None,
-            )
-        return changes
+        return {} if before == after else dict(_changes(self._store, before, after))
 
     def patch(self, before: str, after: str, *, binary: bool = True) -> bytes:
         return self._git("diff-tree", "-r", "-p", "--no-renames", *["--binary"] * binary, before, after)
@@ -268,6 +256,29 @@ class Snapshots:
             env = {"GIT_INDEX_FILE": f"{folder}/index"}
             self._git("read-tree", tree, env=env)
             yield env
+
+
+# Trees never change, and one landing asks for the same few many times.
+@functools.lru_cache(3)
+def _files(store: Path, tree: str) -> dict[str, Version]:
+    return parse_listing(git("ls-tree", "-r", "-z", tree, cwd=store, env=_only(store)))
+
+
+@functools.lru_cache(8)
+def _changes(store: Path, before: str, after: str) -> Changes:
+    fields = split(git("diff-tree", "-r", "-z", "--no-renames", before, after, cwd=store, env=_only(store)))
+    changes: Changes = {}
+    for header, path in zip(fields[::2], fields[1::2], strict=True):
+        old_mode, new_mode, old, new, _ = header[1:].split()
+        changes[path] = (
+            Version(old_mode, old) if int(old_mode) else None,
+            Version(new_mode, new) if int(new_mode) else None,
+        )
+    return changes
+
+
+def _only(store: Path) -> dict[str, str]:
+    return {"GIT_DIR": str(store), "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
 
 def parse_listing(output: bytes) -> dict[str, Version]:

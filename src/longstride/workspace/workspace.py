@@ -51,6 +51,7 @@ class Workspace:
         self.jobs: dict[int, Job] = {}
         self.gateway: Gateway | None = None
         self._rules = Rules()
+        self._apart: tuple[list[str], Rules] | None = None
         self._settings = Settings()
         self._backend: Backend | None = None
         self._shells: dict[Level, Shell] = {}
@@ -60,13 +61,18 @@ class Workspace:
 
     async def configure(self, settings: Settings) -> None:
         await self.end_commands()
-        self._settings = settings
+        self._settings, self._apart = settings, None
         self._rules = rules_for(self.place, self.home, self.environ, settings).giving(Access.READ, [self.outputs])
 
     @property
     def rules(self) -> Rules:
         """A slot's depend on what it was last filled with."""
-        return apart_from(self.place.origin, self._rules) if self.place.origin else self._rules
+        if not (origin := self.place.origin):
+            return self._rules
+        linked = origin.names("linked")
+        if not self._apart or self._apart[0] != linked:
+            self._apart = linked, apart_from(origin, self._rules)
+        return self._apart[1]
 
     def relocated(self, environ: Mapping[str, str]) -> dict[str, str]:
         """For a program that is to work in this place, though the user's environment names their own workspace."""

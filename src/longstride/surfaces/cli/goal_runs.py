@@ -3,7 +3,6 @@
 import asyncio
 import os
 import re
-import subprocess
 import sys
 from contextlib import suppress
 from typing import Any
@@ -11,8 +10,7 @@ from typing import Any
 import click
 
 from longstride.agent.result import EXIT_CODES
-from longstride.errors import StrideError
-from longstride.goals import control, flags, runner, status
+from longstride.goals import control, detaching, flags, runner, status
 from longstride.goals.ledger import Ledger
 from longstride.goals.rules import Next
 from longstride.goals.site import Watcher
@@ -129,7 +127,7 @@ async def run(ledger: Ledger, given: dict[str, Any], *, as_json: bool, watch: bo
     if stop:
         result = _result(ledger, stop.outcome, stop.why)
     else:
-        result = {"pid": await _detached(ledger)} | _result(
+        result = {"pid": await detaching.detach(ledger)} | _result(
             ledger,
             None,
             "It goes on in the background. `stride goal watch` follows it, and `stride goal pause` stops it.",
@@ -168,18 +166,3 @@ def _asked_first(ledger: Ledger, given: dict[str, Any]) -> dict[str, Any]:
         if text == "none":
             break
     return answers
-
-
-async def _detached(ledger: Ledger) -> int:
-    """Its flags are stored with the goal, so the watcher needs none."""
-    log, before = ledger.journal.home.folder("logs") / f"{ledger.goal.id}.log", set(ledger.world().alive)
-    command = [sys.executable, "-P", "-m", "longstride", "goal", "run", ledger.goal.id, "--watch", "--no-trial"]
-    with log.open("wb") as file:
-        process = subprocess.Popen(
-            command, cwd=ledger.place.root, stdin=subprocess.DEVNULL, stdout=file, stderr=file, start_new_session=True
-        )
-    while process.poll() is None and not set(ledger.world().alive) - before:
-        await asyncio.sleep(0.05)
-    if process.returncode in (2, 5):
-        raise StrideError(f"The background runner stopped at once: {log.read_text(errors='replace')[-1000:].strip()}")
-    return process.pid

@@ -137,6 +137,16 @@ def status(name: str | None, cwd: str | None, everything: bool, as_json: bool) -
         _show_status(ledger, as_json=as_json, everything=everything)
 
 
+@goal.command()
+@which
+def watch(name: str | None, cwd: str | None) -> None:
+    """Follow a goal live, for as long as it runs. Ctrl-C leaves it running."""
+    from longstride.surfaces.cli.goal_watch import follow
+
+    with found(name, cwd) as ledger:
+        follow(ledger)
+
+
 @goal.command("list")
 @flag("--all", "everywhere", is_flag=True, help="Of every workspace.")
 @options.folder

@@ -45,7 +45,7 @@ def sessions(everywhere: bool, cwd: str | None, as_json: bool) -> None:
         rows = listing(journal, None if everywhere else Place.find(cwd).root)
     if as_json:
         return emit(rows)
-    for row in rows:
+    for row in (rows := [row for row in rows if not row.goal]):  # `stride goal log` names those of a goal
         when = f"{datetime.fromtimestamp(row.started):%Y-%m-%d %H:%M}"
         where = (f"  {row.workspace}" * everywhere, "dim")
         say(

@@ -43,9 +43,10 @@ def take_over(dry_run: bool, cwd: str | None, as_json: bool) -> None:
 @_dry_run
 @options.as_json
 def gc(older_than: str, dry_run: bool, as_json: bool) -> None:
-    """Free disk space: remove ended sessions that were not used for 30 days, and all that only they needed.
+    """Free disk space: remove ended sessions and goals that were not used for 30 days, and all that only they needed.
 
-    A session that runs, waits at a gate or belongs to a goal stays, and so do your project's and your own notes.
+    A session that runs, waits at a gate or belongs to an unfinished goal stays, and so do your
+    project's and your own notes.
     """
     from rich.filesize import decimal
 
@@ -66,7 +67,7 @@ def gc(older_than: str, dry_run: bool, as_json: bool) -> None:
     for name, reason in result.kept.items():
         say((f"Kept {name}: {reason}.", "dim"))
     which = f": {some(result.sessions)}" * bool(result.sessions)
-    removed = count(len(result.sessions), "session")
+    removed = f"{count(len(result.goals), 'goal')} and " * bool(result.goals) + count(len(result.sessions), "session")
     say(f"{'Would remove' if dry_run else 'Removed'} {removed} not used for {older_than}{which}.")
     parts = f" ({', '.join(f'{kind} {decimal(size)}' for kind, size in freed.items())})" * bool(freed)
     return say(f"{'Would free' if dry_run else 'Freed'} {decimal(sum(freed.values()))}{parts}.")

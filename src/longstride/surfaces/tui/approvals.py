@@ -20,7 +20,7 @@ _APPROVED = "I approve the plan. Carry it out."
 _EDITED = "I have edited the plan. Carry out this version:\n\n{plan}"
 
 
-async def answer(desk: "Desk", gate: Gate) -> GateAnswered | None:
+async def answer(desk: "Desk", gate: Gate, *, may_be_left: bool = False) -> GateAnswered | None:
     """`None` if another process answered it first, which the run then finds in the journal."""
     options = [
         Option(word, _LABELS[word], meaning.removeprefix("for this session: "))
@@ -42,7 +42,7 @@ async def answer(desk: "Desk", gate: Gate) -> GateAnswered | None:
         desk.add(block)
     desk.app.feed.to_end()
     try:
-        said = await desk.app.ask(question, dismiss=desk.interrupt)
+        said = await desk.app.ask(question, dismiss=None if may_be_left else desk.interrupt)
     finally:
         watching.cancel()
         if block:

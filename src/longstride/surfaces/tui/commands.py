@@ -265,6 +265,12 @@ async def _memory(desk: "Desk", note: str) -> None:
     await remembering.review(desk, note)
 
 
+async def _goal(desk: "Desk", arguments: str) -> None:
+    from longstride.surfaces.tui import goals
+
+    await goals.command(desk, arguments)
+
+
 async def _jobs(desk: "Desk", arguments: str) -> None:
     jobs = {str(job.id): job for job in desk.sitting.jobs}
     if not jobs:
@@ -293,6 +299,7 @@ async def _quit(desk: "Desk", arguments: str) -> None:
 COMMANDS = {
     "help": Command(_help, "", "the commands and the keys"),
     "plan": Command(_plan, "[TASK]", "explore first, and approve a plan"),
+    "goal": Command(_goal, "[TEXT|ACTION]", "hand over a larger piece of work; alone, how it stands"),
     "mode": Command(_mode, "[MODE]", "what the agent may do without asking"),
     "model": Command(connecting.switch, "[MODEL [URL]]", "go on with another model, of any provider"),
     "effort": Command(_effort, "[LEVEL]", "how hard the model thinks"),

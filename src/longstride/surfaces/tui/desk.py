@@ -47,6 +47,7 @@ class Desk(Observer):
         self.window: int | None = None
         self.queued: list[str] = []
         self.proposals = ""
+        self.followed_goals: set[str] = set()
         self._noted: set[str] = set()
         self.mode_before_plan: Mode | None = None
         self.shown = self.steerable = self._steady = self._steered = False

@@ -28,7 +28,7 @@ async def resume(desk: "Desk", name: str) -> None:
     here = desk.sitting.session.id
     if not name:
         options = []
-        for it in listing(desk.journal, desk.sitting.place.root):
+        for it in (it for it in listing(desk.journal, desk.sitting.place.root) if not it.goal):
             state = "open here" if it.session == here else it.outcome or "not ended"
             about = f"{datetime.fromtimestamp(it.started):%b %d %H:%M}  {state:<10}  {it.session}"
             options.append(Option(it.session, one_line(it.task, 200), about))

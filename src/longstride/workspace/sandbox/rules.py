@@ -1,5 +1,6 @@
 """What a command may reach. Every back end enforces these rules, and the file tools obey the same ones."""
 
+import functools
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -69,21 +70,27 @@ class Rules:
 
     def showing(self, paths: Iterable[Path]) -> "Rules":
         """Keep what is in the machine's temporary or socket folders in view, though the sandbox has its own."""
-        covered = (TMP, Path("/run"))
-        wanted = [path for path in paths if any(top in path.parents for top in covered) and os.path.exists(path)]
+        wanted = [path for path in paths if str(path).startswith((f"{TMP}/", "/run/")) and os.path.exists(path)]
         return self.giving(Access.READ, [path for path in wanted if not self.stated(path)])
 
 
 def base_rules(place: Place, home: Home, environ: Mapping[str, str], *, writable: bool) -> Rules:
-    user = user_folder(environ)
-    hidden = [(user / name).resolve() for name in CREDENTIALS] + [home.state, home.config.resolve()]
+    user = user_folder(environ).resolve()
+    # To resolve is slow, and most of them are not there.
+    hidden = [path.resolve() if os.path.lexists(f"{user}/{top}") else path for top, path in _credentials(user)]
+    hidden += [home.state, home.config.resolve()]
     moved = (claude_folder(environ).resolve(), codex_folder(environ).resolve())
-    hidden += [folder for folder in moved if not user.resolve().is_relative_to(folder)]
+    hidden += [folder for folder in moved if not user.is_relative_to(folder)]
     rules = Rules().giving(Access.HIDDEN, hidden)
     repository = [folder for folder in (place.git_dir, place.common_dir) if folder]
     rules = rules.giving(Access.WRITE if writable else Access.READ, [place.root, *repository])
     rules = rules.giving(Access.READ, git_controls(place))
-    return _with_skills(rules.showing([user.resolve()]).showing(_toolchains(environ)), home.skill_shelves(environ))
+    return _with_skills(rules.showing([user]).showing(_toolchains(environ)), home.skill_shelves(environ))
+
+
+@functools.lru_cache(1)
+def _credentials(user: Path) -> list[tuple[str, Path]]:
+    return [(name.partition("/")[0], user / name) for name in CREDENTIALS]
 
 
 def apart_from(origin: Origin, rules: Rules) -> Rules:
@@ -95,7 +102,7 @@ def apart_from(origin: Origin, rules: Rules) -> Rules:
             rules = rules.showing(map(Path, (objects / "info/alternates").read_text(errors="replace").splitlines()))
     rules = replace(
         rules,
-        paths={path: it for path, it in rules.paths.items() if not path.is_relative_to(origin.root)},
+        paths={path: it for path, it in rules.paths.items() if not f"{path}/".startswith(f"{origin.root}/")},
         mounts=tuple(Mount(real, link, Access.READ) for link, real in lent.items() if real.exists()),
         mirror=Move(origin.root, origin.checkout),
     )
