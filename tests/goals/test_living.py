@@ -198,7 +198,7 @@ def test_the_app_plans_starts_and_follows_a_goal_and_so_does_the_live_view(proje
                 live.shows("Which licence?")
                 app.shows("a waits for your answer")
                 app.enter("/goal")
-                app.shows("Your answer")
+                app.shows("Your answer", "enter confirms")
                 app.enter("MIT")
                 live.shows("verified")
             app.shows("verified")

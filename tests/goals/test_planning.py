@@ -21,7 +21,7 @@ def test_a_sentence_becomes_a_plan_that_goes_on_from_fresh_evidence(project):
     )
     made = crew.do("new", "Make some files")
     assert made.code == 0 and "check: test -f a.txt" in made.out and "acceptance: test -f c.txt" in made.out
-    assert "Read-only" in crew.told("plan", 1) and "`nowhere`, which does not exist" in crew.told("plan", 2)
+    assert "`nowhere`, which does not exist" in crew.told("plan", 2)
     assert "pass before any work" in crew.told("plan", 3) and list(crew.asked) == ["plan"]
 
     project.write({"plan.toml": crew.do("export").out.replace("TASK-x", "TASK-a")}, under=project.folder)
@@ -34,6 +34,15 @@ def test_a_sentence_becomes_a_plan_that_goes_on_from_fresh_evidence(project):
     )
     assert "See what a holds." in crew.told("plan", 4) and "\na" in crew.told("plan", 5)
     assert "`test -f c.txt` fails" in crew.told("plan", 6) and "Make some files" in crew.asked["c"][0].text
+
+
+def test_in_ask_mode_no_command_of_a_plan_or_a_wake_up_runs_unasked(project):
+    crew, marks = Crew(project), project.folder / "marks"
+    marks.mkdir()
+    crew.script(plan=[plan(todo("a", check=f"touch {marks}/check"))], a=[use("sleep", when=f"touch {marks}/when")])
+    assert crew.do("new", "Do it", "--mode", "ask", "--add-dir", marks).code == 3
+    assert f"will run `touch {marks}/check`" in crew.answer("allow")["question"]
+    assert "/when" in crew.run().result["gates"][0]["question"] and not list(marks.iterdir())
 
 
 def test_a_failed_todo_is_tried_afresh_then_split_and_the_user_s_check_is_not_lost(project):

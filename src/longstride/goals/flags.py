@@ -19,7 +19,7 @@ from longstride.goals.state import Goal
 from longstride.journal.goal_events import Budget, Budgeted, Configured, Options
 from longstride.journal.store import Journal
 from longstride.policy import config
-from longstride.settings import Settings, converted
+from longstride.settings import Mode, Settings, converted
 from longstride.workspace.place import Place
 
 _WORKERS = {"model", "agent_command"}
@@ -90,6 +90,8 @@ def for_review(settings: Settings, options: Options) -> Settings:
 
 async def vet(root: os.PathLike[str], configured: Settings, options: Options, budget: Budget) -> None:
     settings = settings_under(configured, options, budget)
+    if settings.mode is Mode.READ_ONLY:
+        raise UsageError("A goal's agents must change files, and the mode is read-only. Pass --mode auto or ask.")
     if options.review and settings.agent_command and not (options.review_model or "model" in options.settings):
         raise UsageError("A review needs a model, and another agent does the work. Pass --review-model.")
     async with Sitting.new({}, cwd=root, observer=Observer()) as sitting:

@@ -219,7 +219,8 @@ def _trusted(
 def _message(goal: Goal, offer: Offer, proof: Proof, held: int, *, together: int) -> str:
     first, _, rest = offer.summary.strip().partition("\n")
     subject = first.strip("#*` ").removesuffix(".")
-    if not (10 <= len(subject) <= 72 and rest.startswith("\n") and not subject.endswith(":")):
+    worded = len(subject) >= 10 if rest.startswith("\n") else not rest and len(subject.split()) >= 4
+    if not worded or len(subject) > 72 or subject.endswith(":"):
         subject, rest = one_line(offer.todos[0].task.partition("\n")[0].partition(". ")[0], 72), offer.summary
     lines = clip(rest.strip(), 4000).splitlines()
     body = "\n".join(textwrap.fill(it, 72, break_long_words=False, break_on_hyphens=False) for it in lines)

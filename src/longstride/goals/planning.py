@@ -35,16 +35,15 @@ class Planning(Shift):
         return self._adopted
 
     def settings(self) -> Settings:
-        """Another agent cannot be kept from writing, but what it writes here is thrown away."""
-        by_model = rules.uses_a_model(self.site.goal)
-        return self.site.settings(mode=Mode.READ_ONLY, agent_command=None) if by_model else self.site.settings()
+        """Not read-only, since few test suites run so. Whatever it writes is thrown away with its checkout."""
+        return self.site.settings(agent_command=None) if rules.uses_a_model(self.site.goal) else self.site.settings()
 
     def task(self) -> str:
         return wording.planner_task(self.site.goal, self._cause)
 
     async def prove(self, run: Run, approvals: Mapping[str, str]) -> tuple[Proof, None]:
         try:
-            await self._adopt(run, _toml_in(self.session.claim or ""))
+            await self._adopt(run, self.portable(_toml_in(self.session.claim or "")))
         except ValueError as fault:
             return sent_back(digest(str(fault).encode())[:20], wording.BAD_PLAN.format(fault=fault))
         return Proof(self.attempt.base.tree, Verdict.UNPROVEN, time.time()), None
@@ -61,9 +60,14 @@ class Planning(Shift):
         plan = ge.Planned(draft.todos, draft.drop, terms, self._cause, draft.more, draft.blocked)
         self._vet(goal, draft)
         about = digest(text.encode())
-        if about not in self.session.gates:
+        changes = rules.needing_leave(goal, plan, draft.budget, draft.retire)
+        if run.mode is Mode.ASK:  # there, and with no sandbox, no command of a model's runs unasked
+            commands = [it.command for it in draft.checks if it not in goal.terms.checks]
+            commands += [terms.setup] if terms.setup and terms.setup != goal.terms.setup else []
+            changes += [f"it will run `{command}`" for command in dict.fromkeys(commands)]
+        elif about not in self.session.gates:
             await self._insist_on_failing_checks(draft)
-        if changes := rules.needing_leave(goal, plan, draft.budget, draft.retire):
+        if changes:
             question = f"May the planner change the goal? {'; '.join(changes)}."
             detail, permissions = clip(self.session.claim or "", 20_000), (Permission(Need.GOAL, about),)
             gate = await authority.answered(run, about, question, detail, permissions=permissions)

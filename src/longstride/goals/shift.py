@@ -59,6 +59,10 @@ class Shift(Seat):
         """The claim has ended in its result, and the session has only to say so."""
         raise NotImplementedError
 
+    def portable(self, text: str) -> str:
+        """For other checkouts, in each of which the workspace's own path leads to the right files."""
+        return text.replace(str(self.slot.place.root), str(self.site.place.root))
+
     async def work(self) -> None:
         """Raises if the provider or the machine fails. However it ends, the claim is given up."""
         site, released = self.site, Released(self.lease.todo, Why.HALTED)
@@ -139,7 +143,11 @@ class Shift(Seat):
 
     def _lesson(self, result: Result) -> str:
         session = self.session
-        problems = [clip(it, 1200) for it in (session.proof.problems[:2] if session.proof else ())]
+        problems = [
+            clip(it, 1200)
+            for it in (session.proof.problems[:2] if session.proof else ())
+            if it != wording.WHOLE_MESSAGE
+        ]
         said = f"The agent said: {clip(session.reply.text.strip(), 1500)}" * bool(session.reply.text.strip())
         changed = f"Its changes ({some(result.changed)}) were not kept." * bool(result.changed)
         return "\n".join(filter(None, [result.reason, *problems, changed, said]))

@@ -10,10 +10,11 @@ from longstride.journal import events as ev
 from longstride.journal import goal_events as ge
 from longstride.journal.records import Observation, Permission, Status
 from longstride.policy import config
-from longstride.policy.permissions import Need
+from longstride.policy.permissions import Action, Need
 from longstride.settings import Check
 from longstride.text import clip, count, one_line, some
 from longstride.tools.registry import Context, Reach, Tool, ToolError, register
+from longstride.tools.shell import Shell
 
 _MOST_OFFERED = 8
 
@@ -60,15 +61,19 @@ class Sleep(_OfAGoal):
     until: str = ""
     when: str = ""
 
+    def action(self, context: Context) -> Action:
+        """The condition is a command like any other."""
+        return Shell(self.when).action(context) if self.when.strip() else None
+
     async def run(self, context: Context) -> Observation:
         work = _work(context)
-        if not (self.until.strip() or self.when.strip()) or "\0" in self.when:
+        if not (self.until + self.when).strip():
             raise ToolError("Give `until`, `when` or both.")
         try:
             until = times.due(self.until, time.time()) if self.until.strip() else None
         except ValueError as error:
             raise ToolError(f"{error}.") from error
-        when = Check(self.when, timeout=60) if self.when.strip() else None
+        when = Check(work.portable(self.when), timeout=60) if self.when.strip() else None
         work.leaving = ge.Released(work.lease.todo, ge.Why.WAITING, "The agent sleeps.", until=until, when=when)
         return Observation(Status.OK, "you sleep from here, and will be told when you wake")
 

@@ -28,6 +28,7 @@ WOKEN = "You are awake again. It is {now}."
 MERGED = (
     "Other work has landed since you began, and is now merged into your files. Read a file again before editing it."
 )
+WHOLE_MESSAGE = "When you finish again, give the commit message for all of your work, not only for this mending."
 MARKERS = "Resolve the conflict markers in {names}. Keep the purpose of both sides."
 DROPPED = "Your change to {names} conflicted and was dropped. Make it again if it is still needed."
 OUT_OF_SCOPE = "You changed {names}, which is outside {whose} scope ({scope}). Put that back, or call `replan`."
@@ -50,7 +51,7 @@ FEEDBACK = (
 STEERING = "The user, about the whole goal: {text}"
 
 _REVIEW = """\
-Review another agent's change before it lands. The files in the workspace hold it, and its check passes. Look for \
+Review another agent's change before it lands. The files in the workspace hold it, and its check has passed. Look for \
 what a check cannot see: parts of the task left undone, bugs, tests that prove nothing, harm to other code. Style is \
 no reason to refuse. Begin your reply with APPROVE, or with CHANGES and then what must change, by file.
 

@@ -66,6 +66,12 @@ class Work(Shift):
         return ge.Checkpoint(self.session.steps, self.session.seconds, proof.tree, failing), evidence
 
     async def prove(self, run: Run, approvals: Mapping[str, str]) -> Judgement:
+        proof, scene = await self._try_to_land(run, approvals)
+        if proof.verdict is Verdict.FAILING and not self.session.failed_claims:
+            proof = structs.replace(proof, problems=(*proof.problems, wording.WHOLE_MESSAGE))
+        return proof, scene
+
+    async def _try_to_land(self, run: Run, approvals: Mapping[str, str]) -> Judgement:
         async with run.workspace.paused():
             whole = await run.snapshot()
         tree, loose, objection = await run.workspace.with_snapshots(lambda snapshots: self._examine(snapshots, whole))
@@ -79,7 +85,8 @@ class Work(Shift):
         except rules.Stale as stale:
             raise Halt(Stop(Outcome.CANCELLED, str(stale))) from stale
         except SetupDenied as denied:
-            return await self.prove(run, approvals) if await self._may_reach(denied) else sent_back(whole, str(denied))
+            allowed = await self._may_reach(denied)
+            return await self._try_to_land(run, approvals) if allowed else sent_back(whole, str(denied))
         except SetupFailed as failure:
             return sent_back(whole, str(failure))
         if not (proof := ruling.proof):

@@ -76,7 +76,7 @@ async def _new(desk: "Desk", text: str) -> None:
     """With the session's model, mode, grants and checks."""
     settings, place = desk.sitting.settings, desk.sitting.place
     if settings.mode is Mode.READ_ONLY:
-        raise UsageError("A goal changes files, and this session is read-only. /mode changes that.")
+        raise UsageError("A goal's agents must change files, and this session is read-only. /mode changes that.")
     given = {name: msgspec.to_builtins(it) for name in _INHERITED if (it := getattr(settings, name))}
     control.vet(place, draft := files.with_terms(files.Draft(ge.Terms(checks=settings.checks)), {}, text))
     options, draft = await flags.first(desk.journal, place, draft, given)
