@@ -45,6 +45,8 @@ class Books:
     def __init__(self):
         self.todos, self.done, self.checks, self.leases, self.stale = {}, set(), {}, {}, set()
         self.head = self.terms = self.verdict = None
+        self.spent = Counter()
+        """Tries by todo, slices by session, and replans, since a person last looked."""
         self.quiet = False
         """A round has begun, and nothing has yet shown that there is work in it."""
 
@@ -56,7 +58,27 @@ class Books:
         self.done.difference_update(ids)
         self.checks = {id: it for id, it in self.checks.items() if id in self.done}
 
+    def bound(self, event, goal):
+        match event:
+            case ge.Released(id, Why.SLICE):
+                key, most = goal.item(id).attempt.session, rules.MOST_SLICES - 1
+            case ge.Released(id, Why.RETRY):
+                key, most = (id, self.spent[Cause]), rules.MOST_TRIES - 1
+            case ge.Planned(cause=Cause.STUCK | Cause.REJECTED):
+                key, most = Cause, rules.MOST_REPLANS
+            case ge.Planned(cause=Cause()):
+                self.spent = Counter({Cause: self.spent[Cause]})  # it may have replaced a todo
+                return
+            case ge.Planned() | ge.Redone() | ge.Steered() | ge.Resumed(afresh=True) | ge.Began():
+                self.spent.clear()
+                return
+            case _:
+                return
+        self.spent[key] += 1
+        assert self.spent[key] <= most, "unattended work goes on without bound"
+
     def enter(self, event, goal):
+        self.bound(event, goal)
         match event:
             case ge.GoalCreated(todos=todos, terms=terms):
                 self.todos, self.terms = {it.id: it for it in todos}, terms
@@ -303,6 +325,9 @@ class Night:
 
     def begin(self, runner):
         goal, last, head = self.goal, self.goal.began, self.goal.head
+        if last and self.books.todos and not self.calm and self.chance(0.3):  # too narrow a race to leave to chance
+            self.record(rules.redo(goal, min(self.books.todos), ""))
+            self.tick(runner)
         yield
         start = last.start if last and self.chance(0.5) else ge.Head(tree := self.name("start"), tree, tree)
         began = ge.Began(last.round + 1 if last else 1, "base", start, self.rng.choice([head or start, start]), "b")

@@ -227,15 +227,17 @@ class Goal:
                     self.probing = False
 
     def _began(self, at: float, event: ge.Began) -> None:
-        if self.began and event.round > self.began.round:
+        new_round = self.began and event.round > self.began.round
+        if new_round:
             self._afresh()
+        if new_round or self.terms.every:
+            for item in self.items:  # any that was claimed while the start was being taken
+                self._let_go(item)
         if self.began and event.start != self.began.start:
             self.consulted = None
         self.began, self.head, self.branch, self.round_since = event, event.head, event.branch, at
         self.commits.add(event.head.commit)
         self.landings, self.applied, self.probing = [], None, bool(self.terms.every)
-        for item in self.items if self.probing else ():  # claimed while another runner was taking the start
-            self._let_go(item)
         self._unjudge()
 
     def _planned(self, at: float, event: ge.Planned) -> None:

@@ -46,5 +46,6 @@ def midnight_after(moment: float) -> float:
     return datetime.datetime.combine(tomorrow, datetime.time()).timestamp()
 
 
+@functools.lru_cache(1024)
 def spoken(moment: float) -> str:
     return datetime.datetime.fromtimestamp(moment).strftime("%Y-%m-%d %H:%M:%S").removesuffix(":00")

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
+from typing import NamedTuple
 
 from longstride.goals import times
 from longstride.goals.state import PLAN, Goal, Item, State
@@ -66,8 +67,7 @@ class Next:
     """When time alone will change the decision."""
 
 
-@dataclass(frozen=True)
-class Wait:
+class Wait(NamedTuple):
     why: str
     gated: bool = False
     until: float | None = None
