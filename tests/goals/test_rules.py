@@ -547,6 +547,15 @@ def test_time_side_by_side_counts_once_and_time_apart_adds_up():
     assert goal.tally.total.seconds == 50
 
 
+def test_a_round_that_outlasts_its_interval_still_comes_to_rest():
+    head, terms = ge.Head("t", "c", "t"), ge.Terms(checks=(Check("accept"),), every="10m")
+    goal = goal_after(ge.GoalCreated("/", "/", "b", terms), ge.Began(1, "c", head, head, "b"))
+    goal.apply(3, 900, ge.Judged(Proof("t", Verdict.PROVEN)))
+    next = rules.decide(goal, rules.World(900))
+    assert (next.outcome, next.until) == (Outcome.VERIFIED, 1500)
+    assert rules.decide(goal, rules.World(1500)).verb is Verb.BEGIN
+
+
 MINE = Todo("mine", "task", Check("test"), scope=("src",), at="2040-01-01")
 
 

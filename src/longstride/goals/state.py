@@ -150,6 +150,8 @@ class Goal:
 
     def apply(self, seq: int, at: float, event: ge.GoalEvent) -> None:
         self.length = seq
+        if isinstance(event, ge.Judged | ge.Released | ge.Planned | ge.Published):
+            self.round_since = at  # the next is due from the end of this round, or slow ones would never come to rest
         match event:
             case ge.Tallied():
                 self.tally = event
