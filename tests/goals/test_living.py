@@ -159,7 +159,7 @@ def test_a_recurring_goal_calls_a_model_only_when_there_is_something_to_do(proje
 
     assert "nothing to do" in crew.run().result["reason"] and not project.model.requests
     project.git("rm", "-q", "a.txt")
-    assert next_round().result["changed"] == ["a.txt"] and len(project.model.requests) == 2
+    assert next_round().outcome == "verified" and crew.read("a.txt") == "a\n" and len(project.model.requests) == 2
     project.commit({"later.txt": "later\n"})
     assert next_round().outcome == "verified" and len(project.model.requests) == 2
     assert (crew.read("a.txt"), crew.read("later.txt")) == ("a\n", "later\n")

@@ -49,8 +49,8 @@ def vet(place: Place, draft: files.Draft) -> None:
 
 def create(journal: Journal, place: Place, draft: files.Draft, options: ge.Options | None = None) -> Ledger:
     vet(place, draft)
-    terms, settings = draft.terms, config.extensions(journal, place.root, os.environ)
-    terms = structs.replace(terms, text=Secrets(os.environ, [place.root], []).mask(terms.text))
+    terms = files.with_terms(draft, {}, Secrets(os.environ, [place.root], []).mask(draft.terms.text)).terms
+    settings = config.extensions(journal, place.root, os.environ)
     title = one_line(terms.title.strip() or terms.text.strip() or draft.todos[0].task, 72)
     # What the project declares for any run holds for a goal that says nothing else.
     terms = structs.replace(terms, title=title, checks=terms.checks or settings.checks)

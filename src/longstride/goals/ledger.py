@@ -32,17 +32,18 @@ class Ledger:
 
     @classmethod
     def find(cls, journal: Journal, name: str | None, cwd: str | os.PathLike[str] | None) -> "Ledger":
-        """With no name, the workspace's one goal; among several, the one that is unfinished, or else the newest."""
+        """With no name, the workspace's newest goal, unless an older one is unfinished and so could be meant."""
         if name is not None:
             return cls(journal, journal.find(Kind.GOAL, name, listing="stride goal list"))
         root = Place.find(cwd).root
         if not (ledgers := [cls(journal, stream) for stream in journal.streams(Kind.GOAL, root)]):
             raise UsageError(f'There is no goal in {root}. `stride goal new "…"` makes one.')
-        unfinished = [it for it in ledgers if not it.finished]
-        if len(unfinished) > 1:
-            names = "".join(f"\n  {it.goal.id}  {one_line(it.goal.terms.title, 70)}" for it in unfinished[:20])
-            raise UsageError(f"Several goals are unfinished here. Name one:{names}")
-        return (unfinished or ledgers)[0]
+        if older := [it for it in ledgers[1:] if not it.finished]:
+            names = "".join(
+                f"\n  {it.goal.id}  {one_line(it.goal.terms.title, 70)}" for it in [ledgers[0], *older[:20]]
+            )
+            raise UsageError(f"Several goals could be meant. Name one, or `stride goal cancel` the older ones:{names}")
+        return ledgers[0]
 
     @property
     def finished(self) -> bool:

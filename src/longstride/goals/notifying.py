@@ -6,6 +6,7 @@ from typing import Any
 from longstride.agent import hooks
 from longstride.goals.site import Site
 from longstride.journal import goal_events as ge
+from longstride.journal.records import Outcome
 from longstride.policy.gates import load_gate
 from longstride.text import one_line
 
@@ -32,6 +33,8 @@ def _news(site: Site, seq: int, event: ge.GoalEvent) -> list[dict[str, Any]]:
     title = one_line(goal.terms.title)
     about = {"goal": goal.id, "title": title, "branch": goal.branch, "pull_request": goal.pull and goal.pull.url}
     match event:
+        case ge.Ended(Outcome.VERIFIED) if goal.probing:  # a round with nothing to do is no news
+            return []
         case ge.Ended(outcome, reason):
             text = f"{title}: {outcome}. {reason}"
             return [

@@ -174,7 +174,7 @@ class Runner:
         assert goal.head
         [run] = await self._bench.try_each([condition], goal.head.tree)
         if run.passed:
-            self._ledger.add(ge.Woke(todo))
+            self._ledger.record(lambda goal: rules.wake(goal, self._world(), todo, condition))
             del self._unmet[todo]
             self._probes.pop(todo, None)
         else:
@@ -190,8 +190,10 @@ class Runner:
     def _collect(self, task: asyncio.Task[None]) -> None:
         shift = self._shifts.pop(task, None)
         self._chores = {name: it for name, it in self._chores.items() if it is not task}
-        if shift and not task.cancelled() and shift.lease.todo == PLAN:
-            self._free_checkouts()
+        if shift and task.cancelled():  # perhaps before it began, and so with its claim still in hand
+            self._ledger.record(
+                lambda goal: rules.release(goal, shift.lease, ge.Released(shift.lease.todo, ge.Why.HALTED))
+            )
         if task.cancelled() or not (error := task.exception()) or isinstance(error, rules.Stale):
             return
         if isinstance(error, Outage) and self._watching:

@@ -11,8 +11,14 @@ from longstride.goals.state import Goal, Item, State
 from longstride.journal.goal_events import Spend
 from longstride.journal.records import Outcome, Variant, Verdict
 
+URGENCY = {
+    State(name): rank
+    for rank, name in enumerate(("failed", "waiting", "running", "pending", "done", "superseded", "cancelled"))
+}
 
-def of(ledger: Ledger) -> dict[str, Any]:
+
+def of(ledger: Ledger, *, most_todos: int | None = None) -> dict[str, Any]:
+    """Of more todos than `most_todos`, the most urgent are listed. All are counted."""
     goal = ledger.refresh()
     world = ledger.world()
     next, running = rules.decide(goal, world), bool(world.alive)
@@ -20,7 +26,10 @@ def of(ledger: Ledger) -> dict[str, Any]:
     # The rules know nothing of a failed provider or an interruption.
     if not (outcome or running) and goal.ended and goal.ended.outcome in (Outcome.ERROR, Outcome.CANCELLED):
         outcome, reason = goal.ended.outcome, goal.ended.reason
-    todos = [_todo(goal, item, world) for item in goal.todos.values()]
+    states = {id: rules.state_of(goal, item, world) for id, item in goal.todos.items()}
+    listed = list(states)
+    if most_todos is not None and len(listed) > most_todos:
+        listed = sorted(listed, key=lambda id: URGENCY[states[id]])[:most_todos]
     judged = goal.judged.proof if goal.judged else None
     passed = {it.command: it.passed for it in (judged.runs if judged else ()) if it.variant is Variant.CURRENT}
     return {
@@ -33,6 +42,7 @@ def of(ledger: Ledger) -> dict[str, Any]:
         "until": next.until,
         "running": running,
         "branch": goal.branch,
+        "start": goal.began.start.commit if goal.began else None,
         "commit": goal.head.commit if goal.head else None,
         "pull_request": goal.pull and goal.pull.url,
         "applied": bool(goal.head and goal.applied == goal.head.tree),
@@ -43,23 +53,22 @@ def of(ledger: Ledger) -> dict[str, Any]:
         "planning": rules.is_held(goal, goal.planner, world),
         "planner_tried": list(goal.planner.lessons),
         "more": goal.more or None,
-        "counts": dict(Counter(todo["state"] for todo in todos)),
-        "todos": todos,
+        "counts": {state.value: number for state, number in Counter(states.values()).items()},
+        "todos": [_todo(goal, goal.todos[id], states[id], world) for id in listed],
         **_spend(goal.tally.total),
         "today": _spend(rules.spent_today(goal, world.now)),
         "budget": msgspec.structs.asdict(goal.budget),
     }
 
 
-def _todo(goal: Goal, item: Item, world: rules.World) -> dict[str, Any]:
-    state, todo = rules.state_of(goal, item, world), item.todo
-    landed = item.landed if state is State.DONE else None
+def _todo(goal: Goal, item: Item, state: State, world: rules.World) -> dict[str, Any]:
+    todo, landed = item.todo, item.landed if state is State.DONE else None
     wait = (
         rules.wait_of(goal, goal.todos[item.leader] if item.leader else item, world) if state is State.WAITING else None
     )
     return {
         "id": todo.id,
-        "state": state.value,
+        "state": state,
         "task": todo.task,
         "check": todo.check and todo.check.command,
         "after": todo.after,

@@ -5,6 +5,7 @@ from typing import Any
 
 from longstride.goals import times
 from longstride.goals.state import PLAN, Goal
+from longstride.goals.status import URGENCY
 from longstride.journal import goal_events as ge
 from longstride.journal.goal_events import Why
 from longstride.journal.records import Verdict
@@ -23,7 +24,6 @@ MARKS = {
     "cancelled": ("-", "dim"),
 }
 COLOURS = {"verified": "green", "failed": "red", "error": "red", "out_of_budget": "red", None: "cyan"}
-_URGENCY = ("failed", "waiting", "running", "pending", "done", "superseded", "cancelled")
 
 
 def status_lines(status: Mapping[str, Any], *, most_todos: int | None = 30) -> list[Line]:
@@ -38,9 +38,9 @@ def status_lines(status: Mapping[str, Any], *, most_todos: int | None = 30) -> l
     ]
     if needs := _needs(status):
         lines += [[], [("Needs you", "bold")], *needs]
-    others = "".join(f", {counts[name]:,} {name}" for name in _URGENCY[:3] if name in counts)
+    others = "".join(f", {counts[name]:,} {name}" for name in ("failed", "waiting", "running") if name in counts)
     lines += [[], [("Todos", "bold"), (f"  {progress(status)}{others}", "")]]
-    lines += todo_lines(status["todos"], most_todos)
+    lines += todo_lines(status["todos"], most_todos, sum(counts.values()))
     lines += [[("  ● ", "cyan"), ("planning", "")]] * status["planning"]
     lines += [[(f"  then: {one_line(status['more'] or '', 200)}", "dim")]] * bool(status["more"])
     for check in status["checks"]:
@@ -63,15 +63,15 @@ def progress(status: Mapping[str, Any]) -> str:
     return f"{counts.get('done', 0):,} of {sum(counts.values()) - counts.get('superseded', 0):,} done"
 
 
-def todo_lines(todos: list[dict[str, Any]], most: int | None) -> list[Line]:
+def todo_lines(todos: list[dict[str, Any]], most: int | None, total: int) -> list[Line]:
     shown = todos
     if most is not None and len(todos) > most:
-        shown = sorted(todos, key=lambda todo: _URGENCY.index(todo["state"]))[:most]
+        shown = sorted(todos, key=lambda todo: URGENCY[todo["state"]])[:most]
     width = min(max((len(todo["id"]) for todo in shown), default=0), 24)
     lines: list[Line] = [
         [("  ", ""), MARKS[todo["state"]], (f" {todo['id']:<{width}}  ", ""), _about(todo)] for todo in shown
     ]
-    return lines + [[(f"  and {len(todos) - len(shown):,} more; --all shows them", "dim")]] * (len(shown) < len(todos))
+    return lines + [[(f"  and {total - len(shown):,} more; --all shows them", "dim")]] * (len(shown) < total)
 
 
 def plan_lines(goal: Goal) -> list[Line]:
@@ -124,7 +124,7 @@ def duration(seconds: float) -> str:
 def next_action(status: Mapping[str, Any]) -> str:
     reason, outcome = str(status["reason"]), status["outcome"]
     if status["ending"] == "accepted":
-        if status["applied"] or not status["changed"]:
+        if status["applied"] or status["commit"] == status["start"]:
             return reason + " The result is in your working tree." * bool(status["applied"])
         return (
             f"{reason} `stride goal diff` shows the work on {status['branch']}, and `stride goal apply` brings it here."

@@ -238,7 +238,10 @@ def _trouble(goal: Goal) -> str:
 def is_ready(goal: Goal, item: Item) -> bool:
     if item.settled or item.leader:
         return False
-    return all(goal.todos[id].settled is State.DONE for id in item.todo.after)
+    for id in item.todo.after:  # noqa: SIM110 - several times quicker, and it is asked of every todo
+        if goal.todos[id].settled is not State.DONE:
+            return False
+    return True
 
 
 def is_held(goal: Goal, item: Item, world: World) -> bool:

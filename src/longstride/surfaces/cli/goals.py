@@ -1,5 +1,6 @@
 """The commands of goals."""
 
+import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -133,8 +134,10 @@ def run(
 @options.as_json
 def status(name: str | None, cwd: str | None, everything: bool, as_json: bool) -> None:
     """Show what needs you, the progress, the spend and what comes next."""
+    gc.disable()  # a large goal is many objects and no garbage
     with found(name, cwd) as ledger:
         _show_status(ledger, as_json=as_json, everything=everything)
+    gc.freeze()
 
 
 @goal.command()
@@ -161,7 +164,7 @@ def list_(everywhere: bool, cwd: str | None, as_json: bool) -> None:
 
     with open_journal() as journal:
         streams = journal.streams(Kind.GOAL, None if everywhere else Place.find(cwd).root)
-        goals = [status.of(Ledger(journal, stream)) for stream in streams]
+        goals = [status.of(Ledger(journal, stream), most_todos=0) for stream in streams]
     if as_json:
         return emit([{key: it for key, it in each.items() if key != "todos"} for each in goals])
     for it in goals:
@@ -308,7 +311,8 @@ def _show_status(ledger: "Ledger", *, as_json: bool = False, everything: bool = 
 
     if as_json:
         return emit(status.of(ledger))
-    for line in status_lines(status.of(ledger), most_todos=None if everything else 30):
+    most = None if everything else 30
+    for line in status_lines(status.of(ledger, most_todos=most), most_todos=most):
         say(*line)
     return None
 

@@ -28,4 +28,4 @@ def styled(piece: Piece) -> str:
 
 def emit(value: Any) -> None:
     """One line of JSON. It is ASCII, so no reader splits it at a Unicode line separator."""
-    click.echo(json.dumps(msgspec.to_builtins(value)))
+    click.echo(json.dumps(value, default=msgspec.to_builtins))
