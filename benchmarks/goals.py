@@ -54,12 +54,13 @@ def scratch(options, answer):
 
 def own_time(options):
     """From one todo's first request to the next one's: a checkout, two steps, the merge, the proof and the commit."""
-    with scratch(options, writes) as crew:
-        crew.new(*(todo(f"t{n}", check=None) for n in range(60)))
-        assert crew.project.finish(crew.start("--jobs", "1")).outcome == "unverified"
-        starts = [request.at for request in crew.project.model.requests if not request.turn]
-        gaps = [later - earlier for earlier, later in pairwise(starts)]
-        print(f"a todo, with no check: median {median(gaps) * 1000:.0f} ms, slowest {max(gaps) * 1000:.0f} ms")
+    for latency in (0, 0.3):
+        with scratch(options, lambda request, latency=latency: time.sleep(latency) or writes(request)) as crew:
+            crew.new(*(todo(f"t{n}", check=None) for n in range(50)))
+            assert crew.project.finish(crew.start("--jobs", "1")).outcome == "unverified"
+            starts = [request.at for request in crew.project.model.requests if not request.turn]
+            own = median(later - earlier - 2 * latency for earlier, later in pairwise(starts))
+            print(f"a todo with no check, less the {latency} s that each reply takes: median {own * 1000:.0f} ms")
 
 
 def status(options):
