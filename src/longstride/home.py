@@ -4,7 +4,7 @@ import fcntl
 import hashlib
 import os
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +16,8 @@ from longstride.errors import UsageError
 class Home:
     state: Path
     config: Path
-    _in_use: set[str] = field(default_factory=set, compare=False, repr=False)
+    _in_use: dict[str, Callable[[], object]] = field(default_factory=dict, compare=False, repr=False)
+    _users: set[int] = field(default_factory=set, compare=False, repr=False)
 
     @classmethod
     def find(cls, environ: Mapping[str, str]) -> "Home":
@@ -43,13 +44,22 @@ class Home:
         return path
 
     def project(self, root: Path, *names: str) -> Path:
-        """State that all sessions of one workspace share. `stride gc` leaves it alone for as long as `self` lives."""
+        """State that all sessions of one workspace share. `stride gc` leaves it alone while `self` is in use."""
         if (id := project_id(root)) not in self._in_use:
             lock = os.open(self.folder("locks") / f"project-{id}", os.O_RDWR | os.O_CREAT, 0o600)
-            weakref.finalize(self, os.close, lock)
+            close = weakref.finalize(self, os.close, lock)
             fcntl.flock(lock, fcntl.LOCK_SH)
-            self._in_use.add(id)
+            self._in_use[id] = close
         return self.folder("projects", id, *names)
+
+    def enter(self, user: object) -> None:
+        self._users.add(id(user))
+
+    def leave(self, user: object) -> None:
+        """The last to leave lets go of the workspaces, which would otherwise wait for the garbage collector."""
+        self._users.discard(id(user))
+        while self._in_use and not self._users:
+            self._in_use.popitem()[1]()
 
     @contextmanager
     def lock(self, name: str, *, wait: bool = True) -> Iterator[bool]:

@@ -8,7 +8,7 @@ from scratch import FIX, eventually
 from longstride.agent import retention
 from longstride.home import Home, project_id
 from longstride.journal import events as ev
-from longstride.journal.goal_events import GoalCreated
+from longstride.journal.goal_events import GoalCreated, Terms
 from longstride.journal.records import Image, Outcome
 from longstride.journal.store import Conflict, Journal, Kind, Stream, new_id
 from longstride.memory import Memory, Scope
@@ -93,7 +93,7 @@ def test_only_old_ended_sessions_go_with_their_mail_gates_notes_and_blobs(journa
     recent = stored(journal, tmp_path, days=1, images=(Image("image/png", shared),))
     crashed, mailed = stored(journal, tmp_path, ended=False), stored(journal, tmp_path)
     write(journal, box := Stream(f"mail-{mailed.id}", Kind.MAIL, old.root), ev.UserSaid("Hi"), days=0)
-    write(journal, goal := Stream(new_id(), Kind.GOAL, old.root), GoalCreated(old.root))
+    write(journal, goal := Stream(new_id(), Kind.GOAL, old.root), GoalCreated(old.root, old.root, "branch", Terms()))
     todo = stored(journal, tmp_path / "checkout", goal=goal.id, origin=old.root)
 
     result = retention.collect(journal, 30 * DAY)

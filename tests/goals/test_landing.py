@@ -93,8 +93,8 @@ def test_todos_that_wait_are_proved_together_and_the_one_at_fault_is_found(proje
     """While the first todo's check holds the landing up, four more queue behind it."""
     crew, marks = Crew(project), project.folder / "marks"
     marks.mkdir()
-    slow = f"test -f a.txt && touch {marks}/held && until test -f {marks}/go; do sleep 0.05; done"
-    ready = threading.Barrier(4, action=lambda: threading.Timer(2, (marks / "go").touch).start(), timeout=60)
+    slow = f"test -f a.txt -a ! -f bad && touch {marks}/held && until test -f {marks}/go; do sleep 0.05; done"
+    ready = threading.Barrier(4, action=lambda: threading.Timer(3, (marks / "go").touch).start(), timeout=60)
 
     def queues(request):
         eventually((marks / "held").exists)
@@ -106,12 +106,12 @@ def test_todos_that_wait_are_proved_together_and_the_one_at_fault_is_found(proje
         **{name: [makes(name), queues] for name in "bce"},
         d=[shell("touch d.txt bad"), queues, shell("rm bad")],
     )
-    crew.new(todo("a", check=slow), todo("b", check="test -f b.txt -a ! -f bad"), *map(todo, "cde"))
+    crew.new(todo("a", check=slow), *map(todo, "bcde"))
     run = crew.run("--jobs", "5", "--add-dir", marks)
     assert run.outcome == "unverified" and set(states(run.result).values()) == {"done"}
     log = project.git("log", "--format=%B", f"main..{run.result['branch']}")
     assert log.count("Todo: ") == 5 and "landed together" in log
-    assert sum(len(crew.asked[name]) - 2 for name in "bcde") >= 1 and all(len(crew.asked[it]) == 2 for it in "ce")
+    assert [len(crew.asked[name]) for name in "bcde"] == [2, 2, 4, 2]
 
 
 def test_a_test_that_one_todo_weakens_does_not_let_the_next_break_the_code(project):

@@ -76,11 +76,13 @@ class Journal:
             migrate(self._db)
 
     def __enter__(self) -> Self:
+        self.home.enter(self)
         return self
 
     def __exit__(self, *_: object) -> None:
         self._db.close()
         self._leave()
+        self.home.leave(self)
 
     def append(self, stream: Stream, events: Sequence[Fact], *, after: int | None) -> float:
         """Add all of `events` or none, and return their time.

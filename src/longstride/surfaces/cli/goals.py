@@ -4,6 +4,7 @@ import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -179,7 +180,6 @@ def list_(everywhere: bool, cwd: str | None, as_json: bool) -> None:
 @options.as_json
 def log(name: str | None, cwd: str | None, as_json: bool) -> None:
     """Show what has happened, in order. `stride show SESSION` has each agent's transcript."""
-    from longstride.goals import times
     from longstride.journal.goal_events import Tallied
     from longstride.surfaces.goal_views import event_fields, event_line
 
@@ -189,7 +189,7 @@ def log(name: str | None, cwd: str | None, as_json: bool) -> None:
         return emit([{"at": at, **fields} for _, at, event in entries if (fields := event_fields(event))])
     for _, at, event in entries:
         if line := event_line(event):
-            say((f"{times.spoken(int(at)):<19}  ", "dim"), *line)
+            say((f"{datetime.fromtimestamp(at):%Y-%m-%d %H:%M:%S}  ", "dim"), *line)
     return None
 
 
