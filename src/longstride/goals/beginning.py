@@ -36,7 +36,7 @@ async def begin(site: Site, *, next_round: bool) -> None:
             return ge.Began(last.round if last else 1, base, start, start, goal.branch)
         merged, conflicts = carried_over(snapshots, goal.applied or last.start.tree, head.tree, tree)
         if conflicts:  # the old branch keeps that work
-            name = f"{branch.name_for(goal.terms.title, goal.id)}-{last.round + 1}"
+            name = f"{branch.name_for(site.place.root, goal.terms.title, goal.id)}-{last.round + 1}"
             return ge.Began(last.round + 1, base, start, start, name)
         if merged == tree:
             return ge.Began(last.round + 1, base, start, start, last.branch)

@@ -15,10 +15,13 @@ from longstride.workspace.snapshots import EXECUTABLE, LINK, SUBMODULE, Changes,
 _PLAIN = ("-c", "core.splitIndex=false", "-c", "core.safecrlf=false", "-c", "core.sparseCheckout=false")
 
 
-def name_for(title: str, goal: str) -> str:
+def name_for(root: Path, title: str, goal: str) -> str:
+    taken = git(
+        "rev-parse", "--verify", "--quiet", "refs/heads/stride", cwd=root, ok=(0, 1)
+    )  # it cannot be a folder too
     words = re.findall(r"[^\W_]+", title.lower()[:200])
     slug = "-".join(words[:5])[:40].strip("-")
-    return f"stride/{slug}{'-' * bool(slug)}{goal[:6]}"
+    return f"stride{'-' if taken else '/'}{slug}{'-' * bool(slug)}{goal[:6]}"
 
 
 class Repository:

@@ -58,7 +58,7 @@ def create(journal: Journal, place: Place, draft: files.Draft, options: ge.Optio
         draft.budget, **{it: getattr(draft.budget, it) or getattr(settings, it) for it in rules.CEILINGS}
     )
     stream = Stream(new_id(), Kind.GOAL, str(place.root))
-    name = branch.name_for(title, stream.id)
+    name = branch.name_for(place.root, title, stream.id)
     created = ge.GoalCreated(stream.root, str(place.cwd), name, terms, budget, draft.todos)
     journal.append(stream, [created, *([ge.Configured(options)] if options else [])], after=0)
     return Ledger(journal, stream)

@@ -74,6 +74,8 @@ class Runner:
         try:
             while True:
                 stop = await self._until_stop(plan_only=plan_only)
+                if stop.outcome is not Outcome.ERROR:
+                    await self.site.move_branch()  # no outcome is told while the branch lacks what has landed
                 if isinstance(self._fault, UsageError):
                     raise self._fault
                 if plan_only and stop.verb is not Verb.STOP:

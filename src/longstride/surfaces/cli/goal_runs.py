@@ -9,10 +9,12 @@ from typing import Any
 
 import click
 
+from longstride.agent.ending import explain
 from longstride.agent.result import EXIT_CODES
+from longstride.errors import StrideError, UsageError
 from longstride.goals import control, detaching, flags, runner, status
 from longstride.goals.ledger import Ledger
-from longstride.goals.rules import Next
+from longstride.goals.rules import Next, Verb
 from longstride.goals.site import Watcher
 from longstride.goals.state import Goal
 from longstride.journal import events as ev
@@ -122,6 +124,10 @@ async def run(ledger: Ledger, given: dict[str, Any], *, as_json: bool, watch: bo
     except asyncio.CancelledError:
         view.ended(_result(ledger, Outcome.CANCELLED, "The runner was interrupted. `stride goal run` goes on."))
         raise
+    except (StrideError, OSError) as error:
+        if isinstance(error, UsageError):
+            raise
+        stop = Next(Verb.STOP, explain(error).replace("`stride resume`", "`stride goal run`"), outcome=Outcome.ERROR)
     finally:
         view.rest()
     if stop:
