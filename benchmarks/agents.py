@@ -16,6 +16,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
+from crew import todo, toml
 from scratch import PYTEST, Project, eventually, processes_with
 
 from longstride.models.agents import PRESETS
@@ -107,6 +108,14 @@ def trial(name):
         eventually(lambda: not processes_with(SLEEP))
         facts["resumed after kill -9"] = project.resume().outcome == "verified"
         facts["told of the interruption"] = "It was interrupted" in model.requests[-1].text
+
+        project.git("checkout", "-q", ".")
+        project.write({"goal.toml": toml(todo("add", check=PYTEST), checks=[PYTEST])}, under=project.folder)
+        play(model, say("All tests pass."), shell(name, f"sed -i 's/a - b/a + b/' calc.py && {PYTEST}"), say("Mended."))
+        project.stride("goal", "new", "--file", project.folder / "goal.toml")
+        verified = project.stride("goal", "run", "--agent", name, "--json").outcome == "verified"
+        facts["did a goal's todo"] = verified and "2 passed" in model.requests[-1].text
+        facts["in its own checkout"] = "a - b" in project.read("calc.py")
         project.close()
     failed = [fact for fact, holds in facts.items() if not holds]
     print(f"{name} ({version}): {seconds:.1f} s,", f"FAILED: {'; '.join(failed)}" if failed else "; ".join(facts))

@@ -12,7 +12,8 @@ from longstride.testing import call, raw, say, shell
 def test_with_no_commit_no_identity_and_odd_files(project):
     project.sh("rm -rf .git ~/.gitconfig; git init -q; git config user.useConfigOnly true; mkdir src; echo x > src/old")
     crew = Crew(project)
-    odd = "mv src kept; echo file > src; ln -s calc.py link; printf '\\0\\1' > $'caf\\xe9 -n'; chmod +x calc.py; rm -r tests"
+    odd = "mv src kept; echo file > src; ln -s calc.py link; "
+    odd += "printf '\\0\\1' > $'caf\\xe9 -n'; chmod +x calc.py; rm -r tests"
     crew.script(a=[shell(f"{odd}; touch a.txt; git add -A; git -c user.name=A -c user.email=a@a commit -qm Mine")])
     crew.new(todo("a", id="第一 --步"), title="导出 ..lock")
     assert crew.run("--sandbox", "none").outcome == "unverified" and crew.do("apply").code == 0
