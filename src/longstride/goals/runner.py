@@ -105,7 +105,7 @@ class Runner:
             self._keep_time()
             next = self._decide()
             self._cancel_what_must_stop(next)
-            if self.site.goal.untold:
+            if self.site.goal.untold and not self._fault:
                 self._chore("tell", notifying.tell(self.site))
             beyond_plan = plan_only and not self.site.goal.unplanned
             if not (self._fault or beyond_plan) and self._start(next):
