@@ -132,7 +132,8 @@ def kills(options):
                 break
             killed += 1
         landed_by_then = crew.status["counts"].get("done", 0)
-        run = project.finish(crew.start("--jobs", "8"))
+        project.start("goal", "run", "--jobs", "8", quiet=True).wait()
+        run = crew.run()
         branch = run.result["branch"]
         commits = Counter(re.findall(r"(?m)^Todo: (\w+)$", project.git("log", f"main..{branch}", "--format=%B")))
         lines = Counter(project.git("grep", "-h", "", branch, "--", "out").split())
