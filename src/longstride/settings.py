@@ -139,6 +139,7 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     """Told of a goal's gates and endings."""
 
 
+CEILINGS = ("max_steps", "max_tokens", "max_cost", "max_time")
 _DURATIONS = {"max_time", "stall_seconds", "timeout", "start_timeout"}
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}
 _CHOICES: dict[str, Collection[str]] = {
@@ -149,6 +150,14 @@ _CHOICES: dict[str, Collection[str]] = {
     "type": get_args(Transport),
 }
 S = TypeVar("S", bound=Struct)
+
+
+def ceiling_reached(limits: Struct, steps: int, tokens: int, cost: float | None, seconds: float) -> str | None:
+    """Its flag. `limits` are a session's settings, or a goal's budget."""
+    for key, spent in zip(CEILINGS, (steps, tokens, cost or 0, seconds), strict=True):
+        if (ceiling := getattr(limits, key)) is not None and spent >= ceiling:
+            return "--" + key.replace("_", "-")
+    return None
 
 
 def updated(settings: Settings, values: Mapping[str, Any], source: str) -> Settings:

@@ -11,6 +11,7 @@ from longstride.journal.records import Outcome, Permission, Proof, Variant, Verd
 from longstride.journal.store import Kind
 from longstride.policy.permissions import Need
 from longstride.text import clip, one_line, some, valid
+from longstride.workspace.snapshots import Snapshots
 
 if TYPE_CHECKING:
     from longstride.proof.scene import Scene
@@ -116,6 +117,12 @@ def _last_guard(run: Run) -> float:
     return 0
 
 
+def to_approve(snapshots: Snapshots, proof: Proof, scene: "Scene") -> list[str]:
+    """What a person is shown of changed tests: why they matter, and the diff."""
+    diff = valid(snapshots.patch(scene.shown, scene.tree, binary=False).decode(errors="replace"))
+    return [*(clip(it, 1500) for it in proof.problems), clip(diff, _LONGEST_DIFF)]
+
+
 async def _ask_about(run: Run, proof: Proof, scene: "Scene") -> str | None:
     """The user's reason for a denial, or `None` if they approve."""
     assert proof.contents
@@ -127,12 +134,7 @@ async def _ask_about(run: Run, proof: Proof, scene: "Scene") -> str | None:
         if names
         else "The checks pass, but tests that ran at the start no longer do. Do you approve that?"
     )
-    diff = valid(run.workspace.snapshots.patch(scene.shown, scene.tree, binary=False).decode(errors="replace"))
-    parts = [
-        f"The agent says: {run.session.claim}",
-        *(clip(it, 1500) for it in proof.problems),
-        clip(diff, _LONGEST_DIFF),
-    ]
+    parts = [f"The agent says: {run.session.claim}", *to_approve(run.workspace.snapshots, proof, scene)]
     permissions = (Permission(Need.TESTS, proof.contents),)
     gate = await authority.answered(run, proof.contents, question, "\n\n".join(parts).strip(), permissions=permissions)
     assert gate.answer

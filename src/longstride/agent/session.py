@@ -13,7 +13,7 @@ from longstride.journal.records import Call, CheckRun, Image, Outcome, Proof, Re
 from longstride.journal.store import Entry, Stream
 from longstride.models.conversation import Message
 from longstride.models.tokens import tokens_of
-from longstride.settings import Mode, Settings
+from longstride.settings import Mode, Settings, ceiling_reached
 from longstride.tools.checklist import Checklist, Item
 from longstride.tools.registry import parse
 from longstride.workspace.snapshots import Snapshots
@@ -234,16 +234,7 @@ class Session:
         return max((stalls.repeats(self.recent, attempt) for attempt in latest), default=0)
 
     def over_budget(self) -> str | None:
-        settings = self.settings
-        for flag, ceiling, spent in (
-            ("--max-steps", settings.max_steps, self.steps),
-            ("--max-tokens", settings.max_tokens, self.tokens),
-            ("--max-cost", settings.max_cost, self.usage.cost_usd or 0),
-            ("--max-time", settings.max_time, self.seconds),
-        ):
-            if ceiling is not None and spent >= ceiling:
-                return flag
-        return None
+        return ceiling_reached(self.settings, self.steps, self.tokens, self.usage.cost_usd, self.seconds)
 
     def _settle(self, settings: Settings) -> None:
         if len({(it.model, it.base_url, it.context_window) for it in (self.settings, settings)}) > 1:

@@ -4,6 +4,7 @@ import time
 
 from msgspec import structs
 
+from longstride.agent.claims import to_approve
 from longstride.errors import UsageError
 from longstride.goals import landing, rules
 from longstride.goals.bench import Bench
@@ -15,7 +16,7 @@ from longstride.journal.store import new_id
 from longstride.policy.gates import load_gate, open_gate
 from longstride.policy.permissions import Need
 from longstride.policy.secrets import Secrets
-from longstride.text import clip, one_line, some, valid
+from longstride.text import one_line, some, valid
 from longstride.workspace.denials import Denial, denial
 from longstride.workspace.setup import SetupFailed, usual
 
@@ -74,11 +75,10 @@ async def judge(site: Site, bench: Bench) -> None:
         )
         proof = structs.replace(proof, verdict=Verdict.FAILING, problems=(problem,))
     judged = ge.Judged(proof, new_id() if proof.verdict is Verdict.ALTERED else None)
-    diff = await site.git(lambda it: it.patch(scene.shown, scene.tree, binary=False)) if judged.gate else b""
+    parts = await site.git(lambda it: to_approve(it, proof, scene)) if judged.gate else []
     if site.ledger.record(lambda goal: rules.judge(goal, version, judged)) and judged.gate and proof.contents:
         names = some([*proof.altered, *proof.ignored]) or "tests that ran at the start"
         question = f"The goal's acceptance checks pass only with changes to {names}. Do you approve them?"
-        parts = [*(clip(it, 1500) for it in proof.problems), clip(diff.decode(errors="replace"), 200_000)]
         detail = Secrets(site.environ, [site.place.root], []).mask(valid("\n\n".join(parts)))
         permissions = (Permission(Need.TESTS, proof.contents),)
         open_gate(

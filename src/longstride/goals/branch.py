@@ -9,16 +9,14 @@ from pathlib import Path
 
 from longstride.errors import StrideError
 from longstride.text import some
-from longstride.workspace.git import git, joined, split
+from longstride.workspace.git import commit_of, git, joined, split
 from longstride.workspace.snapshots import EXECUTABLE, LINK, SUBMODULE, Changes, Snapshots
 
 _PLAIN = ("-c", "core.splitIndex=false", "-c", "core.safecrlf=false", "-c", "core.sparseCheckout=false")
 
 
 def name_for(root: Path, title: str, goal: str) -> str:
-    taken = git(
-        "rev-parse", "--verify", "--quiet", "refs/heads/stride", cwd=root, ok=(0, 1)
-    )  # it cannot be a folder too
+    taken = commit_of(root, "refs/heads/stride")  # it cannot be a folder too
     words = re.findall(r"[^\W_]+", title.lower()[:200])
     slug = "-".join(words[:5])[:40].strip("-")
     return f"stride{'-' if taken else '/'}{slug}{'-' * bool(slug)}{goal[:6]}"

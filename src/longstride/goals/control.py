@@ -16,7 +16,7 @@ from longstride.journal.store import Journal, Kind, Stream, new_id
 from longstride.policy import config
 from longstride.policy.secrets import Secrets
 from longstride.proof import bases
-from longstride.settings import nearest
+from longstride.settings import CEILINGS, nearest
 from longstride.text import one_line, some, valid
 from longstride.workspace import undo
 from longstride.workspace.place import Place
@@ -55,7 +55,7 @@ def create(journal: Journal, place: Place, draft: files.Draft, options: ge.Optio
     # What the project declares for any run holds for a goal that says nothing else.
     terms = structs.replace(terms, title=title, checks=terms.checks or settings.checks)
     budget = structs.replace(
-        draft.budget, **{it: getattr(draft.budget, it) or getattr(settings, it) for it in rules.CEILINGS}
+        draft.budget, **{it: getattr(draft.budget, it) or getattr(settings, it) for it in CEILINGS}
     )
     stream = Stream(new_id(), Kind.GOAL, str(place.root))
     name = branch.name_for(place.root, title, stream.id)

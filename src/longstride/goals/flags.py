@@ -19,7 +19,7 @@ from longstride.goals.state import Goal
 from longstride.journal.goal_events import Budget, Budgeted, Configured, Options
 from longstride.journal.store import Journal
 from longstride.policy import config
-from longstride.settings import Mode, Settings, converted
+from longstride.settings import CEILINGS, Mode, Settings, converted
 from longstride.workspace.place import Place
 
 _WORKERS = {"model", "agent_command"}
@@ -74,7 +74,7 @@ def laid_over(
 def settings_under(configured: Settings, options: Options, budget: Budget) -> Settings:
     """The ceilings are the goal's to keep. A session only learns that there are some, so that it refuses a model or
     an agent for which they could not hold."""
-    changes: dict[str, Any] = dict.fromkeys(rules.CEILINGS) | {
+    changes: dict[str, Any] = dict.fromkeys(CEILINGS) | {
         "max_cost": 1e12 if budget.max_cost or budget.daily_cost else None,
         "max_tokens": 2**53 if budget.max_tokens or budget.daily_tokens else None,
         "agent_command": options.settings.get("agent_command"),

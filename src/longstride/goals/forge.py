@@ -14,7 +14,7 @@ import msgspec
 from longstride.errors import StrideError, UsageError
 from longstride.text import one_line
 from longstride.tools.github import QUIET
-from longstride.workspace.git import git
+from longstride.workspace.git import commit_of, git
 from longstride.workspace.programs import Programs
 
 _SECONDS = 300
@@ -36,7 +36,7 @@ class Forge:
         if not (remote := next((it for it in wanted if it in remotes), None)):
             raise UsageError("--pr needs a remote to push to. Add one with `git remote add origin URL`.")
         self._remote, self._url = remote, _LOGIN.sub("", self._git("config", f"remote.{remote}.url"))
-        known = self._git("rev-parse", "--verify", "--quiet", f"refs/remotes/{remote}/{current}")
+        known = commit_of(root, f"refs/remotes/{remote}/{current}")
         self._base = [f"--base={current}"] if known and not current.startswith("stride/") else []
 
     async def vet(self) -> None:

@@ -1,7 +1,6 @@
 """Bringing todos' work onto the goal's head: merge, prove there, commit. One landing at a time, of as many as wait."""
 
 import asyncio
-import os
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -16,12 +15,11 @@ from longstride.goals.site import Site
 from longstride.goals.state import Goal, Lease
 from longstride.journal import goal_events as ge
 from longstride.journal.records import Proof, Variant, Verdict
-from longstride.proof.protection import Protection
-from longstride.proof.scene import Scene
+from longstride.proof.scene import Scene, originals, protection_for
 from longstride.proof.trees import Tree
 from longstride.settings import Check, Settings
 from longstride.text import clip, count, one_line, valid
-from longstride.workspace.snapshots import FILE, Snapshots, Version
+from longstride.workspace.snapshots import Snapshots
 from longstride.workspace.undo import carried_over
 
 STANDS = (Verdict.PROVEN, Verdict.UNPROVEN)
@@ -198,22 +196,12 @@ def _trusted(
 ) -> str:
     """By every check of the goal, so that a todo cannot prepare the ground for a later one."""
     place, base, changes = snapshots.place, Tree(snapshots, head.trusted), snapshots.changes(head.trusted, tree)
-    protection = Protection(
-        base,
-        checks=list(dict.fromkeys(check.command for check in checks)),
-        cwd=os.path.relpath(place.cwd, place.root).removesuffix("."),
-        protect=settings.protect,
-        unprotect=settings.unprotect,
-    )
-    back: dict[str, Version | None] = {}
+    protection = protection_for(base, place, list(dict.fromkeys(check.command for check in checks)), settings)
     found = [it for it in protection.alterations(Tree(snapshots, tree), changes) if it.path not in approved]
     # A new test is trusted from now on, unless it may need a fixture or a setting that goes back.
     stands_alone = all(it.kind == "added" or _TEST_FILE.search(it.path) for it in found)
-    for it in found:
-        if not (it.kind == "added" and stands_alone):
-            mode = (changes[it.path][0] or Version(FILE, "")).mode
-            back[it.path] = None if it.original is None else snapshots.store(it.original, mode)
-    return snapshots.edited(tree, back)
+    going_back = [it for it in found if not (it.kind == "added" and stands_alone)]
+    return snapshots.edited(tree, originals(snapshots, going_back, changes))
 
 
 def _message(goal: Goal, offer: Offer, proof: Proof, held: int, *, together: int) -> str:

@@ -8,7 +8,7 @@ from longstride.errors import UsageError
 from longstride.home import Home
 from longstride.proof.protection import layouts
 from longstride.proof.trees import Tree
-from longstride.workspace.git import git, read_blobs
+from longstride.workspace.git import commit_of, git, read_blobs
 from longstride.workspace.place import Place
 from longstride.workspace.snapshots import LINK, SUBMODULE, Snapshots, Version, parse_listing
 
@@ -33,17 +33,17 @@ def choose(snapshots: Snapshots, wanted: str | None, environ: Mapping[str, str])
         raise UsageError(f"{root} is not in a git repository, so there is no base to compare with. Commit one first.")
     tree = snapshots.take()
     shallow = git("rev-parse", "--is-shallow-repository", cwd=root).strip() == b"true"
-    if not (head := _commit(root, "HEAD")):
+    if not (head := commit_of(root, "HEAD")):
         raise UsageError("The repository has no commit yet, so there is no base to compare with. Commit one first.")
     if wanted is not None:
-        if not (commit := _commit(root, wanted)):
+        if not (commit := commit_of(root, wanted)):
             raise UsageError(f"--base {wanted!r} names no commit here. " + (_SHALLOW if shallow else "Fetch it first."))
         return commit, _brought_in(snapshots, commit, tree)
     targets = [f"{remote}{environ[name]}" for name in _CI_TARGETS if environ.get(name) for remote in ("origin/", "")]
     # In a pull request's job, a stray file from an earlier step must not turn the whole change into its own base.
     if not targets and (at_head := _brought_in(snapshots, head, tree)) != tree:
         return head, at_head
-    default = next(filter(None, (_commit(root, name) for name in targets or _DEFAULT_BRANCHES)), None)
+    default = next(filter(None, (commit_of(root, name) for name in targets or _DEFAULT_BRANCHES)), None)
     commit = git("merge-base", head, default, cwd=root, ok=(0, 1)).decode().strip() if default else ""
     if not commit and shallow:
         raise UsageError(_SHALLOW)
@@ -83,11 +83,6 @@ def _is_packages(path: Path) -> bool:
     return path.name == "node_modules" or (path / "pyvenv.cfg").exists()
 
 
-def _commit(root: Path, name: str) -> str:
-    found = git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}", cwd=root, ok=(0, 1, 128))
-    return found.decode().strip()
-
-
 def _brought_in(snapshots: Snapshots, commit: str, tree: str) -> str:
     """The commit as it would be checked out here, built from `tree` and the files that differ."""
     now = snapshots.files(tree)
@@ -95,7 +90,7 @@ def _brought_in(snapshots: Snapshots, commit: str, tree: str) -> str:
     repositories = [("", commit)]
     for prefix, pinned in repositories:
         folder = snapshots.place.root / prefix
-        if prefix and not ((folder / ".git").exists() and _commit(folder, pinned)):
+        if prefix and not ((folder / ".git").exists() and commit_of(folder, pinned)):
             edits = {path: it for path, it in edits.items() if not path.startswith(prefix)}  # not fetched: as it stands
             continue
         listed = parse_listing(git("ls-tree", "-r", "-z", "--full-tree", pinned, cwd=folder))

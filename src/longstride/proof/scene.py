@@ -1,20 +1,22 @@
 """What has changed since the work began, as far as a proof cares."""
 
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
 from longstride.journal.blobs import digest
 from longstride.journal.records import Variant
 from longstride.proof.protection import Files, Protection
+from longstride.proof.protection.alterations import Alteration
 from longstride.proof.trees import Tree
 from longstride.proof.trials import Subject
 from longstride.settings import Check, Settings
 from longstride.text import some, valid
 from longstride.workspace.files import open_file
 from longstride.workspace.ignored import Author, survey
-from longstride.workspace.snapshots import FILE, Snapshots, Version
+from longstride.workspace.place import Place
+from longstride.workspace.snapshots import FILE, Changes, Snapshots, Version
 
 Period = tuple[float, float]
 
@@ -79,19 +81,10 @@ def examine(
 
     base, now = Tree(snapshots, baseline), Tree(snapshots, tree)
     checks = checks_for(sorted(changes), base)
-    protection = Protection(
-        base,
-        checks=[check.command for check in (*checks, *settings.hidden_checks)],
-        cwd=os.path.relpath(place.cwd, place.root).removesuffix("."),
-        protect=settings.protect,
-        unprotect=settings.unprotect,
-    )
+    protection = protection_for(base, place, [it.command for it in (*checks, *settings.hidden_checks)], settings)
     checked = bool(checks or settings.hidden_checks)
     alterations = protection.alterations(now, changes) if checked else []
-    back: dict[str, Version | None] = {}
-    for alteration in alterations:
-        mode = (changes[alteration.path][0] or Version(FILE, "")).mode
-        back[alteration.path] = None if alteration.original is None else snapshots.store(alteration.original, mode)
+    back = originals(snapshots, alterations, changes)
     altered = [alteration.path for alteration in alterations if alteration.kind != "added"]
     newcomers = protection.newcomers(changes) if checked and not altered else []
     back |= dict.fromkeys(newcomers)
@@ -125,6 +118,20 @@ def examine(
         shown=snapshots.edited(tree, {path: back[path] for path in altered or newcomers} | edited),
         uncovered=uncovered,
     )
+
+
+def protection_for(base: Files, place: Place, commands: Sequence[str], settings: Settings) -> Protection:
+    cwd = os.path.relpath(place.cwd, place.root).removesuffix(".")
+    return Protection(base, checks=commands, cwd=cwd, protect=settings.protect, unprotect=settings.unprotect)
+
+
+def originals(snapshots: Snapshots, alterations: Iterable[Alteration], changes: Changes) -> dict[str, Version | None]:
+    """The edits that put the alterations back."""
+    back: dict[str, Version | None] = {}
+    for alteration in alterations:
+        mode = (changes[alteration.path][0] or Version(FILE, "")).mode
+        back[alteration.path] = None if alteration.original is None else snapshots.store(alteration.original, mode)
+    return back
 
 
 def _mark(snapshots: Snapshots, name: str) -> tuple[str, str | int]:

@@ -35,6 +35,17 @@ def git(
     return done.stdout
 
 
+def only(git_dir: Path) -> dict[str, str]:
+    """The environment for a git directory of ours, which no config of the user's or the machine's bears on."""
+    return {"GIT_DIR": str(git_dir), "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+
+
+def commit_of(root: Path, name: str) -> str:
+    """Empty if `name` names none."""
+    found = git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}", cwd=root, ok=(0, 1, 128))
+    return found.decode().strip()
+
+
 def split(output: bytes) -> list[str]:
     """The names in `-z` output."""
     return [os.fsdecode(name) for name in output.split(b"\0") if name]

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Set
 from pathlib import Path
 
-from longstride.workspace.git import git
+from longstride.workspace.git import git, only
 
 
 def prune(store: Path, named: Set[str], indexes: Iterable[Path], *, dry_run: bool) -> list[int]:
@@ -12,7 +12,7 @@ def prune(store: Path, named: Set[str], indexes: Iterable[Path], *, dry_run: boo
 
     Nobody else may use the store meanwhile. A kept object is never without a copy, so a kill loses nothing.
     """
-    env = {"GIT_DIR": str(store), "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+    env = only(store)
 
     def ask(*args: str, names: Iterable[str] = (), index: Path = store / "index") -> list[str]:
         lines = "".join(f"{name}\n" for name in names).encode()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from longstride.home import user_folder
 from longstride.workspace.files import make_folder, open_file, remove
-from longstride.workspace.git import git, split
+from longstride.workspace.git import git, only, split
 from longstride.workspace.place import Origin, Place
 
 _SETTINGS = r"^(user\.(name|email)|core\.(excludesfile|autocrlf|eol|ignorecase|filemode)|extensions\.objectformat)$"
@@ -49,7 +49,7 @@ class Repository:
         if commit:
             if "extensions.objectformat" not in self._settings and place.origin.index.exists():
                 shutil.copy2(place.origin.index, git_dir / "index")  # for its file times, which spare git the hashing
-            env = {"GIT_DIR": str(git_dir), "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+            env = only(git_dir)
             git("read-tree", "--reset", commit, cwd=place.root, env=env)
 
     def _config(self) -> bytes:

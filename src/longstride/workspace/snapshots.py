@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from longstride.errors import StrideError
 from longstride.workspace.files import PARTIAL
-from longstride.workspace.git import GitError, git, joined, read_blobs, split
+from longstride.workspace.git import GitError, git, joined, only, read_blobs, split
 from longstride.workspace.place import Origin, Place
 
 LARGEST_UNTRACKED = 10 * 2**20
@@ -45,7 +45,7 @@ class Snapshots:
         if place.origin:  # a slot has one index, which outlasts its sessions
             store, index = place.origin.shared, place.origin.index
         self.place, self._store, self._index = place, store / "git", index
-        self._env = _only(self._store) | {
+        self._env = only(self._store) | {
             "GIT_WORK_TREE": str(place.root),
             "GIT_INDEX_FILE": str(index),
         }
@@ -261,12 +261,12 @@ class Snapshots:
 # Trees never change, and one landing asks for the same few many times.
 @functools.lru_cache(3)
 def _files(store: Path, tree: str) -> dict[str, Version]:
-    return parse_listing(git("ls-tree", "-r", "-z", tree, cwd=store, env=_only(store)))
+    return parse_listing(git("ls-tree", "-r", "-z", tree, cwd=store, env=only(store)))
 
 
 @functools.lru_cache(8)
 def _changes(store: Path, before: str, after: str) -> Changes:
-    fields = split(git("diff-tree", "-r", "-z", "--no-renames", before, after, cwd=store, env=_only(store)))
+    fields = split(git("diff-tree", "-r", "-z", "--no-renames", before, after, cwd=store, env=only(store)))
     changes: Changes = {}
     for header, path in zip(fields[::2], fields[1::2], strict=True):
         old_mode, new_mode, old, new, _ = header[1:].split()
@@ -275,10 +275,6 @@ def _changes(store: Path, before: str, after: str) -> Changes:
             Version(new_mode, new) if int(new_mode) else None,
         )
     return changes
-
-
-def _only(store: Path) -> dict[str, str]:
-    return {"GIT_DIR": str(store), "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
 
 def parse_listing(output: bytes) -> dict[str, Version]:

@@ -4,7 +4,6 @@ The ledger stores a rule's events only if the goal is still as the rule saw it, 
 """
 
 from longstride.goals.rules.deciding import (
-    CEILINGS,
     LEASE,
     MOST_FEEDBACKS,
     MOST_PLANS,
@@ -50,7 +49,6 @@ from longstride.goals.rules.moves import (
 from longstride.goals.rules.plans import MOST_TODOS, graph_with, needing_leave
 
 __all__ = [
-    "CEILINGS",
     "LEASE",
     "MOST_FEEDBACKS",
     "MOST_PLANS",

@@ -9,7 +9,7 @@ from longstride.goals import times
 from longstride.goals.state import PLAN, Goal, Item, State
 from longstride.journal.goal_events import Cause, Spend
 from longstride.journal.records import Outcome, Verdict
-from longstride.settings import Check
+from longstride.settings import Check, ceiling_reached
 from longstride.text import count, one_line, some
 
 LEASE = 120
@@ -17,7 +17,6 @@ LEASE = 120
 MOST_REPLANS = 3
 MOST_PLANS = 25
 MOST_FEEDBACKS = 10
-CEILINGS = ("max_steps", "max_tokens", "max_cost", "max_time")
 
 PULL = "(pull request)"
 
@@ -98,15 +97,9 @@ def held(goal: Goal, now: float) -> Next | None:
     budget, total = goal.budget, goal.tally.total
     if goal.paused:
         return Next(Verb.STOP, "The goal is paused. `stride goal run` goes on.", outcome=Outcome.WAITING)
-    for flag, ceiling, spent in (
-        ("--max-steps", budget.max_steps, total.steps),
-        ("--max-tokens", budget.max_tokens, total.tokens),
-        ("--max-cost", budget.max_cost, total.usage.cost_usd or 0),
-        ("--max-time", budget.max_time, total.seconds),
-    ):
-        if ceiling is not None and spent >= ceiling:
-            why = f"The {flag} ceiling was reached. `stride goal run {flag} …` goes on with a higher one."
-            return Next(Verb.STOP, why, outcome=Outcome.OUT_OF_BUDGET)
+    if flag := ceiling_reached(budget, total.steps, total.tokens, total.usage.cost_usd, total.seconds):
+        why = f"The {flag} ceiling was reached. `stride goal run {flag} …` goes on with a higher one."
+        return Next(Verb.STOP, why, outcome=Outcome.OUT_OF_BUDGET)
     today = spent_today(goal, now)
     for ceiling, spent in ((budget.daily_tokens, today.tokens), (budget.daily_cost, today.usage.cost_usd or 0)):
         if ceiling is not None and spent >= ceiling:

@@ -25,13 +25,10 @@ trusting: Callable[[Any], Any] = flag(
     "--trust", is_flag=True, help="Let the file's checks have the grants that they name."
 )
 running_flags: Callable[[Any], Any] = options.together(
-    options.model,
-    options.outsider,
-    flag("--context-window", metavar="TOKENS", type=click.IntRange(1), help="If the provider does not tell it."),
+    options.worker,
     flag("--mode", type=options.choice("ask", "auto"), help="Default auto: only what the sandbox denies is asked."),
     options.sandbox,
-    flag("--protect", metavar="GLOB", multiple=True, help="Treat these files as tests are treated."),
-    flag("--unprotect", metavar="GLOB", multiple=True, help="These tests or runner settings may change."),
+    options.protection,
     flag("--require-verified", is_flag=True, help="Exit 1 if the goal has no acceptance check."),
     options.ceilings,
     flag("--daily-tokens", metavar="N", type=click.IntRange(1), help="A cap on tokens a day."),

@@ -40,12 +40,15 @@ folder: Callable[[Any], Any] = flag("-C", "cwd", metavar="DIR", help="Work in th
 as_json: Callable[[Any], Any] = flag("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 session: Callable[[Any], Any] = click.argument("session", required=False)
 
+protection: Callable[[Any], Any] = together(
+    flag("--protect", metavar="GLOB", multiple=True, help="Treat these files as tests are treated."),
+    flag("--unprotect", metavar="GLOB", multiple=True, help="These tests or runner settings may change."),
+)
 proof: Callable[[Any], Any] = together(
     flag("--check", "checks", metavar="CMD", multiple=True, help="A command that must exit 0. Repeatable."),
     flag("--hidden-check", "hidden_checks", metavar="CMD", multiple=True, help="The same, unseen by the model."),
     flag("--no-check", is_flag=True, help="Do not look for the project's own test command."),
-    flag("--protect", metavar="GLOB", multiple=True, help="Treat these files as tests are treated."),
-    flag("--unprotect", metavar="GLOB", multiple=True, help="These tests or runner settings may change."),
+    protection,
     flag("--require-verified", is_flag=True, help="Exit 1 if nothing could check the work."),
 )
 sandbox: Callable[[Any], Any] = together(
@@ -62,9 +65,11 @@ model: Callable[[Any], Any] = together(
         "--effort", type=choice("none", "minimal", "low", "medium", "high", "xhigh", "max"), help="How hard to think."
     ),
 )
-outsider: Callable[[Any], Any] = together(
+worker: Callable[[Any], Any] = together(
+    model,
     flag("--agent", type=choice("claude", "codex", "pi"), help="This agent does the work, with your own authority."),
     flag("--agent-command", metavar="CMD", help="The same, for any command that reads a task on standard input."),
+    flag("--context-window", metavar="TOKENS", type=click.IntRange(1), help="If the provider does not tell it."),
 )
 ceilings: Callable[[Any], Any] = together(
     flag("--max-steps", metavar="N", type=click.IntRange(1), help="A ceiling on model replies or agent runs."),
@@ -74,9 +79,7 @@ ceilings: Callable[[Any], Any] = together(
 )
 agent: Callable[[Any], Any] = together(
     proof,
-    model,
-    outsider,
-    flag("--context-window", metavar="TOKENS", type=click.IntRange(1), help="If the provider does not tell it."),
+    worker,
     flag(
         "--mode", type=choice("read-only", "ask", "auto"), help="Default auto: only what the sandbox denies is asked."
     ),

@@ -88,7 +88,7 @@ def submit(desk: "Desk", text: str, *, may_go_on: bool = True) -> bool:
             await command.run(desk, arguments)
 
         if command.doing:
-            _idle(desk, text.split()[0])
+            desk.must_be_idle(text.split()[0])
             desk.begin(run(), command.doing, steerable=command.steerable and begun)
         else:
             desk.spawn(run())
@@ -97,7 +97,7 @@ def submit(desk: "Desk", text: str, *, may_go_on: bool = True) -> bool:
             f"There is no command /{call[1]}{nearest(call[1].lower(), described(desk))}. /help lists them."
         )
     elif text.startswith("!") and text[1:].strip():
-        _idle(desk, "A command of your own")
+        desk.must_be_idle("A command of your own")
         desk.begin(desk.command(text[1:].strip()), text, steerable=begun)
     else:
         desk.send(text)
@@ -137,11 +137,6 @@ async def on_opening(desk: "Desk") -> None:
         desk.send(None)
     elif desk.plan:
         desk.review(desk.plan)
-
-
-def _idle(desk: "Desk", what: str) -> None:
-    if desk.work:
-        raise UsageError(f"{what} has to wait until the work stops. Esc stops it now.")
 
 
 def _own(desk: "Desk") -> dict[str, Command]:

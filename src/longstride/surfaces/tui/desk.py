@@ -161,6 +161,10 @@ class Desk(Observer):
         task.add_done_callback(done)
         return task
 
+    def must_be_idle(self, what: str) -> None:
+        if self.work:
+            raise UsageError(f"{what} has to wait until the work stops. Esc stops it now.")
+
     def begin(self, work: Work, doing: str, *, steerable: bool = False) -> None:
         """The one thing that the session is doing. A message can be queued only while that is `steerable`."""
         length = self.sitting.session.length

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -46,10 +46,11 @@ async def command(desk: "Desk", arguments: str) -> None:
     word, _, rest = arguments.partition(" ")
     action = word.lower() if not rest or word.lower() == "steer" else "new"
     if action not in ("", "status", "run", "pause", "cancel", "steer", "diff", "apply"):
-        return _alone(desk, _new(desk, arguments), "planning")
+        desk.must_be_idle("That")
+        return desk.begin(_new(desk, arguments), "planning")
     ledger = Ledger.find(desk.journal, None, desk.cwd)
     if action == "run":
-        return _alone(desk, _start(desk, ledger), "trying the goal's checks")
+        return _begin_running(desk, ledger)
     if action in ("pause", "cancel"):
         control.pause(ledger, cancel=action == "cancel")
         return desk.note(f"{'Cancelled' if action == 'cancel' else 'Paused'}. /goal run goes on.")
@@ -64,12 +65,10 @@ async def command(desk: "Desk", arguments: str) -> None:
     return await _look(desk, ledger)
 
 
-def _alone(desk: "Desk", work: Any, doing: str) -> None:
+def _begin_running(desk: "Desk", ledger: Ledger) -> None:
     """As the app's one piece of work, so that Escape stops it."""
-    if desk.work:
-        work.close()
-        raise UsageError("That has to wait until the work stops. Esc stops it now.")
-    desk.begin(work, doing)
+    desk.must_be_idle("That")
+    desk.begin(_start(desk, ledger), "trying the goal's checks")
 
 
 async def _new(desk: "Desk", text: str) -> None:
@@ -107,7 +106,7 @@ async def _offer(desk: "Desk", ledger: Ledger) -> None:
                 break
             except (ValueError, UsageError) as error:
                 desk.note(str(error), "red")
-    _alone(desk, _start(desk, ledger), "trying the goal's checks") if picked else desk.note("/goal run starts it.")
+    _begin_running(desk, ledger) if picked else desk.note("/goal run starts it.")
 
 
 async def _start(desk: "Desk", ledger: Ledger) -> None:
