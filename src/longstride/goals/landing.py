@@ -86,8 +86,7 @@ class Lander:
         goal = self._site.ledger.refresh()
         for offer in (it for it in batch if not it.ruling.done()):
             riders = tuple(todo.id for todo in offer.todos[1:])
-            cancelled = goal.paused and goal.paused.cancelled
-            if cancelled or not rules.holds(goal, offer.lease) or rules.riders_of(goal, offer.lease) != riders:
+            if goal.cancelled or not rules.holds(goal, offer.lease) or rules.riders_of(goal, offer.lease) != riders:
                 offer.ruling.set_exception(rules.Stale(f"{offer.lease.todo} was changed while it waited to land."))
         return [offer for offer in batch if not offer.ruling.done()]
 

@@ -14,7 +14,7 @@ from longstride.goals.landing import Lander
 from longstride.goals.ledger import Ledger
 from longstride.goals.planning import Planning
 from longstride.goals.rules import Next, Verb
-from longstride.goals.shift import Outage, Shift, owner_name
+from longstride.goals.shift import Outage, Shift, owner_name, reworded
 from longstride.goals.site import Site, Watcher
 from longstride.goals.state import PLAN
 from longstride.goals.work import Work
@@ -34,12 +34,16 @@ _LONGEST_BETWEEN_PROBES, _BETWEEN_LISTENS = 60, 120
 async def opened(ledger: Ledger, watcher: Watcher) -> AsyncIterator["Runner"]:
     with ledger.running() as name, ledger.journal.home.lock(name):  # which keeps `stride gc` from its folder
         site = Site(ledger, name, watcher)
-        ledger.listener = lambda event: watcher.happened(ledger.goal, event)
+        ledger.listener = watcher.happened
         runner = Runner(site)
         try:
             yield runner
         finally:
             await runner.close()
+
+
+def stopped_by(error: StrideError | OSError) -> Next:
+    return Next(Verb.STOP, reworded(explain(error)), outcome=Outcome.ERROR)
 
 
 class Runner:
@@ -115,8 +119,7 @@ class Runner:
                 for task in done:
                     self._collect(task)
             elif isinstance(self._fault, StrideError | OSError):
-                reason = explain(self._fault).replace("`stride resume`", "`stride goal run`")
-                return Next(Verb.STOP, reason, outcome=Outcome.ERROR)
+                return stopped_by(self._fault)
             elif next.verb is Verb.STOP or beyond_plan:
                 return next
             else:

@@ -42,7 +42,7 @@ class Shift(Seat):
         self.longest_step = site.goal.budget.slice_time
         self.leaving: Released | None = None
         """What the agent has asked for, or been stopped by. It takes hold before the next step."""
-        self._steered = -1
+        self._steered = 0
 
     def settings(self) -> Settings:
         raise NotImplementedError
@@ -109,7 +109,7 @@ class Shift(Seat):
     def _pass_on_steering(self) -> None:
         """What the mailbox holds says how much has been passed on, so a crash neither loses nor repeats any."""
         journal, news = self.site.journal, self.site.ledger.refresh().steering[self.attempt.briefed :]
-        if len(news) > max(self._steered, 0):
+        if len(news) > self._steered:
             for text in news[mail.posted(journal, self.stream) :]:
                 mail.post(journal, self.stream, wording.STEERING.format(text=text))
         self._steered = len(news)
@@ -118,8 +118,8 @@ class Shift(Seat):
         """After a crash the checkout is as the agent left it. One that is lost is made again from the last snapshot."""
         attempt, session, slot = self.attempt, self.session, self.slot
         if slot.mark != str(attempt.mark):
-            files = session.tree if session.tree and session.baseline == attempt.base.tree else attempt.files
-            files = files if slot.mark is None else attempt.files
+            lost = slot.mark is None and session.baseline == attempt.base.tree
+            files = session.tree if lost and session.tree else attempt.files
             await uninterrupted(asyncio.to_thread(slot.fill, files, attempt.base.commit, str(attempt.mark)))
         # Later, the lock files are the agent's, and so is mending a set-up that they break.
         if not session.length and setup.is_due(slot, self.site.setup):
@@ -129,7 +129,7 @@ class Shift(Seat):
     async def _release_for(self, result: Result, sitting: Sitting) -> Released:
         todo, leaving, ended = self.lease.todo, self.leaving, self.session.ended
         if result.outcome is Outcome.ERROR and rules.holds(self.site.ledger.refresh(), self.lease):
-            reason = (result.reason or "").replace("`stride resume`", "`stride goal run`")
+            reason = reworded(result.reason or "")
             raise Outage(reason, ended.retry_after) if ended and ended.retry_after is not None else StrideError(reason)
         if result.outcome is Outcome.FAILED:
             return Released(todo, Why.RETRY, self._lesson(result))
@@ -151,6 +151,11 @@ class Shift(Seat):
         said = f"The agent said: {clip(session.reply.text.strip(), 1500)}" * bool(session.reply.text.strip())
         changed = f"Its changes ({some(result.changed)}) were not kept." * bool(result.changed)
         return "\n".join(filter(None, [result.reason, *problems, changed, said]))
+
+
+def reworded(reason: str) -> str:
+    """A session's advice, as it holds for a goal."""
+    return reason.replace("`stride resume`", "`stride goal run`")
 
 
 def owner_name(goal: str, session: str) -> str:

@@ -26,7 +26,7 @@ T = TypeVar("T")
 class Watcher:
     """How a surface watches a runner. By default nobody is there."""
 
-    def happened(self, goal: Goal, event: ge.GoalEvent) -> None:
+    def happened(self, event: ge.GoalEvent) -> None:
         """It is in the journal, whoever put it there."""
 
     def step(self, todo: str, session: str, event: ev.Event) -> None:

@@ -81,7 +81,7 @@ class Goal:
     def __init__(self, stream: Stream) -> None:
         self.stream, self.length = stream, 0
         self.created: ge.GoalCreated
-        self.since = self.round_since = 0.0
+        self.round_since = 0.0
         self.terms, self.budget, self.options, self.branch = ge.Terms(), ge.Budget(), ge.Options(), ""
         self.todos: dict[str, Item] = {}
         self.planner = Item(Todo(PLAN, ""), 0)
@@ -126,6 +126,10 @@ class Goal:
         return self.stream.id
 
     @property
+    def cancelled(self) -> bool:
+        return bool(self.paused and self.paused.cancelled)
+
+    @property
     def items(self) -> list[Item]:
         return [*self.todos.values(), self.planner]
 
@@ -141,7 +145,7 @@ class Goal:
     @property
     def gates(self) -> list[str]:
         """Those that it waits for, or did until they were answered."""
-        if self.paused and self.paused.cancelled:
+        if self.cancelled:
             return []
         waits = (it.attempt.released for it in self.items if it.attempt and not it.lease)
         ours = [self.judged.gate] if self.judged and self.judged.gate else []
@@ -163,7 +167,7 @@ class Goal:
                 self._released(event)
                 self.untold += [(seq, event)] * bool(event.gates)
             case ge.GoalCreated():
-                self.created, self.since, self.branch = event, at, event.branch
+                self.created, self.branch = event, event.branch
                 self.terms, self.budget, self.unplanned = event.terms, event.budget, not event.todos
                 self._add(event.todos, at, by_user=True)
             case ge.Configured(options):

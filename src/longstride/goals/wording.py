@@ -103,7 +103,8 @@ def planner_task(goal: Goal, cause: Cause) -> str:
     items = [it for it in goal.todos.values() if it.live]
     # With too many to show, those that are in trouble or still to do matter most.
     shown = sorted(items, key=lambda it: (it.settled is not State.FAILED, it.settled is State.DONE))[:_MOST_LISTED]
-    lines = [_planned(it) for it in items if it in shown]
+    ids = {it.id for it in shown}
+    lines = [_planned(it) for it in items if it.id in ids]
     lines += [f"[cut] And {count(len(items) - len(shown), 'other todo')}."] * (len(items) > len(shown))
     failing = [clip(it, 3000) for it in goal.judged.proof.problems[:3]] if goal.judged else []
     parts = [

@@ -75,7 +75,7 @@ class Wait(NamedTuple):
 
 def decide(goal: Goal, world: World) -> Next:
     """Whether to run, and why not."""
-    if goal.paused and goal.paused.cancelled:
+    if goal.cancelled:
         return Next(Verb.STOP, "The goal was cancelled. `stride goal run` goes on.", outcome=Outcome.CANCELLED)
     wanted = _wanted(goal, world)
     if wanted.ending is Ending.ACCEPTED and goal.options.pr:
@@ -265,7 +265,7 @@ def wait_of(goal: Goal, item: Item, world: World) -> Wait | None:
 def state_of(goal: Goal, item: Item, world: World) -> State:
     if item.settled:
         return item.settled
-    if goal.paused and goal.paused.cancelled:
+    if goal.cancelled:
         return State.CANCELLED
     if item.leader:
         return state_of(goal, goal.todos[item.leader], world)

@@ -85,7 +85,7 @@ def land(goal: Goal, onto: ge.Head, checks: Collection[Check], landings: Sequenc
     current = all(holds(goal, lease) and landed.also == riders_of(goal, lease) for lease, landed in landings)
     if not current or goal.head != onto or not set(goal.landed_checks) <= set(checks):
         return []
-    return [] if goal.paused and goal.paused.cancelled else [landed for _, landed in landings]
+    return [] if goal.cancelled else [landed for _, landed in landings]
 
 
 def riders_of(goal: Goal, lease: Lease) -> tuple[str, ...]:

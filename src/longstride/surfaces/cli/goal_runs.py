@@ -9,14 +9,12 @@ from typing import Any
 
 import click
 
-from longstride.agent.ending import explain
 from longstride.agent.result import EXIT_CODES
 from longstride.errors import StrideError, UsageError
 from longstride.goals import control, detaching, flags, runner, status
 from longstride.goals.ledger import Ledger
-from longstride.goals.rules import Next, Verb
+from longstride.goals.rules import Next
 from longstride.goals.site import Watcher
-from longstride.goals.state import Goal
 from longstride.journal import events as ev
 from longstride.journal import goal_events as ge
 from longstride.journal.records import Outcome
@@ -35,7 +33,7 @@ class Shown(Watcher):
     def __init__(self, *, watching: bool = False) -> None:
         self._progress, self._watching = Progress(), watching
 
-    def happened(self, goal: Goal, event: ge.GoalEvent) -> None:
+    def happened(self, event: ge.GoalEvent) -> None:
         if (not isinstance(event, ge.Ended) or self._watching) and (line := goal_views.event_line(event)):
             self._progress.print(*line)
 
@@ -66,7 +64,7 @@ class Lines(Shown):
         """With no `goal`, nothing is printed."""
         self._first, self._silent = [{"type": "goal", "goal": goal}], goal is None
 
-    def happened(self, goal: Goal, event: ge.GoalEvent) -> None:
+    def happened(self, event: ge.GoalEvent) -> None:
         if line := goal_views.event_fields(event):
             self._write(line)
 
@@ -124,10 +122,10 @@ async def run(ledger: Ledger, given: dict[str, Any], *, as_json: bool, watch: bo
     except asyncio.CancelledError:
         view.ended(_result(ledger, Outcome.CANCELLED, "The runner was interrupted. `stride goal run` goes on."))
         raise
+    except UsageError:
+        raise
     except (StrideError, OSError) as error:
-        if isinstance(error, UsageError):
-            raise
-        stop = Next(Verb.STOP, explain(error).replace("`stride resume`", "`stride goal run`"), outcome=Outcome.ERROR)
+        stop = runner.stopped_by(error)
     finally:
         view.rest()
     if stop:

@@ -213,7 +213,7 @@ def apply(name: str | None, cwd: str | None) -> None:
         except control.Conflicted as error:
             say(f"Error: {error}", err=True)
             sys.exit(1)
-        now = status.of(ledger)
+        now = status.of(ledger, most_todos=0)
     say(f"Applied {count(len(changed), 'file')}: {some(changed)}." if changed else "There is nothing new to apply.")
     if changed and now["outcome"] != "verified":
         say((f"The goal is not verified. {now['reason']}", "yellow"), err=True)
@@ -273,9 +273,9 @@ def edit(name: str | None, cwd: str | None, path: str | None, trust: bool) -> No
 
     with found(name, cwd) as ledger:
         goal, length = ledger.goal, ledger.goal.length
-        seen, text = files.todos_of(goal), files.written(goal)
+        seen, text = files.todos_of(goal), "" if path else files.written(goal)
         if path:
-            known = files.parse(text).checks
+            known = files.Draft(goal.terms, todos=tuple(seen.values())).checks
             control.edit(ledger, _trusted(files.read(path, goal.todos), trust, known))
         elif not sys.stdin.isatty():
             raise click.UsageError(
