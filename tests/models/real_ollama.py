@@ -106,6 +106,9 @@ def ollama():
                     [program, "create", name], env=environ, cwd=home, capture_output=True, timeout=300
                 )
                 assert made.returncode == 0, made.stderr[-500:]
+            # Ollama lists the newest first, by whole seconds, and this one must never be the model that is found.
+            [manifest] = home.glob("models/manifests/**/steered/latest")
+            os.utime(manifest, (time.time() - 3600,) * 2)
             yield Ollama(f"http://127.0.0.1:{port}")
         finally:
             server.terminate()  # it ends its own runners
