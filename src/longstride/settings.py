@@ -28,6 +28,7 @@ class Backend(StrEnum):
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Moment = Literal["before_tool", "after_tool", "stop", "gate", "goal"]
 Transport = Literal["stdio", "http", "sse"]
+WorkClass = Literal["investigation", "change", "research", "operations"]
 Count = Annotated[int, Meta(gt=0, le=2**53)]
 Amount = Annotated[float, Meta(gt=0, le=1e12)]
 Port = Annotated[int, Meta(gt=0, lt=65536)]
@@ -94,6 +95,23 @@ class Server(Struct, frozen=True, omit_defaults=True):
             raise ValueError(f"the type `{self.type}` needs `{'command' if self.url else 'url'}`")
 
 
+class Profile(Struct, frozen=True, omit_defaults=True):
+    """The stride of each layer. It grants nothing."""
+
+    effect: Literal["programs", "single"] = "programs"
+    delivery: Literal["standard", "fine"] = "standard"
+    authority: Literal["events", "periodic"] = "events"
+
+    @property
+    def name(self) -> str:
+        """As `--profile` takes it."""
+        return ",".join(msgspec.to_builtins(self).values()) or "default"
+
+
+LAYERS: dict[str, tuple[str, ...]] = {name: get_args(kind) for name, kind in Profile.__annotations__.items()}
+"""What each layer can be, the default first."""
+
+
 class Settings(Struct, frozen=True, omit_defaults=True):
     model: str | None = None
     base_url: str | None = None
@@ -118,6 +136,15 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     max_tokens: Count | None = None
     max_cost: Amount | None = None
     max_time: Amount | None = None
+    max_agents: Count | None = None
+    agents_at_once: Annotated[int, Meta(gt=0, le=128)] | None = None
+
+    profile: Profile | None = None
+    adapt: bool = False
+    """With no `profile`, take the one that evaluations have promoted for this model and `work_class`."""
+    work_class: WorkClass | None = None
+    pin_model: bool = False
+    """Stop when the provider answers with another model than was asked for."""
 
     mode: Mode = Mode.AUTO
     plan: bool = False
@@ -146,6 +173,7 @@ _CHOICES: dict[str, Collection[str]] = {
     "mode": tuple(Mode),
     "sandbox": tuple(Backend),
     "effort": get_args(Effort),
+    "work_class": get_args(WorkClass),
     "on": get_args(Moment),
     "type": get_args(Transport),
 }
@@ -199,6 +227,8 @@ def tidy(values: Mapping[str, Any], kind: type[Struct]) -> dict[str, Any]:
             value = [msgspec.to_builtins(converted(it, Hook, f"hook {n}")) for n, it in enumerate(value, 1)]
         elif key == "mcp_servers" and isinstance(value, Mapping):
             value = {name: msgspec.to_builtins(server_from(name, it)) for name, it in value.items()}
+        elif key == "profile" and isinstance(value, str):
+            value = msgspec.to_builtins(profile_named(value))
         elif key == "oauth":
             value = msgspec.to_builtins(converted(value, Login, "oauth"))
         elif key in ("allow_local", "add_dirs", "args"):
@@ -213,6 +243,16 @@ def tidy(values: Mapping[str, Any], kind: type[Struct]) -> dict[str, Any]:
             value = spelt(value) if key == "on" else re.sub("^streamable.?", "", value.lower())
         result[key] = value
     return result
+
+
+def profile_named(name: str) -> Profile:
+    chosen: dict[str, Any] = {}
+    for word in re.split(r"[\s,+]+", name.strip().lower()):
+        layer = next((layer for layer, words in LAYERS.items() if word in words), None)
+        if word != "default" and (not layer or chosen.setdefault(layer, word) != word):
+            choices = "; ".join(" or ".join(words) for words in LAYERS.values())
+            raise ValueError(f"`{name[:60]}` is no profile. Join at most one of each with commas: {choices}")
+    return Profile(**chosen)
 
 
 def server_from(name: str, values: Any) -> Server:

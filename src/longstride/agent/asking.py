@@ -19,7 +19,7 @@ async def ask(
     run.overseer.before_step(run)
 
     def streams(delta: str) -> None:
-        if shown:
+        if shown and delta:
             run.streamed.append(delta)
             run.observer.text(delta)
 

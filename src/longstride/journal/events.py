@@ -1,20 +1,27 @@
 """Everything that can be in the journal. A stored format, under the same rule as `records.py`."""
 
 import re
+from typing import Any
 
 from msgspec import Struct
 
 from longstride.journal.records import (
+    Brief,
+    Call,
+    Candidate,
     CheckRun,
     Decision,
     FileIntent,
     Image,
     Observation,
+    Order,
     Outcome,
     Permission,
     Proof,
     Reply,
+    Script,
     Swap,
+    Usage,
 )
 from longstride.settings import Settings
 
@@ -45,10 +52,19 @@ class SessionStarted(Fact, frozen=True):
     """The user's workspace, where `root` is a checkout of it."""
     briefing: str = ""
     """The part of the preface that another agent is told."""
+    parent: str | None = None
+    """The session that started this one as its agent."""
 
 
 class RunStarted(Fact, frozen=True):
     settings: Settings
+    assignment: int = 0
+    """Which of its parent's tasks an agent is working on, from 1."""
+    version: str = ""
+    prompt: str = ""
+    """The hash of the system prompt."""
+    tools: str = ""
+    """The hash of the tools' descriptions and schemas."""
 
 
 class Forked(Fact, frozen=True):
@@ -76,6 +92,8 @@ class UserSaid(Fact, frozen=True):
     text: str
     images: tuple[Image, ...] = ()
     mailed: bool = False
+    sender: str | None = None
+    """Set where it is a parent agent who speaks, and no person."""
 
 
 class RuntimeSaid(Fact, frozen=True):
@@ -124,6 +142,14 @@ class Overflowed(Fact, frozen=True):
 
     tokens: int
     window: int | None = None
+
+
+class Called(Fact, frozen=True):
+    """A call that the pending call `program` makes. Its intent and receipt follow, and the model sees neither."""
+
+    call: Call
+    program: str
+    line: int = 0
 
 
 class EffectStarted(Fact, frozen=True):
@@ -198,6 +224,99 @@ class Undone(Fact, frozen=True):
     """The step that the files went back to; `None` when an undo was itself undone."""
 
 
+# Also in a session's stream: its agents, each of which is a session of its own.
+
+
+class Delegated(Fact, frozen=True):
+    """An agent's task `number`, from 1. With no text, it is to go on. `key` names the call that asked, for a replay."""
+
+    agent: str
+    number: int
+    key: str
+    task: str
+    brief: Brief
+    script: Script | None = None
+
+
+class Reported(Fact, frozen=True):
+    """How task `number` came out. `text` is the answer, or else what went wrong."""
+
+    agent: str
+    number: int
+    outcome: Outcome
+    text: str = ""
+    changed: tuple[str, ...] = ()
+    base: str | None = None
+    tree: str | None = None
+    """With `base`, the work of an isolated agent that has not landed."""
+    by_user: bool = False
+
+
+class Heard(Fact, frozen=True):
+    """The model has been told a background agent's report."""
+
+    agent: str
+    number: int
+
+
+class Charged(Fact, frozen=True):
+    """All that an agent has spent so far, with its own agents."""
+
+    agent: str
+    steps: int
+    tokens: int
+    usage: Usage
+
+
+class Changed(Fact, frozen=True):
+    """The files changed on this session's behalf, by no call of its own. With equal trees they are about to."""
+
+    before: str
+    after: str
+    agent: str | None = None
+    file: FileIntent | None = None
+
+
+# Also in a session's stream, where a script drives it.
+
+
+class Scripted(Fact, frozen=True):
+    script: Script
+
+
+class Phased(Fact, frozen=True):
+    name: str
+
+
+class Recorded(Fact, frozen=True):
+    """What a script's call gave, for a replay. `tree` is the files that it was true of."""
+
+    key: str
+    value: Any
+    tree: str | None = None
+
+
+class Returned(Fact, frozen=True):
+    """`failed` is the items of pipelines that gave nothing: each one's `item` and `error`."""
+
+    value: Any
+    failed: tuple[dict[str, Any], ...] = ()
+
+
+class Tried(Fact, frozen=True):
+    candidate: Candidate
+
+
+# A session's stream of orders, which any process may append to.
+
+
+class Ordered(Fact, frozen=True):
+    """The user's, to one of the session's agents; or else to the run that is under way."""
+
+    order: Order
+    agent: str | None = None
+
+
 # A gate's stream: opened by a session, answered once by any process.
 
 
@@ -210,6 +329,8 @@ class GateOpened(Fact, frozen=True):
     permissions: tuple[Permission, ...] = ()
     detail: str = ""
     goal: str | None = None
+    agent: str | None = None
+    """The one of that session's agents that asks."""
 
 
 class GateAnswered(Fact, frozen=True):
@@ -243,6 +364,7 @@ Event = (
     | Pruned
     | Compacted
     | Overflowed
+    | Called
     | EffectStarted
     | EffectEnded
     | Gated
@@ -252,6 +374,17 @@ Event = (
     | Proved
     | RunEnded
     | Undone
+    | Delegated
+    | Reported
+    | Heard
+    | Charged
+    | Changed
+    | Scripted
+    | Phased
+    | Recorded
+    | Returned
+    | Tried
+    | Ordered
     | GateOpened
     | GateAnswered
     | Granted

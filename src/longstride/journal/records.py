@@ -42,6 +42,8 @@ class Reply(Record, frozen=True):
     """Reasoning, signatures and the like, as JSON in the wire's own shape."""
     cut: bool = False
     """The output limit ended it, so it is no answer and its last call may be incomplete."""
+    served: str = ""
+    """The model's name as the provider reported it, if it did."""
 
 
 class Image(Record, frozen=True):
@@ -77,6 +79,10 @@ class Observation(Record, frozen=True):
     """The call only waited for something that is still at work, so a repeat of it is no stall."""
     same_as: str | None = None
     """The earlier call whose result this read would have repeated."""
+    value: str | None = None
+    """A blob: what a program was given for this call, as JSON."""
+    quoted: bool = False
+    """That value is text from outside."""
 
 
 class Swap(Record, frozen=True):
@@ -195,3 +201,57 @@ class Decision(StrEnum):
     MODE = "mode"
     TEXT = "text"
     WITHDRAWN = "withdrawn"
+
+
+class Script(Record, frozen=True):
+    """What drives a session in place of a model."""
+
+    kind: str
+    """`workflow` or `optimize`."""
+    name: str
+    text: str
+    args: dict[str, Any] = {}
+    path: str | None = None
+    """Where a resumed run reads `text` again."""
+
+
+class Brief(Record, frozen=True):
+    """The terms on which another agent is started."""
+
+    role: str
+    read_only: bool = False
+    fork: bool = False
+    background: bool = False
+    isolated: bool = False
+    lands: bool = True
+    """If not, an isolated agent's files stay in its session."""
+    start: str | None = None
+    """The tree that an isolated agent starts from, if not its parent's files."""
+    checks: tuple[str, ...] = ()
+    protect: tuple[str, ...] = ()
+    schema: Any = None
+    phase: str = ""
+    briefing: str = ""
+    """Goes before the task."""
+
+
+class Order(StrEnum):
+    PAUSE = "pause"
+    CANCEL = "cancel"
+
+
+class Candidate(Record, frozen=True):
+    """One round of the optimizer. Round 0 is the baseline."""
+
+    round: int
+    kept: bool
+    why: str
+    parent: int | None = None
+    agent: str | None = None
+    hypothesis: str = ""
+    tree: str | None = None
+    scores: tuple[float, ...] = ()
+    held_out: tuple[float, ...] = ()
+    commit: str | None = None
+    branch: str | None = None
+    profile: str = ""

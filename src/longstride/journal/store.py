@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import msgspec
 
@@ -23,6 +23,7 @@ from longstride.journal.migrations import migrate
 
 _decode = msgspec.json.Decoder(Event).decode
 _decode_goal = msgspec.json.Decoder(GoalEvent).decode
+T = TypeVar("T")
 _HASH = re.compile(r"[0-9a-f]{40,}")
 
 
@@ -33,6 +34,12 @@ class Kind(StrEnum):
     GRANTS = "grants"
     MAIL = "mail"
     GOAL = "goal"
+    AGENT = "agent"
+    """A session that another started."""
+    WORKFLOW = "workflow"
+    """A session that a script drives."""
+    EVALUATION = "evaluation"
+    ADAPTATION = "adaptation"
 
 
 class Stream(NamedTuple):
@@ -125,6 +132,12 @@ class Journal:
                 (stream, after, tag),
             )
             return [(seq, at, _decode_goal(body)) for seq, at, body in rows]
+
+    def read_as(self, stream: str, decoder: "msgspec.json.Decoder[T]") -> list[tuple[float, T]]:
+        """For a stream whose events are its own package's."""
+        with self._explained():
+            rows = self._db.execute("SELECT at, body FROM events WHERE stream = ? ORDER BY seq", (stream,))
+            return [(at, decoder.decode(body)) for at, body in rows]
 
     def last(self, stream: str, *among: type[Event]) -> Entry | None:
         return next(iter(self._select(stream, among, "ORDER BY +seq DESC LIMIT 1")), None)

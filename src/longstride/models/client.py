@@ -1,6 +1,7 @@
 """One model: a prompt goes in, and a reply that is safe to store and send back comes out."""
 
 import asyncio
+import copy
 import re
 from collections.abc import Callable, Mapping
 
@@ -66,6 +67,13 @@ class Model:
         self._left_out: set[str] = set()
         self._ever_answered = False
         self._listing: asyncio.Future[Listing | None] | None = None
+        self._lent = False
+
+    def sibling(self) -> "Model":
+        """For another conversation, on the same connections."""
+        other = copy.copy(self)
+        other._history, other._lent = History(self._wire, self.name, images=self.takes_images), True
+        return other
 
     @property
     def secrets(self) -> tuple[str, ...]:
@@ -109,10 +117,14 @@ class Model:
         return await self.window(load=True)
 
     async def aclose(self) -> None:
-        await self._connection.aclose()
+        if not self._lent:
+            await self._connection.aclose()
 
     async def reply(self, prompt: Prompt, *, on_text: Callable[[str], None], on_retry: Callable[[str], None]) -> Reply:
-        """After each notice to `on_retry`, the text starts afresh. Raises `ModelError`."""
+        """After each notice to `on_retry`, the text starts afresh. It is "" for a reply that begins with no text.
+
+        Raises `ModelError`.
+        """
         failures, wasted, key_command = 0, 0.0, self._key.command
         while True:
             cost = None

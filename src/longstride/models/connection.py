@@ -127,7 +127,7 @@ async def _read_events(
             before = (reader.size, reader.ending, reader.closed)
             text = half + _feed(reader, event.event, event.data.strip())
             text, half = (text[:-1], text[-1]) if "\ud800" <= text[-1:] <= "\udbff" else (text, "")
-            if text:
+            if text or reader.size > before[0] == 0:
                 on_text(whole(text))
             if (reader.size, reader.ending, reader.closed) != before:
                 left = _CLOSE_SECONDS if reader.closed else _USAGE_SECONDS if reader.ending else patience

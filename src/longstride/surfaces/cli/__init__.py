@@ -7,7 +7,19 @@ import sys
 import click
 
 from longstride.errors import StrideError, UsageError
-from longstride.surfaces.cli import authority, completing, goals, history, upkeep, work
+from longstride.surfaces.cli import (
+    authority,
+    completing,
+    evaluating,
+    exporting,
+    goals,
+    history,
+    optimizing,
+    reports,
+    upkeep,
+    work,
+    workflows,
+)
 from longstride.text import inert
 
 
@@ -35,7 +47,8 @@ def stride() -> None:
     """
 
 
-for command in (*work.COMMANDS, *goals.COMMANDS, *history.COMMANDS, *authority.COMMANDS, *upkeep.COMMANDS):
+_MODULES = (work, goals, workflows, optimizing, history, authority, reports, evaluating, exporting, upkeep)
+for command in (it for module in _MODULES for it in module.COMMANDS):
     stride.add_command(command)
     for parameter in command.params:
         if parameter.name == "session":

@@ -77,9 +77,17 @@ ceilings: Callable[[Any], Any] = together(
     flag("--max-cost", metavar="USD", type=click.FloatRange(0, min_open=True), help="A ceiling on cost."),
     flag("--max-time", metavar="TIME", help="A ceiling on working time, like 90m."),
 )
+strides: Callable[[Any], Any] = together(
+    flag("--profile", metavar="NAME", help="Any of single, fine and periodic, with commas; or default."),
+    flag("--adapt", is_flag=True, help="Use the profile that `stride eval` has promoted for this --work-class."),
+    flag("--work-class", type=choice("investigation", "change", "research", "operations"), help="For --adapt."),
+)
+pinning: Callable[[Any], Any] = flag("--pin-model", is_flag=True, help="Pause if another model answers.")
 agent: Callable[[Any], Any] = together(
     proof,
     worker,
+    pinning,
+    strides,
     flag(
         "--mode", type=choice("read-only", "ask", "auto"), help="Default auto: only what the sandbox denies is asked."
     ),

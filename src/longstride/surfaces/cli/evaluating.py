@@ -1,0 +1,5 @@
+"""Evaluating a model, and adapting to what that shows."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

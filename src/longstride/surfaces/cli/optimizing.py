@@ -1,0 +1,5 @@
+"""The optimizer."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

@@ -1,0 +1,5 @@
+"""Measuring strides."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

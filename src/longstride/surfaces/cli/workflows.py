@@ -1,0 +1,5 @@
+"""Workflows, and a session's agents."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()
