@@ -4,7 +4,7 @@ import hashlib
 import shutil
 import subprocess
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from enum import StrEnum
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
@@ -198,9 +198,11 @@ def _task(table: Mapping[str, Any], shared: Mapping[str, str]) -> Task:
     return msgspec.structs.replace(task, hidden_files=hidden, digest=hashlib.sha256(content).hexdigest())
 
 
-def _check_paths(names: Iterable[str]) -> None:
+def _check_paths(names: Collection[str]) -> None:
     paths = {name.casefold(): name for name in names}
-    for folded, name in paths.items():
+    for name in names:
+        if (twin := paths[folded := name.casefold()]) != name:
+            raise ValueError(f"`{name}` and `{twin}` differ only in letter case, which macOS ignores; rename one")
         if "\0" in name or {"", ".", "..", ".git"} & set(folded.split("/")):
             raise ValueError(f"the path `{name}` is not a file inside the project; write it like `src/a.py`")
         if above := [parent for parent in map(str, PurePosixPath(folded).parents) if parent in paths]:
