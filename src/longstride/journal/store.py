@@ -6,7 +6,8 @@ import re
 import sqlite3
 import time
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
@@ -151,6 +152,26 @@ class Journal:
                 (kind, root and str(root), prefix),
             )
             return [Stream(id, Kind(kind), root) for id, kind, root in rows]
+
+    def sessions_by_goal(self, root: Path | None = None) -> dict[str | None, list[str]]:
+        """Under `None`, those of no goal. The newest first."""
+        found: dict[str | None, list[str]] = {}
+        with self._explained():
+            for id, goal in self._db.execute(
+                "SELECT id, json_extract(body, '$.goal') FROM streams JOIN events ON stream = id AND seq = 1 "
+                "WHERE kind = ? AND root = coalesce(?, root) ORDER BY started DESC",
+                (Kind.SESSION, root and str(root)),
+            ):
+                found.setdefault(goal, []).append(id)
+        return found
+
+    def size_of(self, blobs: Iterable[str]) -> int | None:
+        """In bytes, each as often as it is named. `None` if one is gone."""
+        folder = self.home.folder("blobs")
+        try:
+            return sum(times * os.stat(f"{folder}/{it[:2]}/{it[2:]}").st_size for it, times in Counter(blobs).items())
+        except OSError:
+            return None
 
     def find(self, kind: Kind, prefix: str, *, listing: str) -> Stream:
         """The stream whose id starts so. `listing` is the command that shows the user which there are."""

@@ -1,0 +1,119 @@
+"""The seven mismatches between a stride and its work. Pure; each names the events that show it."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from longstride.journal.store import Kind
+from longstride.strides.slices import DELIVERED, Mark, Role, Settlement, Slice, Touch
+from longstride.strides.work import Work
+
+LAG_STEPS, LAG_SECONDS = 5, 600
+REPEATED = 2
+"""Once is the price of the work. From here on it is a pattern."""
+MOST_EVIDENCE = 20
+
+
+@dataclass(frozen=True)
+class Signal:
+    kind: str
+    layer: str
+    subject: str
+    """The session, workflow run or goal."""
+    count: int
+    """Of what its kind counts: effects, steps, settlements, interruptions or slices."""
+    evidence: Sequence[Mark]
+    todos: Sequence[str] = ()
+    turn: str | None = None
+    reason: str | None = None
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        return {
+            **{name: getattr(self, name) for name in ("kind", "layer", "subject", "reason", "count")},
+            "turn_key": self.turn,
+            "todo_ids": list(dict.fromkeys(self.todos))[:MOST_EVIDENCE],
+            "evidence": [it.fields for it in self.evidence[:MOST_EVIDENCE]],
+        }
+
+
+def signals(work: Work) -> list[Signal]:
+    finders = (_debt, _lag, _fragmentation, _bias, _churn, _drift, _cadence)
+    return [signal for finder in finders for signal in finder(work)]
+
+
+def _of(work: Work, it: Slice, kind: str, layer: str, count: int, marks: Sequence[Mark], why: str | None) -> Signal:
+    return Signal(kind, layer, work.stream.id, count, marks, [it.todo] if it.todo else [], it.key, why)
+
+
+def _debt(work: Work) -> Iterator[Signal]:
+    for it in (it for it in work.slices if it.debts):
+        marks = [mark for debt in it.debts for mark in debt]
+        yield _of(work, it, "observation_debt", "effect", len(marks) - len(it.debts), marks, None)
+
+
+def _lag(work: Work) -> Iterator[Signal]:
+    for it in work.slices:
+        for lag in (lag for lag in it.lags if lag.steps >= LAG_STEPS or lag.seconds >= LAG_SECONDS):
+            why = "settled_late" if lag.answered else "never_settled"
+            yield _of(work, it, "settlement_lag", "delivery", lag.steps, [lag.since, lag.until], why)
+
+
+def _fragmentation(work: Work) -> Iterator[Signal]:
+    if len(idle := [it for it in work.landings if not it.evidence]) >= REPEATED:
+        todos = [id for it in idle for id in it.todos]
+        yield Signal("fragmentation_tax", "delivery", work.stream.id, len(idle), [it.mark for it in idle], todos)
+
+
+def _bias(work: Work) -> Iterator[Signal]:
+    for reason, passed in (("no_acceptance_check", None), ("acceptance_failed", False)):
+        if found := [it for it in work.verdicts if it.passed is passed]:
+            marks = [mark for it in found for mark in (it.landing, it.mark)]
+            yield Signal("local_completion_bias", "delivery", work.stream.id, len(found), marks, reason=reason)
+
+
+def _churn(work: Work) -> Iterator[Signal]:
+    """Within one segment. A gate that is still open may yet change something."""
+    segments: list[list[Touch]] = [[]]
+    for it in work.touches:
+        if it.changed:
+            segments.append([])
+        elif it.asked and not it.open:
+            segments[-1].append(it)
+    for idle in (it for it in segments if len(it) >= REPEATED):
+        kinds = [it.kind for it in idle]
+        marks, mostly = [it.asked or it.mark for it in idle], max(dict.fromkeys(kinds), key=kinds.count)
+        yield Signal("authority_churn", "authority", work.stream.id, len(idle), marks, reason=mostly)
+
+
+def _drift(work: Work) -> Iterator[Signal]:
+    times, told = [it.mark.at for it in work.outdatings], defaultdict[str, list[float]](list)
+    for it in work.slices if times else ():
+        told[it.agent] += it.told
+    for it in (it for it in work.slices if times and it.role is Role.WORKER):
+        heard = told[it.agent]
+        for change in work.outdatings[bisect_right(times, it.briefed) : bisect_left(times, it.closed.at)]:
+            at, until = change.mark.at, float("inf")
+            if change.agent not in (None, it.agent) or (change.reach == "run" and at < it.opened.at):
+                continue
+            if change.reach == "told" and (next := bisect_left(heard, at)) < len(heard):
+                until = heard[next]
+            if until < it.opened.at:
+                continue
+            acts = [*it.changes, *[it.closed] * (it.settlement in DELIVERED)]
+            if stale := [mark for mark in acts if at < mark.at < until]:
+                why = {"told": "steering", "run": "permissions", "session": "terms"}[change.reach]
+                yield _of(work, it, "authority_drift", "authority", len(stale), [change.mark, *stale], why)
+                break
+
+
+def _cadence(work: Work) -> Iterator[Signal]:
+    """A lone session's scheduler is its ceiling."""
+    tick = Settlement.LIMIT if work.stream.kind is Kind.GOAL else Settlement.BUDGET
+    ended = [it for it in work.slices if it.role is Role.WORKER and it.settlement]
+    ticked = [it for it in ended if it.settlement is tick]
+    if len(ticked) >= max(REPEATED, len(ended) / 4):
+        marks, todos = [it.closed for it in ticked], [it.todo for it in ticked if it.todo]
+        yield Signal("cadence_coupling", "delivery", work.stream.id, len(ticked), marks, todos, reason=tick.value)
