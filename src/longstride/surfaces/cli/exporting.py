@@ -1,5 +1,173 @@
-"""A session in the formats of public benchmarks."""
+"""The commands for public benchmarks and for telemetry."""
+
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
-COMMANDS: tuple[click.Command, ...] = ()
+from longstride.errors import UsageError
+from longstride.surfaces.cli import options
+from longstride.surfaces.cli.history import open_journal
+from longstride.surfaces.cli.output import emit, say
+from longstride.text import count, some
+
+if TYPE_CHECKING:
+    from longstride.journal.store import Stream
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+subject: Callable[[Any], Any] = click.argument("id", required=False)
+predicting: Callable[[Any], Any] = options.together(
+    click.option("--name", metavar="TEXT", help="The model_name_or_path. Default: longstride/PROVIDER/NAME."),
+    click.option("--unmasked", is_flag=True, help="Leave secret values in the patches."),
+)
+
+
+def _mask(stream: "Stream", *, unmasked: bool = False) -> Callable[[str], str]:
+    from longstride.surfaces.transcript import secrets_of
+
+    return str if unmasked else secrets_of(stream).mask
+
+
+def _warn(text: str) -> None:
+    say(text, err=True)
+
+
+@click.group()
+def export() -> None:
+    """Give work in other tools' formats.
+
+    ID is a session, a goal or a workflow run. By default it is this workspace's latest session.
+    """
+
+
+@export.command()
+@subject
+@click.option("-o", "--output", type=_FILE, help="Write this file, with images in images/ beside it.")
+@options.folder
+def atif(id: str | None, output: Path | None, cwd: str | None) -> None:
+    """Print the trajectory as ATIF, Harbor's format."""
+    from longstride.strides.exports import subjects
+    from longstride.strides.exports.atif import trajectory
+
+    with open_journal() as journal:
+        stream = subjects.find(journal, id, cwd)
+        if output:
+            output.parent.mkdir(parents=True, exist_ok=True)
+        document = trajectory(journal, stream, _mask(stream), output.parent if output else None)
+    if output:
+        output.write_text(json.dumps(document, indent=2) + "\n")
+    else:
+        emit(document)
+
+
+@export.command()
+@click.argument("pairs", metavar="INSTANCE=ID...", nargs=-1, required=True)
+@predicting
+def predictions(pairs: tuple[str, ...], name: str | None, unmasked: bool) -> None:
+    """Print SWE-bench predictions from work that is done."""
+    from longstride.strides.exports import subjects
+    from longstride.strides.exports.predictions import predict
+
+    made = {}
+    with open_journal() as journal:
+        for instance, _, id in (pair.rpartition("=") for pair in pairs):
+            if not instance or instance in made:
+                raise UsageError("Name each instance once, with its session or goal: `django__django-11099=3fa9`.")
+            stream = subjects.find(journal, id, None)
+            made[instance] = predict(journal, stream, instance, name, _mask(stream, unmasked=unmasked), _warn)
+    for prediction in made.values():
+        emit(prediction)
+
+
+@export.command()
+@subject
+@click.option("-f", "--follow", is_flag=True, help="Go on sending until the work has an outcome.")
+@click.option("--content", is_flag=True, help="With the prompts, replies, arguments and results.")
+@options.folder
+@options.as_json
+def otel(id: str | None, follow: bool, content: bool, cwd: str | None, as_json: bool) -> None:
+    """Send OpenTelemetry spans to OTEL_EXPORTER_OTLP_ENDPOINT."""
+    from longstride.strides.exports import subjects
+
+    try:
+        from longstride.strides.exports import otlp
+    except ImportError as error:
+        raise UsageError(
+            "Spans need the `otel` extra. In Longstride's checkout, run `pip install '.[otel]'`, "
+            "or `pipx install --force '.[otel]'` if you installed it so."
+        ) from error
+    with open_journal() as journal:
+        stream = subjects.find(journal, id, cwd)
+        trace, spans = otlp.send(journal, stream, _mask(stream), content=content, follow=follow)
+    emit({"trace": trace, "spans": spans}) if as_json else say(f"Sent {count(spans, 'span')} as trace {trace}.")
+
+
+@click.command()
+@click.argument("instances", type=_FILE)
+@click.option("-o", "--output", type=_FILE, default="predictions.jsonl", help="Default: predictions.jsonl.")
+@click.option("--repos", metavar="DIR|URL", default="https://github.com", help="Local clones. Default: GitHub.")
+@click.option("--only", metavar="INSTANCE", multiple=True, help="Just this one. Repeatable.")
+@click.option("-j", "--jobs", metavar="N", type=click.IntRange(1, 64), default=1, help="How many at once.")
+@click.option("--check", "checks", metavar="CMD", multiple=True, help="A command that must exit 0. Repeatable.")
+@options.together(predicting, options.worker, options.pinning, options.strides, options.sandbox, options.ceilings)
+@options.as_json
+def swebench(
+    instances: Path,
+    output: Path,
+    repos: str,
+    only: tuple[str, ...],
+    jobs: int,
+    name: str | None,
+    unmasked: bool,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Solve a file of SWE-bench instances, and write the predictions. Run it again to go on.
+
+    A ceiling holds for each instance.
+    """
+    from longstride.strides.exports.predictions import Sheet
+    from longstride.strides.exports.swebench import Batch, load
+    from longstride.surfaces.cli import running
+
+    def tell(line: dict[str, Any]) -> None:
+        words = filter(None, (line["outcome"], line["session"], line["reason"]))
+        emit(line) if as_json else say((line["instance_id"], "cyan"), "  ", "  ".join(words), err=True)
+
+    async def work() -> int:
+        wanted = load(instances, only)
+        with Sheet.held(output) as sheet:
+            batch = Batch(sheet, repos, given, name, lambda it: _mask(it, unmasked=unmasked), tell, _warn)
+            left = await batch.run(wanted, jobs)
+        if as_json:
+            emit({"type": "result", "output": str(output), "predictions": len(sheet.done), "left": left})
+        else:
+            rest = f" Run the command again for {some(left, 3)}." if left else ""
+            say(f"{output} has {count(len(sheet.done), 'prediction')}.{rest}")
+        return 5 if left else 0
+
+    given = options.given(flags)
+    running.finish(work())
+
+
+@click.command("harbor-trial", hidden=True)
+@click.option("--gates", type=options.choice("allow", "deny"), required=True, help="The answer to every approval.")
+@options.agent
+def harbor_trial(gates: str, cwd: str | None, as_json: bool, **flags: Any) -> None:
+    """What the Harbor adapter runs in a task's container: `stride run - --json`, with no sandbox and no gate open."""
+    from longstride.strides.exports import trials
+    from longstride.strides.exports.absence import Absence
+    from longstride.surfaces.cli import running
+    from longstride.surfaces.cli.lines import Lines
+
+    class View(Absence, Lines):
+        allows = gates == "allow"
+
+    running.hide_arguments(flags["hidden_checks"])
+    running.finish(trials.run(sys.stdin.buffer.read().decode(errors="replace"), options.given(flags), cwd, View()))
+
+
+COMMANDS = (export, swebench, harbor_trial)
