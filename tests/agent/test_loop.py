@@ -93,7 +93,7 @@ def test_the_first_request_is_small_and_later_ones_only_grow(project):
     project.write({"AGENTS.md": "Use spaces."})
     project.resume("--message", "Now prove it", "--check", SUMS)
     requests = project.model.requests
-    assert requests[0].size < 5000
+    assert requests[0].size < 6200
     for earlier, later in itertools.pairwise(requests):
         assert later.messages[: len(earlier.messages)] == earlier.messages and later.tools == earlier.tools
     assert SUMS in project.told() and project.told().endswith("Now prove it")

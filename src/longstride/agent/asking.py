@@ -16,9 +16,10 @@ async def ask(
 ) -> Reply:
     """`shown` streams its text to the user."""
     session = run.session
-    run.overseer.before_step(run)
+    run.before_step()
 
     def streams(delta: str) -> None:
+        run.observer.began()
         if shown and delta:
             run.streamed.append(delta)
             run.observer.text(delta)
@@ -29,7 +30,7 @@ async def ask(
 
     prompt = Prompt(
         session.started.system,
-        registry.specs(session.settings.mode) if tools else [],
+        registry.specs(session.settings.mode, programs=registry.has_programs(session.settings)) if tools else [],
         messages,
         session.id,
         run.journal.blobs.get,
@@ -38,6 +39,7 @@ async def ask(
     )
     run.observer.busy("thinking" if shown else "summarising")
     reply = await model.reply(prompt, on_text=streams, on_retry=retries)
+    run.observer.began()
     run.streamed.clear()
     for key in model.secrets:
         run.secrets.consider("API_KEY", key, secret=True)

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from longstride.agent import wording
+from longstride.agent.overseer import Waiting
 from longstride.agent.run import Run
 from longstride.agent.session import Reason
 from longstride.journal import events as ev
@@ -18,11 +19,8 @@ from longstride.policy.gates import Gate, answer_gate, load_gate, open_gate
 from longstride.policy.hosts import REGISTRIES, registries
 from longstride.settings import Backend, Mode, Moment
 
+CANCELLED, ENDED = _CALLED_OFF = ("The run was cancelled.", "The session has ended.")
 _SCOPES = {Decision.ONCE: "once", Decision.SESSION: "for this session", Decision.ALWAYS: "from now on"}
-
-
-class Waiting(Exception):
-    """A gate is open, and nobody is here to answer it."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,7 @@ class Admission:
 async def admit(run: Run, call: str, action: rules.Action) -> Admission | Observation:
     """An observation is the reason why the call does not run."""
     if isinstance(action, rules.Asking):
-        gate = await answered(run, call, action.question)
+        gate = await answered(run, call, action.question, afresh=_was_called_off(gate_about(run, call)))
         assert gate.answer
         if gate.answer.decision is Decision.DENY:
             return wording.denied(gate.answer.text)
@@ -46,7 +44,7 @@ async def admit(run: Run, call: str, action: rules.Action) -> Admission | Observ
         if isinstance(needs, rules.Refusal):
             run.append(ev.Refused(call, needs.reason))
             return Observation(Status.NOT_RUN, needs.reason)
-        earlier = gate_about(run, call)
+        earlier = None if _was_called_off(earlier := gate_about(run, call)) else earlier
         if earlier and earlier.answer and earlier.answer.decision is Decision.DENY:
             return wording.denied(earlier.answer.text)
         if earlier and earlier.answer and earlier.answer.decision is Decision.WITHDRAWN:
@@ -68,11 +66,16 @@ async def admit(run: Run, call: str, action: rules.Action) -> Admission | Observ
         await answered(run, call, *_question(run, action, missing), permissions=missing, afresh=True)
 
 
+def _was_called_off(gate: Gate | None) -> bool:
+    """It left the inbox with no word on the matter, so a run that is resumed asks again."""
+    return bool(gate and gate.answer and gate.answer.decision is Decision.WITHDRAWN and gate.answer.text in _CALLED_OFF)
+
+
 def lacking(run: Run, needs: list[Permission]) -> tuple[Permission, ...]:
     if not needs:
         return ()
     hosts = [Permission(rules.Need.HOST, host) for host in run.session.settings.allow_hosts]
-    grants = hosts + run.grants.held_by(run.session.id)
+    grants = hosts + run.granted()
     return tuple(need for need in needs if not rules.covered(need, grants))
 
 
@@ -97,16 +100,17 @@ async def answered(
 ) -> Gate:
     """The gate about a call or some contents, once it has its answer. With `afresh`, an old answer does not count."""
     gate = gate_about(run, about)
-    if gate and gate.answer and not gate.allowed and about not in run.session.pending:
+    if gate and gate.answer and not gate.allowed and not run.session.call(about):
         # The same contents can come up again, and a no from before the user's latest message need not still hold.
         afresh |= gate.answer.decision is Decision.WITHDRAWN or gate.id in run.session.earlier_gates
     if gate is None or (gate.answer and afresh):
         # The session names the gate first. After a crash between the two, no orphan waits in the inbox.
         run.append(ev.Gated(id := new_id(), about))
         mask, root = run.secrets.mask, str(run.workspace.place.project)
-        opened = ev.GateOpened(run.session.id, root, mask(question), permissions, mask(detail), run.overseer.goal)
+        top, agent = run.root.session.id, run.session.id if run.overseer.parent else None
+        opened = ev.GateOpened(top, root, mask(question), permissions, mask(detail), run.overseer.goal, agent)
         gate = await _put_to_hooks(run, open_gate(run.journal, id, opened))
-    if not gate.answer and (answer := await run.observer.ask(gate)):
+    if not gate.answer and (answer := await run.ask(gate)):
         try:
             answer_gate(run.journal, gate, answer)
         except Conflict:
@@ -149,6 +153,7 @@ def withdraw(run: Run, about: str, why: str) -> None:
 
 
 async def change_mode(run: Run, mode: Mode) -> None:
+    """Its agents follow before their next call."""
     before = run.session.settings
     settings = msgspec.structs.replace(before, mode=mode)
     run.append(ev.SettingsChanged(settings), ev.RuntimeSaid(wording.new_terms(settings), Reason.NOTE))
@@ -162,6 +167,8 @@ def _question(run: Run, action: rules.Action, missing: tuple[Permission, ...]) -
         return question, action.diff()
     if isinstance(action, rules.Calling):
         return question, action.arguments
+    if isinstance(action, rules.Conducting):
+        return f"{question} Its agents spend this session's budget, and have its authority.", action.shown
     if isinstance(action, rules.Fetching):
         return f"{question} It wants to read {action.what}", ""
     if isinstance(action, rules.Vouching):

@@ -36,7 +36,11 @@ def listing(journal: Journal, root: Path | None) -> list[Listed]:
 def find(journal: Journal, name: str | None, cwd: Folder) -> Stream:
     """By the start of its id, or else the latest that the user started in this workspace."""
     if name is not None:
-        return journal.find(Kind.SESSION, name, listing="stride sessions --all")
+        kinds = (Kind.SESSION, Kind.WORKFLOW, Kind.AGENT)
+        found = {it.kind for it in journal.streams(prefix=name.strip().lower())} if name.isascii() else set()
+        return journal.find(
+            next((it for it in kinds if it in found), Kind.SESSION), name, listing="stride sessions --all"
+        )
     root = Place.find(cwd).root
     for stream in journal.streams(Kind.SESSION, root):
         if not _opening(journal, stream)[1].goal:
@@ -45,8 +49,10 @@ def find(journal: Journal, name: str | None, cwd: Folder) -> Stream:
 
 
 def the_user_s_own(journal: Journal, stream: Stream) -> ev.SessionStarted:
-    """Raises for a session of a goal, whose checkout may by now be another todo's."""
-    if (started := _opening(journal, stream)[1]).goal:
+    """Raises for a session of a goal, whose checkout may by now be another todo's, and for an agent's."""
+    if (started := _opening(journal, stream)[1]).parent and not started.goal:
+        raise UsageError(f"This is an agent of session {started.parent}, and is resumed or undone with that one.")
+    if started.goal:
         raise UsageError(
             f"This session belongs to a goal. `stride goal run {started.goal}` goes on with it, and "
             "`stride goal redo` has its todo done again."

@@ -22,11 +22,14 @@ SLOW_GUARD = 30
 
 async def judge(run: Run) -> Stop | None:
     """`None` if the work goes on."""
+    if objection := run.overseer.objection(run.session.claim or ""):
+        run.append(ev.RuntimeSaid(objection, Reason.FORM))
+        return None
     stop = await _by_proof(run)
     if not stop or stop.outcome not in (Outcome.VERIFIED, Outcome.UNVERIFIED):
         return stop
-    # A goal's todo is not the end of the work, and a plan is not work yet.
-    if not run.toolbox.hooks.matching("stop") or run.overseer.judges or run.session.settings.plan:
+    # A goal's todo or an agent's task is not the end of the work, and a plan is not work yet.
+    if not run.toolbox.hooks.matching("stop") or run.overseer.judges or run.depth or run.session.settings.plan:
         return stop
     session, blocks = run.session, _blocks(run)
     fields = {"outcome": stop.outcome, "answer": session.claim, "stop_hook_active": blocks > 0}
@@ -82,7 +85,7 @@ async def _by_proof(run: Run) -> Stop | None:
             run.append(ev.RuntimeSaid(wording.ALTERED.format(problems=problems), Reason.ALTERED))
             return None
         assert scene
-        answer = await _ask_about(run, proof, scene)
+        answer = await ask_about(run, proof, scene)
         if answer is None:
             return None
         text = wording.DENIED_TESTS.format(reason=answer and f" ({answer})", problems=problems)
@@ -123,7 +126,7 @@ def to_approve(snapshots: Snapshots, proof: Proof, scene: "Scene") -> list[str]:
     return [*(clip(it, 1500) for it in proof.problems), clip(diff, _LONGEST_DIFF)]
 
 
-async def _ask_about(run: Run, proof: Proof, scene: "Scene") -> str | None:
+async def ask_about(run: Run, proof: Proof, scene: "Scene") -> str | None:
     """The user's reason for a denial, or `None` if they approve."""
     assert proof.contents
     for about in run.session.gates.keys() - {proof.contents}:
@@ -134,7 +137,10 @@ async def _ask_about(run: Run, proof: Proof, scene: "Scene") -> str | None:
         if names
         else "The checks pass, but tests that ran at the start no longer do. Do you approve that?"
     )
-    parts = [f"The agent says: {run.session.claim}", *to_approve(run.workspace.snapshots, proof, scene)]
+    parts = [
+        f"The agent says: {run.session.claim}" * bool(run.session.claim),
+        *to_approve(run.workspace.snapshots, proof, scene),
+    ]
     permissions = (Permission(Need.TESTS, proof.contents),)
     gate = await authority.answered(run, proof.contents, question, "\n\n".join(parts).strip(), permissions=permissions)
     assert gate.answer

@@ -18,7 +18,7 @@ BULKY = 200
 """Tokens. Below this a pointer saves too little."""
 WORDY = 2000
 """The model's own words hold what it has found out, so up to this many stay."""
-_TOOL_SCHEMAS = 1200
+_TOOL_SCHEMAS = 1450
 _DENIED = wording.denied("").summary
 
 

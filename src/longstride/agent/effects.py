@@ -1,10 +1,12 @@
 """Carrying out a reply's calls: admit each, store its intent, run it, store its receipt."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -31,7 +33,10 @@ async def carry_out(run: Run) -> None:
     await run.workspace.shell()
     await recovery.settle(run)
     while session.pending:
-        if len(reads := _free_reads(run)) > 1:
+        if len(delegations := _delegations(run)) > 1:
+            admitted = [it for call in delegations if call.id in session.pending and (it := await _admitted(run, call))]
+            await _side_by_side([_perform(run, it) for it in admitted if it.call.id in session.pending])
+        elif len(reads := _free_reads(run)) > 1:
             first = session.effects + 1
             run.append(*(ev.EffectStarted(call.id) for call, _ in reads))
             results = await asyncio.gather(
@@ -42,7 +47,7 @@ async def carry_out(run: Run) -> None:
                     _tell_rules(run, tool.action(run.toolbox.context()))
                 run.append(_receipt(run, call, result))
         else:
-            await _one(run, next(iter(session.pending.values())))
+            await one(run, next(iter(session.pending.values())))
     if session.repeats() in range(stalls.ADVISE_AT, stalls.STOP_AT):
         run.append(ev.RuntimeSaid(wording.ADVICE, Reason.ADVICE))
 
@@ -63,24 +68,69 @@ def _free_reads(run: Run) -> list[tuple[Call, Tool]]:
     return reads
 
 
-async def _one(run: Run, call: Call) -> None:
+def _delegations(run: Run) -> list[Call]:
+    """The leading calls that start agents. A read between them need not come first."""
+    if len(calls := list(run.session.pending.values())) < 2 or registry.reach_of(calls[0]) is not Reach.AGENT:
+        return []
+    leading = takewhile(lambda it: it[1] in (Reach.AGENT, Reach.READ), ((it, registry.reach_of(it)) for it in calls))
+    return [call for call, reach in leading if reach is Reach.AGENT]
+
+
+async def _side_by_side(work: list[Coroutine[Any, Any, None]]) -> None:
+    tasks = list(map(asyncio.create_task, work))
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+@dataclass(frozen=True)
+class _Admitted:
+    call: Call
+    tool: Tool
+    action: rules.Action
+    admission: authority.Admission
+    intent: FileIntent | None
+
+
+async def one(run: Run, call: Call) -> None:
+    """A call of a reply, or of a program."""
+    if admitted := await _admitted(run, call):
+        await _perform(run, admitted)
+
+
+async def _admitted(run: Run, call: Call) -> _Admitted | None:
+    """Otherwise the call has its receipt."""
     if _is_cut(run, call):
-        return run.append(_receipt(run, call, wording.CUT_CALL))
-    context = run.toolbox.context(run.session.effects + 1)
+        run.append(_receipt(run, call, wording.CUT_CALL))
+        return None
+    if (mode := run.overseer.allowed_mode()) and mode is not run.session.settings.mode:
+        await authority.change_mode(run, mode)
+    context = run.toolbox.context(run.session.effects + 1, call.id)
     try:
         tool = registry.parse(call, run.session.settings.mode)
         await tool.prepare(context)
         action = tool.action(context)
         admission = await _admit(run, call, tool, action)
-        if isinstance(admission, Observation):
-            return _turn_down(run, call, admission)
-        _tell_rules(run, action)
-        intent = tool.intent(context)
+        if isinstance(admission, authority.Admission):
+            _tell_rules(run, action)
+            return _Admitted(call, tool, action, admission, tool.intent(context))
+        _turn_down(run, call, admission)
     except (ToolError, OSError) as error:
-        return run.append(_receipt(run, call, registry.failed(error)))
+        run.append(_receipt(run, call, registry.failed(error)))
+    return None
 
-    context = replace(context, level=rules.level(action), answer=admission.answer)
-    hooked = bool(run.toolbox.hooks.matching("after_tool", tool.as_called()[0]))
+
+async def _perform(run: Run, admitted: _Admitted) -> None:
+    call, tool, action, intent = admitted.call, admitted.tool, admitted.action, admitted.intent
+    context = run.toolbox.context(run.session.effects + 1, call.id)
+    context = replace(context, level=rules.level(action), answer=admitted.admission.answer)
+    hooked, observation = bool(run.toolbox.hooks.matching("after_tool", tool.as_called()[0])), None
+    if hooked and tool.reach in (Reach.PROGRAM, Reach.AGENT):  # their parts are watched one by one, and so is the hook
+        run.append(ev.EffectStarted(call.id))
+        observation = await _attempt(tool, context)
     only_looks = isinstance(action, rules.Running) and action.reading.read_only and run.workspace.idle
     changes = hooked or tool.reach is Reach.WRITE or (tool.reach is Reach.COMMAND and not only_looks)
     if isinstance(action, rules.Running) and action.hosts:
@@ -88,12 +138,13 @@ async def _one(run: Run, call: Call) -> None:
     async with watched(run, intent, context.level) if changes else nullcontext(Watch()) as watch:
         run.append(ev.EffectStarted(call.id, watch.before, intent))
         with pulse(run, beating=changes and (hooked or not intent)):
-            observation = await _attempt(tool, context)
+            observation = observation or await _attempt(tool, context)
             if hooked:
                 observation = await _after_hooks(run, tool, action, intent, observation)
     if context.number not in run.workspace.jobs:
         run.passing_hosts.pop(context.number, None)
-    return run.append(_receipt(run, call, _noting(observation, admission.note, *watch.notes), watch.after))
+    note = admitted.admission.note * (not context.for_program)
+    run.append(_receipt(run, call, _noting(observation, note, *watch.notes), watch.after))
 
 
 async def _admit(run: Run, call: Call, tool: Tool, action: rules.Action) -> authority.Admission | Observation:
@@ -120,13 +171,18 @@ async def watched(run: Run, intent: FileIntent | None, level: Level) -> AsyncIte
 
     If the effect is cut short, recovery takes the second.
     """
-    watch = Watch(await run.snapshot(also := recovery.forced(run, intent)))
-    # Between effects, a change to git's controls is the user's, unless a job was there to make it.
-    watch.notes.append(_guard(run, trusted=not run.workspace.guard.exposed))
-    yield watch
-    approved = level is not Level.CONFINED or (intent is not None and ".git" in Path(intent.path).parts)
-    watch.notes.append(_guard(run, trusted=approved))
-    watch.after = await run.snapshot(also)
+    guard = run.workspace.guard
+    async with run.still:
+        watch = Watch(await run.snapshot(also := recovery.forced(run, intent)))
+        # Between effects, a change to git's controls is the user's, unless a process was there to make it.
+        watch.notes.append(_guard(run, trusted=not guard.exposed_by))
+        guard.exposed_by.add(run)
+        yield watch
+        if run.workspace.idle:
+            guard.exposed_by.discard(run)
+        approved = level is not Level.CONFINED or (intent is not None and ".git" in Path(intent.path).parts)
+        watch.notes.append(_guard(run, trusted=approved))
+        watch.after = await run.snapshot(also)
 
 
 async def _after_hooks(
@@ -170,12 +226,12 @@ async def _attempt(tool: Tool, context: Context) -> Observation:
 
 def _turn_down(run: Run, call: Call, why: Observation) -> None:
     gate = authority.gate_about(run, call.id)
-    later = [other for other in run.session.pending.values() if other is not call and gate and not gate.allowed]
+    denied = gate and not gate.allowed and call.id in run.session.pending
+    later = [other for other in run.session.pending.values() if other is not call and denied]
     run.append(_receipt(run, call, why), *(_receipt(run, other, wording.AFTER_DENIAL) for other in later))
 
 
 def _guard(run: Run, *, trusted: bool) -> str:
-    run.workspace.guard.exposed = not run.workspace.idle
     if trusted:
         run.workspace.guard.accept()
         return ""
@@ -199,7 +255,9 @@ def _tell_rules(run: Run, action: rules.Action) -> None:
 def _receipt(run: Run, call: Call, observation: Observation, tree: str | None = None) -> ev.EffectEnded:
     summary, body = (valid(run.secrets.mask(text)) for text in (observation.summary, observation.body))
     observation = msgspec.structs.replace(observation, summary=summary, body=body)
-    return ev.EffectEnded(call.id, rereads.spared(run.session, call, observation), tree)
+    if call.id in run.session.pending:
+        observation = rereads.spared(run.session, call, observation)
+    return ev.EffectEnded(call.id, observation, tree)
 
 
 @contextmanager

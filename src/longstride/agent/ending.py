@@ -23,11 +23,14 @@ async def end(run: Run, stop: Stop, handoff: Sequence[ev.Event] = ()) -> ev.RunE
     session, workspace = run.session, run.workspace
     finished = stop.outcome in (Outcome.VERIFIED, Outcome.UNVERIFIED, Outcome.WAITING, Outcome.FAILED)
     ended = ev.RunEnded(
-        stop.outcome, session.claim if finished else None, stop.reason and run.secrets.mask(stop.reason)
+        stop.outcome,
+        stop.answer or (session.claim if finished else None),
+        stop.reason and run.secrets.mask(stop.reason),
     )
     partial = valid(run.secrets.mask("".join(run.streamed)))
     ended = msgspec.structs.replace(ended, partial=partial, retry_after=stop.retry_after)
     try:
+        await run.team.close()
         if session.begun and (interrupted := workspace.jobs.get(session.effects)):
             await interrupted.kill()
         if not run.attended:
@@ -35,14 +38,15 @@ async def end(run: Run, stop: Stop, handoff: Sequence[ev.Event] = ()) -> ev.RunE
         elif not workspace.idle:
             jobs = tuple(id for id, it in workspace.jobs.items() if not it.silent)
             ended = msgspec.structs.replace(ended, jobs=jobs or (session.effects,))  # a daemon holds no job's output
-        if workspace.guard.exposed:
+        if run in workspace.guard.exposed_by:
             recovery.put_back_git_controls(run)
+            workspace.guard.exposed_by -= {run} if workspace.idle else set()
         if session.begun:
             recovery.mark_alive(run)
             await recovery.settle(run)
         if stop.outcome in (Outcome.VERIFIED, Outcome.UNVERIFIED, Outcome.FAILED):
             for about in session.gates:
-                authority.withdraw(run, about, "The session has ended.")
+                authority.withdraw(run, about, authority.ENDED)
         if session.spans:
             spans = [(before, after) for _, before, after in session.spans]
             changed = await workspace.with_snapshots(lambda snapshots: net_changes(snapshots, spans))
@@ -52,12 +56,12 @@ async def end(run: Run, stop: Stop, handoff: Sequence[ev.Event] = ()) -> ev.RunE
             ended = msgspec.structs.replace(ended, tree=tree, left_out=left_out, refs=history.refs(workspace.place))
         told = "".join(event.reply.text for event in handoff if isinstance(event, ev.Replied))
         told = session.claimed.text if session.claimed else told
-        if stop.outcome is Outcome.FAILED:
+        if stop.outcome is Outcome.FAILED and not session.script:
             ended = msgspec.structs.replace(ended, handoff=_handoff(session, ended, told))
         run.append(*handoff, ended)
     except (StrideError, OSError) as error:
         return ev.RunEnded(Outcome.ERROR, reason=explain(error), changed=ended.changed)
-    if stop.outcome is Outcome.FAILED:
+    if stop.outcome is Outcome.FAILED and not (session.script or run.overseer.parent):
         with suppress(Exception):  # the outcome is stored, and a suggestion is not worth losing it for
             _suggest_lesson(run, ended, told)
     return ended

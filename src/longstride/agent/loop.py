@@ -8,7 +8,7 @@ import msgspec
 
 from longstride.agent import authority, claims, context, effects, ending, mail, outsider, wording
 from longstride.agent.asking import ask
-from longstride.agent.overseer import Halt, Stop
+from longstride.agent.overseer import CONDUCTORS, Halt, Stop, Waiting, out_of
 from longstride.agent.run import Run
 from longstride.agent.session import Reason
 from longstride.errors import StrideError
@@ -33,8 +33,10 @@ async def drive(run: Run, model: Model | None) -> ev.RunEnded:
     try:
         left = (session.settings.max_time or math.inf) - session.seconds
         async with asyncio.timeout(max(left, 0) if left < math.inf else None) as deadline:
-            stop = await loop.until_stop()
-    except authority.Waiting:
+            await run.overseer.ready(run)
+            run.team.begin()
+            stop = await (CONDUCTORS[session.script.kind](run) if session.script else loop.until_stop())
+    except Waiting:
         stop = Stop(Outcome.WAITING)
     except Halt as halt:
         stop = halt.stop
@@ -43,7 +45,7 @@ async def drive(run: Run, model: Model | None) -> ev.RunEnded:
         raise
     except (StrideError, OSError) as error:
         failure = Stop(Outcome.ERROR, ending.explain(error), getattr(error, "retry_after", None))
-        stop = _out_of("--max-time") if deadline.expired() else failure
+        stop = out_of("--max-time") if deadline.expired() else failure
     finally:
         warming.cancel()
     return await ending.end(run, stop, loop.handoff)
@@ -51,7 +53,7 @@ async def drive(run: Run, model: Model | None) -> ev.RunEnded:
 
 async def _warm_up(run: Run) -> None:
     """While the first request is in flight. Whatever fails here fails again, and is reported, when it is needed."""
-    if run.session.settings.agent_command:
+    if run.session.settings.agent_command or run.session.script or run.depth:  # many of those never need either
         return
     await asyncio.sleep(0.01)
     with suppress(StrideError, OSError):
@@ -79,6 +81,10 @@ class Loop:
                 await effects.carry_out(run)
             elif unread := mail.unread(run.journal, session):
                 run.append(*unread)
+            elif session.roster.unheard and not (session.claim is not None and session.roster.open):
+                run.append(*run.team.news())
+            elif session.claim is not None and session.roster.open:
+                await run.team.settle()
             elif run.wanted_mode not in (None, session.settings.mode) and session.claim is None:
                 mode, run.wanted_mode = run.wanted_mode, None
                 await authority.change_mode(run, mode or session.settings.mode)
@@ -87,7 +93,7 @@ class Loop:
             elif reason := session.stuck():
                 stop = Stop(Outcome.FAILED, reason)
             elif flag := session.over_budget():
-                stop = _out_of(flag)
+                stop = out_of(flag)
             elif self._model:
                 await self._step(self._model)
             else:
@@ -96,7 +102,7 @@ class Loop:
                 if (
                     stop.outcome is Outcome.FAILED
                     and self._model
-                    and not (session.non_answers or session.over_budget())
+                    and not (session.non_answers or session.over_budget() or run.depth)
                 ):
                     await self._hand_off(self._model, stop)
                 return stop
@@ -127,9 +133,3 @@ class Loop:
             reply = await ask(self._run, model, messages, may_call=False)
             unwanted = [ev.EffectEnded(call.id, wording.NOT_WANTED) for call in reply.calls]
             self.handoff = [ev.RuntimeSaid(request, Reason.HANDOFF), ev.Replied(reply), *unwanted]
-
-
-def _out_of(flag: str) -> Stop:
-    return Stop(
-        Outcome.OUT_OF_BUDGET, f"The {flag} ceiling was reached. `stride resume {flag} …` goes on with a higher one."
-    )

@@ -1,6 +1,7 @@
 """How a surface watches a run. By default nobody is there."""
 
 from longstride.agent.result import Result
+from longstride.agent.roster import Member
 from longstride.journal.events import Event, GateAnswered
 from longstride.policy.gates import Gate
 
@@ -11,6 +12,12 @@ class Observer:
 
     def event(self, event: Event) -> None:
         """It is in the journal."""
+
+    def of_agent(self, lineage: tuple[Member, ...], event: Event) -> None:
+        """The same, in the session of the last of `lineage`. The first is this session's own agent."""
+
+    def began(self) -> None:
+        """The model has read a request, and its reply is coming."""
 
     def text(self, delta: str) -> None:
         """More of the reply that is streaming."""

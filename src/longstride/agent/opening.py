@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from longstride.agent import wording
 from longstride.agent.session import Reason
-from longstride.conventions import documents, rules, skills
+from longstride.conventions import documents, roles, rules, skills
 from longstride.journal import events as ev
 from longstride.models.conversation import UserMessage
 from longstride.settings import Settings
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 LONGEST_NOTES = 4000
 _SKILLS = "# Skills\nBefore work that one of these fits, read its file and follow it. Its paths are from its folder.\n"
+_ROLES = "# More roles for `agent`\n"
 _NOTES = "# Notes that the user has accepted\n"
 
 
@@ -41,6 +42,7 @@ def preface(run: "Run", settings: Settings) -> str:
         rules.user_rules(run.journal.home, run.observer.notice),
         *rules.opening_rules(place, run.observer.notice),
         _skills(run),
+        _ROLES + listed if (listed := roles.listing(run.team.roles)) else "",
         _NOTES + "\n".join(notes) if (notes := _notes(run)) else "",
         run.overseer.briefing,
         "# Setting\n" + "\n".join(filter(None, facts)),

@@ -47,7 +47,7 @@ async def step(run: Run) -> None:
     session, command = run.session, run.session.settings.agent_command
     assert command
     vet(session.settings)
-    run.overseer.before_step(run)
+    run.before_step()
     _announce(run, command)
     call = Call(f"run_{session.length}", OUTSIDER, json.dumps({"command": run.secrets.mask(command)}))
     origin = run.workspace.place.origin

@@ -11,7 +11,6 @@ from longstride.agent.run import Run
 from longstride.agent.session import OUTSIDER
 from longstride.journal import events as ev
 from longstride.journal.records import FileIntent, Observation, Status
-from longstride.settings import Mode
 from longstride.tools import registry
 from longstride.tools.changes import content_hash
 from longstride.tools.registry import Reach
@@ -25,6 +24,8 @@ async def settle(run: Run) -> None:
     session = run.session
     for id, (at, begun) in list(session.begun.items()):
         assert isinstance(begun, ev.EffectStarted)
+        call = session.call(id)
+        assert call
         if file := begun.file:
             if (now := content_hash(Path(file.path))) == file.before:
                 continue
@@ -32,9 +33,9 @@ async def settle(run: Run) -> None:
                 Status.OK, f"changed {run.workspace.name(Path(file.path))}", seen=(file.path, file.after)
             )
             observation = done if now == file.after else wording.UNKNOWN
-        elif session.pending[id].name == OUTSIDER:
+        elif call.name == OUTSIDER:
             observation = wording.UNKNOWN
-        elif registry.parse(session.pending[id], Mode.AUTO).reach is Reach.COMMAND:
+        elif registry.reach_of(call) is Reach.COMMAND:
             observation, log = wording.UNKNOWN, run.workspace.outputs / str(session.effects)
             if log.exists() and log.stat().st_size:
                 observation = structs.replace(

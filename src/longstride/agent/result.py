@@ -69,7 +69,7 @@ def result_of(session: Session, ended: RunEnded, gates: list[Gate]) -> Result:
         ended.handoff,
         list(ended.changed),
         checks,
-        session.steps,
+        session.all_steps,
         {name: getattr(session.usage, name) for name in Usage.__struct_fields__},
         _proof(proof) if proof else None,
         [gate.fields for gate in gates],

@@ -26,7 +26,7 @@ from longstride.workspace.pruning import prune
 
 GRACE = 7 * 86400
 """While another command runs, what nothing names yet may be its own until it is this old."""
-_WORK = (Kind.SESSION, Kind.VERIFICATION)
+_WORK = (Kind.SESSION, Kind.WORKFLOW, Kind.VERIFICATION)
 _SESSION_ID = re.compile("[0-9a-f]{10}")
 
 
@@ -91,11 +91,20 @@ class _Collection:
         for stream in streams:
             if stream.kind is Kind.GATE and (gate := load_gate(self._journal, stream.id)):
                 gates[gate.opened.session].append(gate)
+        agents: dict[str | None, list[str]] = defaultdict(list)
+        for stream in (stream for stream in streams if stream.kind is Kind.AGENT):
+            agents[started.parent if (started := self._started(stream)) else None].append(stream.id)
         for stream in (stream for stream in streams if stream.kind in _WORK):
-            ids = (stream.id, f"mail-{stream.id}", *(gate.id for gate in gates[stream.id]))
+            sessions = [stream.id]
+            for id in sessions:
+                sessions += agents[id]
+            ids = [f"{box}{id}" for id in sessions for box in ("", "mail-", "orders-")]
+            ids += [gate.id for gate in gates[stream.id]]
             family = {by_id[id]: streams[by_id[id]] for id in ids if id in by_id}
             # A verification holds no lock, so only its age shows that it is over.
-            if max(family.values()) >= (self._old if stream.kind is Kind.SESSION else min(self._old, self._settled)):
+            if max(family.values()) >= (
+                min(self._old, self._settled) if stream.kind is Kind.VERIFICATION else self._old
+            ):
                 continue
             with self._home.lock(stream.id, wait=False) as idle, suppress(Conflict):
                 if reason := self._reason_to_keep(stream, gates[stream.id], by_id) if idle else "it is running":
@@ -111,7 +120,7 @@ class _Collection:
         if any(not gate.answer for gate in gates):
             return "it has an open gate"
         last = self._journal.last(stream.id, ev.RunStarted, ev.RunEnded, ev.Forked)
-        cut_short = stream.kind is Kind.SESSION and last and isinstance(last.event, ev.RunStarted)
+        cut_short = stream.kind is not Kind.VERIFICATION and last and isinstance(last.event, ev.RunStarted)
         cut_short = cut_short and not (started and started.goal)
         return "it never ended, and can be resumed" if cut_short and not _is_gone(stream.root) else None
 

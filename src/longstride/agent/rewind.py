@@ -2,13 +2,13 @@
 
 import asyncio
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from longstride.agent import recovery, wording
+from longstride.agent import forking, recovery, wording
 from longstride.agent.catalogue import place_of, the_user_s_own
+from longstride.agent.child import account_for
 from longstride.agent.observer import Observer
 from longstride.agent.run import Run
 from longstride.agent.session import Reason, Session
@@ -34,7 +34,7 @@ class Undoing:
 def patch(journal: Journal, stream: Stream, *, binary: bool = True) -> bytes:
     """Only the session's own changes, also where the user changed the same files between its steps."""
     session = Session(stream, journal.read(stream.id))
-    if session.begun and not session.started.goal:
+    if (session.begun or session.roster.open) and not (session.started.goal or session.started.parent):
         with suppress(UsageError), _held(journal, stream) as (session, _):  # one that is running is shown so far
             pass
     if not (spans := _spans(session, after=0)):
@@ -87,6 +87,8 @@ def take_back(journal: Journal, stream: Stream, *, step: int = 0, redo: bool = F
 def fork(journal: Journal, stream: Stream, *, step: int | None) -> tuple[str, list[str]]:
     """A new session with the conversation up to `step`; and the files that have changed since then."""
     the_user_s_own(journal, stream)
+    if stream.kind is Kind.WORKFLOW:
+        raise UsageError("A script's run has no conversation to fork. `stride workflow run` starts another.")
     entries = journal.read(stream.id)
     parent = Session(stream, entries)
     step = parent.steps if step is None else step
@@ -108,24 +110,26 @@ def fork(journal: Journal, stream: Stream, *, step: int | None) -> tuple[str, li
         differing = list(map(valid, undo.net_changes(_snapshots(journal, parent), spans)))
     note = wording.FORKED.format(names=some(differing, 20)) if differing else None
     events += [ev.Forked(parent.id, step), *([ev.RuntimeSaid(note, Reason.NOTE)] if note else [])]
-    for path in journal.home.session(parent.id, "outputs").iterdir():
-        if path.name.startswith("check-") or int(path.name) <= child.effects:
-            shutil.copy(path, journal.home.session(child.id, "outputs"))
-    journal.append(child.stream, events, after=0)
+    forking.keep(journal, parent, child, events)
     return child.id, differing
 
 
 @contextmanager
 def _held(journal: Journal, stream: Stream) -> Iterator[tuple[Session, list[Entry]]]:
-    """With the effect that a crash left open closed first, or its changes would be missed."""
+    """With the effects that a crash left open closed first, also its agents', or their changes would be missed."""
 
     async def settle(session: Session) -> None:
         settings = Settings(mode=session.settings.mode)
         async with Run(journal, session, place_of(session.started), settings, os.environ, Observer()) as run:
+            for member in [it for it in session.roster.open.values() if not it.brief.isolated]:
+                child = Session(stream := run.team.stream_of(member), journal.read(stream.id))
+                if child.length:
+                    await settle(child)
+                    account_for(run, member, child)
             await recovery.settle(run)
 
     with journal.hold(stream):
-        if (session := Session(stream, journal.read(stream.id))).begun:
+        if (session := Session(stream, journal.read(stream.id))).begun or session.roster.open:
             asyncio.run(settle(session))
         yield session, journal.read(stream.id)
 

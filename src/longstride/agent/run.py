@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Self
 from longstride.agent.observer import Observer
 from longstride.agent.overseer import Overseer
 from longstride.agent.session import Session
+from longstride.agent.team import Team
 from longstride.agent.toolbox import Toolbox
 from longstride.journal import events as ev
-from longstride.journal.records import Proof, Variant
+from longstride.journal.records import Permission, Proof, Variant
 from longstride.journal.store import Entry, Journal
 from longstride.policy import hosts
+from longstride.policy.gates import Gate
 from longstride.policy.grants import Grants
 from longstride.policy.lending import Loans
 from longstride.policy.permissions import Need
@@ -37,27 +39,41 @@ class Run:
         settings: Settings,
         environ: Mapping[str, str],
         observer: Observer,
+        overseer: Overseer | None = None,
     ) -> None:
         self.journal, self.session, self.observer = journal, session, observer
+        self.overseer = overseer or Overseer()
+        parent = self.overseer.parent
+        self.root: Run = parent.root if parent else self
+        """The run that the user started. Gates, grants and the budget are its."""
+        self.lineage: tuple[str, ...] = (*(parent.lineage if parent else ()), session.id)
+        self.host: Run | None = parent if parent and parent.workspace.place == place else None
+        """The parent, if this agent works on the parent's own files."""
         self.grants = Grants(journal, place.project)
         lent = [loan.partition("=")[0] for loan in settings.lend]
-        self.secrets = Secrets(environ, [place.root, place.cwd, *[place.project] * bool(place.origin)], lent)
+        folders = [place.root, place.cwd, *[place.project] * bool(place.origin)]
+        self.secrets: Secrets = self.host.secrets if self.host else Secrets(environ, folders, lent)
         self._loans = Loans(settings.lend, self.secrets.values)
-        self.workspace = Workspace(place, journal.home, session.id, environ, self.secrets.mask_bytes)
+        self.workspace: Workspace = Workspace(place, journal.home, session.id, environ, self.secrets.mask_bytes)
         self.workspace.gateway = self.proxy()
+        if self.host:
+            self.workspace.join(self.host.workspace)
         self._settings = settings
         self.passing_hosts: dict[int, Sequence[str]] = {}
         """Hosts allowed once, by the number of the command that they were allowed for."""
         self.denied_hosts: list[str] = []
         self.snapshotted = False
-        self.overseer, self.extensions = Overseer(), Settings()
+        self.extensions = Settings()
         self.attended = self.insists = False
         """A person is talking to the agent; and they have named checks that must pass, whatever it changes."""
         self.model: Model | None = None
         self.wanted_mode: Mode | None = None
         self.streamed: list[str] = []
         """The reply that is coming in."""
-        self.toolbox = Toolbox(self)
+        self.toolbox, self.team = Toolbox(self), Team(self)
+        self.still = asyncio.Lock()
+        """Held through an effect or a proof, so that no agent's work lands in the middle of one."""
+        self._floor = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
         await self.workspace.configure(self._settings)
@@ -89,13 +105,36 @@ class Run:
     @property
     def mode(self) -> Mode:
         """With no sandbox, nothing would hold `auto` to its word, so it asks, unless the user chose to have none."""
-        mode = self.session.settings.mode
+        mode = self.overseer.allowed_mode() or self.session.settings.mode
         return Mode.ASK if mode is Mode.AUTO and self.workspace.unguarded else mode
+
+    @property
+    def given_mode(self) -> Mode:
+        """The latest word on it, which the session may not have taken up yet."""
+        return self.overseer.allowed_mode() or self.wanted_mode or self.session.settings.mode
+
+    @property
+    def depth(self) -> int:
+        return len(self.lineage) - 1
+
+    def granted(self) -> list[Permission]:
+        return self.grants.held_by(self.root.session.id)
+
+    def before_step(self) -> None:
+        self.root.team.reserve(self)
+        self.overseer.before_step(self)
+
+    async def ask(self, gate: Gate) -> ev.GateAnswered | None:
+        """One question at a time, whichever agent it comes from."""
+        async with self._floor:
+            return await self.observer.ask(gate)
 
     async def snapshot(self, also: Collection[str] = ()) -> str:
         """The first of a run also settles the baseline, into which goes whatever the user changed between runs."""
         session, workspace = self.session, self.workspace
         if not self.snapshotted:
+            if self.host and not self.host.snapshotted:  # or this agent's work would be taken for the user's
+                await self.host.snapshot()
             tree, refs = await asyncio.gather(workspace.snapshot(), workspace.keep_history())
             baseline = session.baseline_with(tree, workspace.snapshots)
             self.append(ev.Snapshotted(tree, baseline, refs if session.first is None else {}))
@@ -104,14 +143,22 @@ class Run:
                 return tree
         return await workspace.snapshot(also)
 
-    async def prove(self, work: "Work", approvals: Mapping[str, str], *, claim: bool) -> tuple[Proof, "Scene"]:
+    async def prove(
+        self,
+        work: "Work",
+        approvals: Mapping[str, str],
+        *,
+        claim: bool,
+        settings: Settings | None = None,
+        guard: bool = False,
+    ) -> tuple[Proof, "Scene"]:
         from longstride.proof.prover import Prover
         from longstride.proof.trials import Trials
 
         def announce(check: Check, variant: Variant) -> None:
             self.observer.busy(f"checking {check.name or check.command}{_ON[variant]}")
 
-        settings, blobs = self.session.settings, self.journal.blobs
+        settings, blobs = settings or self.session.settings, self.journal.blobs
         prover = Prover(
             self.workspace,
             settings,
@@ -120,8 +167,10 @@ class Run:
             earlier=self.session.runs,
             record=lambda run: self.append(ev.CheckRan(run)),
             announce=announce,
+            guard=guard,
         )
-        proof, scene = await prover.prove(work, approvals, claim=claim)
+        async with self.still:
+            proof, scene = await prover.prove(work, approvals, claim=claim)
         self.append(ev.Proved(proof, claim))
         self.denied_hosts.clear()
         return proof, scene
@@ -136,7 +185,7 @@ class Run:
 
         def granted() -> list[str]:
             once = [name for command, names in self.passing_hosts.items() if lasts(command) for name in names]
-            standing = [it.subject for it in self.grants.held_by(self.session.id) if it.kind == Need.HOST]
+            standing = [it.subject for it in self.granted() if it.kind == Need.HOST]
             return [*self.session.settings.allow_hosts, *map(hosts.tidy, also), *standing, *once]
 
         return Proxy(granted, self._host_decided, workspace.place.root, workspace.environ, self._loans)

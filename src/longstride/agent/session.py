@@ -3,13 +3,26 @@
 import math
 from collections import Counter, deque
 from collections.abc import Iterable
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, TypeVar
 
 from longstride.agent import stalls
 from longstride.agent.conversation import Conversation
+from longstride.agent.roster import Roster
 from longstride.journal import events as ev
-from longstride.journal.records import Call, CheckRun, Image, Outcome, Proof, Reply, Usage
+from longstride.journal.records import (
+    Call,
+    CheckRun,
+    FileIntent,
+    Image,
+    Observation,
+    Outcome,
+    Proof,
+    Reply,
+    Script,
+    Usage,
+)
 from longstride.journal.store import Entry, Stream
 from longstride.models.conversation import Message
 from longstride.models.tokens import tokens_of
@@ -42,6 +55,18 @@ class Reason(StrEnum):
     RULES = "rules"
     COMMAND = "command"
     HOOK = "hook"
+    AGENT = "agent"
+    FORM = "form"
+
+
+@dataclass
+class Inner:
+    """A call of the program in hand."""
+
+    call: Call
+    line: int
+    observation: Observation | None = None
+    at: float = 0
 
 
 class Session:
@@ -52,13 +77,17 @@ class Session:
         self.settings = Settings()
         self.ended: ev.RunEnded | None = None
         self.seconds = 0.0
-        self._last_at = 0.0
+        self.last_at = self.replied_at = 0.0
+        self.script: Script | None = None
+        self.assignment = 0
+        self.roster = Roster()
 
         self.conversation = Conversation()
         self.failed_summaries = 0
         """In a row."""
         self.pending: dict[str, Call] = {}
         """The calls of the last reply that have no result yet."""
+        self.inner: dict[str, Inner] = {}
         self.begun: dict[str, Entry] = {}
         self.gates: dict[str, str] = {}
         self.earlier_gates: set[str] = set()
@@ -77,6 +106,7 @@ class Session:
         self.steps = self.tokens = self.effects = 0
         """`effects` is the last number given out: to an effect, or to an output that was saved to make room."""
         self.usage = Usage()
+        """Like `tokens`, it includes that of its agents."""
 
         self.recent: deque[stalls.Attempt] = deque(maxlen=stalls.REMEMBERED)
         self.failed_claims: Counter[str] = Counter()
@@ -90,8 +120,11 @@ class Session:
         """As the last run left the files, if it ended in good order. What differs from it is the user's doing."""
         self.spans: list[tuple[int, str, str]] = []
         """The step, and the trees before and after, of each effect that changed files."""
+        self.shared_spans: list[tuple[str, str]] = []
+        """An agent's, from while it worked on its parent's own files."""
+        self.in_a_checkout = False
         self.settled_spans = 0
-        """How many of them were there when a run last came to a verdict."""
+        """How many spans there were when a run last came to a verdict."""
         self.runs: dict[str, CheckRun] = {}
         self.proof: Proof | None = None
         self._working: list[Period] = []
@@ -114,6 +147,18 @@ class Session:
         return self.conversation.size
 
     @property
+    def all_steps(self) -> int:
+        return self.steps + self.roster.steps
+
+    @property
+    def is_changing_files(self) -> bool:
+        return bool(self._working) and self._working[-1][1] == math.inf
+
+    def call(self, id: str) -> Call | None:
+        """One that is pending, or else one of the program in hand."""
+        return self.inner[id].call if id in self.inner else self.pending.get(id)
+
+    @property
     def work(self) -> "Work":
         from longstride.proof.scene import Work
 
@@ -123,19 +168,34 @@ class Session:
     def apply(self, entry: Entry) -> None:
         at, event = entry
         self.length += 1
-        if self._last_at and not (self.ended or isinstance(event, ev.RunStarted)):
-            self.seconds += at - self._last_at
-        self._last_at = at
+        if self.last_at and not (self.ended or isinstance(event, ev.RunStarted)):
+            self.seconds += at - self.last_at
+        self.last_at = at
         match event:
             case ev.Replied(reply):
                 self._replied(reply)
+                self.replied_at = at
+            case ev.Called(call, _, line):
+                self.inner[call.id] = Inner(call, line)
             case ev.Claimed(text):
                 self.claim, self.claimed = text, event
                 self.conversation.replied(Reply(text))
             case ev.EffectStarted():
                 self._effect_started(entry, event)
             case ev.EffectEnded():
-                self._effect_ended(event)
+                self._effect_ended(at, event)
+            case ev.Delegated():
+                self.roster.delegated(event)
+            case ev.Reported():
+                self.roster.reported(event)
+            case ev.Heard(agent, number):
+                del self.roster.unheard[agent, number]
+            case ev.Charged():
+                self._charged(event)
+            case ev.Changed():
+                self._changed(at, event)
+            case ev.Scripted(script):
+                self.script = script
             case ev.Pruned():
                 self.effects = event.last_output
                 self.conversation.pruned(event)
@@ -156,12 +216,12 @@ class Session:
                 if self.ended and self.ended.outcome is Outcome.ERROR:  # the server may have been given more room
                     self.conversation.window = None
                 self._settle(settings)
-                self.ended = None
+                self.ended, self.assignment = None, event.assignment
             case ev.SettingsChanged(settings):
                 self._settle(settings)
             case ev.Forked():
                 self.steps = self.tokens = self.mail_taken = 0
-                self.usage, self.seconds, self.ended = Usage(), 0, None
+                self.usage, self.seconds, self.ended, self.roster = Usage(), 0, None, Roster()
                 self.spans = [(0, before, after) for _, before, after in self.spans]
                 self._stop_working(at)
             case ev.UserSaid(text, images, mailed):
@@ -170,7 +230,7 @@ class Session:
                 self.told_of_alterations, self.proof, self.earlier_gates = False, None, set(self.gates.values())
                 self._say(text, images, order=True)
             case ev.RuntimeSaid(text, reason):
-                self.non_answers += [reason] * (reason in (Reason.LEAK, Reason.CUT))
+                self.non_answers += [reason] * (reason in (Reason.LEAK, Reason.CUT, Reason.FORM))
                 self.told_of_alterations |= reason == Reason.ALTERED
                 if reason == Reason.RULES:
                     self.rules[text] = None
@@ -179,6 +239,7 @@ class Session:
                 self._say(text, order=reason == Reason.RULES)
             case ev.Snapshotted(tree, baseline):
                 self.first, self.baseline, self.tree, self.tree_at_rest = self.first or event, baseline, tree, None
+                self.in_a_checkout |= event.checkout
             case ev.Gated(gate, about):
                 self.gates[about] = gate
             case ev.CheckRan(run):
@@ -221,6 +282,8 @@ class Session:
                     "The model keeps writing its tool calls as text, so it, or its server's chat template, does not "
                     "support tools. Choose a model that does."
                 )
+            if self.non_answers[-1] == Reason.FORM:
+                return f"The agent's answer did not fit the schema, {stalls.MOST_NON_ANSWERS} times in a row."
             return "The model's replies keep running into its output limit."
         # No ceiling on tokens or cost can stop another agent that changes something each time.
         claims = self.failed_claims.total()
@@ -233,8 +296,9 @@ class Session:
         latest = [attempt for attempt in self.recent if attempt.call in self.reply.calls]
         return max((stalls.repeats(self.recent, attempt) for attempt in latest), default=0)
 
-    def over_budget(self) -> str | None:
-        return ceiling_reached(self.settings, self.steps, self.tokens, self.usage.cost_usd, self.seconds)
+    def over_budget(self, *, ahead: int = 0) -> str | None:
+        """`ahead` is how many replies are on their way."""
+        return ceiling_reached(self.settings, self.all_steps + ahead, self.tokens, self.usage.cost_usd, self.seconds)
 
     def _settle(self, settings: Settings) -> None:
         if len({(it.model, it.base_url, it.context_window) for it in (self.settings, settings)}) > 1:
@@ -247,13 +311,28 @@ class Session:
         # A server that counts nothing must not make the ceiling useless, so its tokens are estimated.
         if not self.settings.agent_command:
             self.tokens += (usage.input_tokens or self.context_tokens) + (usage.output_tokens or tokens_of(reply))
-        self.usage = Usage(
-            _sum(self.usage.input_tokens, usage.input_tokens),
-            _sum(self.usage.cached_tokens, usage.cached_tokens),
-            _sum(self.usage.output_tokens, usage.output_tokens),
-            _sum(self.usage.cost_usd, usage.cost_usd),
-        )
+        self.usage = summed(self.usage, usage)
         self.steps += 1
+
+    def _charged(self, event: ev.Charged) -> None:
+        member = self.roster.members[event.agent]
+        self.roster.steps += event.steps - member.steps
+        self.tokens += event.tokens - member.tokens
+        self.usage = summed(self.usage, summed(event.usage, member.usage, -1))
+        member.steps, member.tokens, member.usage = event.steps, event.tokens, event.usage
+
+    def _changed(self, at: float, event: ev.Changed) -> None:
+        self._start_working(at, event.before, event.file)
+        if event.before != event.after:
+            self._span(event.before, event.after)
+            if event.agent and not event.landed:
+                self.roster.members[event.agent].spans += 1
+
+    def _span(self, before: str, after: str) -> None:
+        self.tree = after
+        if after != before:
+            self.spans.append((self.steps, before, after))
+            self.shared_spans += [(before, after)] * bool(self.started.parent and not self.in_a_checkout)
 
     def _replied(self, reply: Reply) -> None:
         self._charge(reply)
@@ -268,22 +347,29 @@ class Session:
         self.begun[event.call] = entry
         if event.tree:
             self.tree = event.tree
-            if not self._working or self._working[-1][1] != math.inf:
-                self._working.append((entry.at - _CLOCK_LAG, math.inf))
-            if event.file and event.file.path.startswith(f"{self.started.root}/"):
-                self._found_as.setdefault(event.file.path[len(self.started.root) + 1 :], event.tree)
+            self._start_working(entry.at, event.tree, event.file)
 
-    def _effect_ended(self, event: ev.EffectEnded) -> None:
-        call, observation = self.pending.pop(event.call), event.observation
-        begun = self.begun.pop(event.call, None)
+    def _start_working(self, at: float, tree: str, file: FileIntent | None) -> None:
+        if not self.is_changing_files:
+            self._working.append((at - _CLOCK_LAG, math.inf))
+        if file and file.path.startswith(f"{self.started.root}/"):
+            self._found_as.setdefault(file.path[len(self.started.root) + 1 :], tree)
+
+    def _effect_ended(self, at: float, event: ev.EffectEnded) -> None:
+        inner, observation = self.inner.get(event.call), event.observation
+        call, begun = inner.call if inner else self.pending.pop(event.call), self.begun.pop(event.call, None)
         if event.tree and begun and isinstance(begun.event, ev.EffectStarted) and begun.event.tree:
-            self.tree = event.tree
-            if event.tree != begun.event.tree:
-                self.spans.append((self.steps, begun.event.tree, event.tree))
+            self._span(begun.event.tree, event.tree)
         if "checklist" in call.name.lower() and observation.status == "ok":
             self.checklist = tool.parsed() if isinstance(tool := parse(call, Mode.AUTO), Checklist) else []
         if observation.seen:
             self.seen[observation.seen[0]] = observation.seen[1]
+        if inner:
+            inner.observation, inner.at = observation, at
+            return
+        if f"{call.id}.1" in self.inner:
+            self.begun = {id: entry for id, entry in self.begun.items() if id not in self.inner}
+            self.inner = {}
         content = self.conversation.answered(call, observation)
         if call.name != OUTSIDER or not begun:  # its runs all look alike, and its failed claims are counted instead
             self.recent.append(stalls.Attempt(call, observation, self.spans[-1][2] if self.spans else None, content))
@@ -300,9 +386,18 @@ class Session:
         self.non_answers.clear()
 
     def _stop_working(self, at: float) -> None:
-        if self._working and self._working[-1][1] == math.inf:
+        if self.is_changing_files:
             self._working[-1] = (self._working[-1][0], at)
 
 
-def _sum(total: Number | None, more: Number | None) -> Number | None:
-    return total if more is None else more if total is None else total + more
+def summed(total: Usage, more: Usage, sign: int = 1) -> Usage:
+    return Usage(
+        _sum(total.input_tokens, more.input_tokens, sign),
+        _sum(total.cached_tokens, more.cached_tokens, sign),
+        _sum(total.output_tokens, more.output_tokens, sign),
+        _sum(total.cost_usd, more.cost_usd, sign),
+    )
+
+
+def _sum(total: Number | None, more: Number | None, sign: int) -> Number | None:
+    return total if more is None else more * sign if total is None else total + more * sign

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import msgspec
 
-from longstride.agent import authority, context, mail, opening, outsider, wording
+from longstride.agent import authority, context, mail, opening, outsider, versions, wording
 from longstride.agent.catalogue import Folder, find, place_of, the_user_s_own
 from longstride.agent.loop import drive
 from longstride.agent.observer import Observer
@@ -67,13 +67,19 @@ class Sitting:
     @classmethod
     @asynccontextmanager
     async def new(
-        cls, options: Mapping[str, Any], *, cwd: Folder, observer: Observer, attended: bool = False
+        cls,
+        options: Mapping[str, Any],
+        *,
+        cwd: Folder,
+        observer: Observer,
+        attended: bool = False,
+        overseer: Overseer | None = None,
     ) -> AsyncIterator[Self]:
         place = Place.find(cwd)
         with Journal(Home.find(os.environ)) as journal:
             settings, notes = config.load(journal, place.root, config.ProjectSettings.read(place.root), os.environ)
-            stream = Stream(new_id(), Kind.SESSION, str(place.root))
-            async with cls(journal, stream, place, settings, observer, attended=attended) as sitting:
+            stream = Stream(new_id(), Kind.WORKFLOW if overseer and overseer.script else Kind.SESSION, str(place.root))
+            async with cls(journal, stream, place, settings, observer, attended=attended, overseer=overseer) as sitting:
                 sitting.configure(options)
                 for note in notes:
                     observer.notice(note)
@@ -90,6 +96,8 @@ class Sitting:
         with Journal(Home.find(os.environ)) as journal:
             stream = find(journal, name, cwd)
             started = the_user_s_own(journal, stream)
+            if stream.kind is Kind.WORKFLOW:
+                raise UsageError(f"A script drives this session. `stride workflow resume {stream.id}` goes on with it.")
             async with cls(journal, stream, place_of(started), None, observer, attended=attended) as sitting:
                 sitting.configure(options)
                 root = sitting.place.root
@@ -253,7 +261,10 @@ class Sitting:
         return None
 
     async def _chosen_model(self) -> Model:
-        settings = self.settings
+        settings, parent = self.settings, self._overseer.parent
+        if parent and parent.model and _model_of(settings) == _model_of(parent.session.settings):
+            self._model = self._model or (None, parent.model.sibling())
+            return self._model[1]
         choice = await choose(settings.model, settings.base_url, os.environ)
         self._wanted = msgspec.structs.replace(settings, model=choice.model, base_url=choice.base_url)
         if choice.note:
@@ -277,9 +288,12 @@ class Sitting:
         if not self._run:
             if settings.sandbox:
                 backends.choose(settings.sandbox, self.place.root)
-            run = Run(self.journal, self.session, self.place, settings, dict(os.environ), self._observer)
-            run.attended, run.overseer = self._attended, self._overseer
-            run.extensions = config.extensions(self.journal, self.place.project, os.environ)
+            parent, environ = self._overseer.parent, dict(os.environ)
+            run = Run(self.journal, self.session, self.place, settings, environ, self._observer, self._overseer)
+            run.attended = self._attended
+            run.extensions = (
+                parent.extensions if parent else config.extensions(self.journal, self.place.project, environ)
+            )
             self._run = await run.__aenter__()
         for key in self._model[1].secrets if self._model else ():
             self._run.secrets.consider("API_KEY", key, secret=True)
@@ -287,21 +301,33 @@ class Sitting:
 
     def _opening(self, run: Run, task: str, images: tuple[Image, ...]) -> list[ev.Event]:
         place, overseer = self.place, self._overseer
-        preface = "\n\n".join([opening.preface(run, self.settings), *self._early])
-        task, system, preface = map(run.secrets.mask, (task, opening.system_prompt(), preface))
+        preface = "" if overseer.script else "\n\n".join([opening.preface(run, self.settings), *self._early])
+        system = "" if overseer.script else opening.system_prompt()
+        task, system, preface = map(run.secrets.mask, (task, system, preface))
         origin = str(place.origin.root) if place.origin else None
         started = ev.SessionStarted(
             str(place.root), str(place.cwd), task, system, preface, images, overseer.goal, overseer.todo, origin
         )
         if self.settings.agent_command:
             started = msgspec.structs.replace(started, briefing=valid(run.secrets.mask(overseer.briefing)))
-        return [started, ev.RunStarted(config.stored(self.settings))]
+        if overseer.parent:
+            started = msgspec.structs.replace(started, parent=overseer.parent.session.id)
+        return [started, *self._starting(system)]
+
+    def _starting(self, system: str) -> list[ev.Event]:
+        settings, overseer = config.stored(self.settings), self._overseer
+        hashes = (versions.hashed(system), versions.tools_of(settings)) if system else ()
+        started = ev.RunStarted(settings, overseer.assignment, versions.release(), *hashes)
+        script = overseer.script if overseer.script != self.session.script else None
+        return [started, *([ev.Scripted(script)] if script else [])]
 
     def _resuming(self, run: Run, message: str | None, images: tuple[Image, ...], *, restarted: bool) -> list[ev.Event]:
         session, unread = self.session, self.unread
         ended = session.ended and session.ended.outcome
         spoken = bool(message or unread)
-        events: list[ev.Event] = [ev.RunStarted(config.stored(self.settings))]
+        events = self._starting(session.started.system)
+        if session.script:
+            return events
         if restarted and session.effects and (session.pending or session.claim is None or spoken):
             events += [ev.RuntimeSaid(wording.RESTARTED, Reason.NOTE)] * _had_leftovers(session)
         if session.claim is None or spoken:
@@ -312,8 +338,11 @@ class Sitting:
             for about in session.gates:
                 authority.withdraw(run, about, "The user sent a new message.")
         if spoken and ended is Outcome.CANCELLED:
-            events += [ev.EffectEnded(id, wording.INTERRUPTED) for id in session.pending]
-        return [*events, *unread, *([ev.UserSaid(run.secrets.mask(message), images)] if message else [])]
+            events += [ev.EffectEnded(id, wording.interrupted(session, id)) for id in session.pending]
+            for member in list(session.roster.open.values()):
+                run.team.write_off(member, by_user=not run.depth)
+        sender = self._overseer.parent.session.id if self._overseer.parent else None
+        return [*events, *unread, *([ev.UserSaid(run.secrets.mask(message), images, sender=sender)] if message else [])]
 
     def _new_terms(self) -> list[ev.Event]:
         changed = wording.terms(self.settings) != wording.terms(self.session.settings)
@@ -323,6 +352,10 @@ class Sitting:
         abouts = self.session.gates if ended.outcome is Outcome.WAITING else ()
         gates = [gate for about in abouts if (gate := authority.gate_about(run, about)) and not gate.answer]
         return result_of(self.session, ended, gates)
+
+
+def _model_of(settings: Settings) -> list[object]:
+    return [getattr(settings, name) for name in ("model", "base_url", *_OF_THE_MODEL)]
 
 
 def checked(text: str, what: str) -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from longstride.agent.hooks import Hooks, misnamed
-from longstride.journal.records import Outcome, Permission, Proof
+from longstride.journal.records import Outcome, Proof
 from longstride.tools.registry import Context
 from longstride.tools.servers import Host, Servers
 from longstride.workspace.programs import Programs
@@ -28,17 +28,19 @@ class Toolbox:
         run = self._run
         for fault in (it for hook in run.extensions.hooks for it in misnamed(hook)):
             self._notice(f"In a hook's `tools`, {fault}.")
-        return Hooks(run.extensions.hooks, run.workspace.place, self._programs, self._granted, self._notice, run)
+        return Hooks(run.extensions.hooks, run.workspace.place, self._programs, run.granted, self._notice, run)
 
     @cached_property
     def servers(self) -> Servers:
         run, workspace = self._run, self._run.workspace
+        if run.host:
+            return run.host.toolbox.servers
         host = Host(
-            workspace.place, workspace.home, workspace.environ, run.secrets, self._programs, self._granted, self._notice
+            workspace.place, workspace.home, workspace.environ, run.secrets, self._programs, run.granted, self._notice
         )
         return Servers(run.extensions.mcp_servers, host)
 
-    def context(self, number: int = 0) -> Context:
+    def context(self, number: int = 0, call: str = "") -> Context:
         run, session = self._run, self._run.session
         return Context(
             run.workspace,
@@ -57,6 +59,9 @@ class Toolbox:
             proxy=run.proxy,
             programs=self._programs,
             servers=self.servers,
+            caller=run,
+            call=call,
+            for_program=call in session.inner,
         )
 
     async def close(self) -> None:
@@ -64,14 +69,13 @@ class Toolbox:
         try:
             # Stop hooks have seen the endings that follow from a claim. Someone who is away wants the others too.
             worked = run.model or run.session.settings.agent_command
-            if ended and ended.outcome in _UNCLAIMED and worked and not (run.attended or run.overseer.judges):
+            overseen = run.overseer.judges or run.overseer.parent
+            if ended and ended.outcome in _UNCLAIMED and worked and not (run.attended or overseen):
                 await self.hooks.fire(self.hooks.matching("stop"), {"outcome": ended.outcome, "reason": ended.reason})
-            await self.servers.close()
+            if not run.host:
+                await self.servers.close()
         finally:
             await self._programs.close()
-
-    def _granted(self) -> list[Permission]:
-        return self._run.grants.held_by(self._run.session.id)
 
     def _notice(self, text: str) -> None:
         """A hook that is broken is so at each call, and once is enough to say."""

@@ -7,10 +7,10 @@ from dataclasses import replace
 from msgspec import structs
 
 from longstride.agent import authority
+from longstride.agent.overseer import sent_back
 from longstride.agent.run import Run
 from longstride.goals import files, rules, wording
 from longstride.goals.bench import Bench
-from longstride.goals.seat import sent_back
 from longstride.goals.shift import Shift
 from longstride.goals.site import Site
 from longstride.goals.state import Goal, Lease, State

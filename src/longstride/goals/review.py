@@ -4,10 +4,10 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 
-from longstride.agent.overseer import Halt, Stop
+from longstride.agent.overseer import Halt, Stop, sent_back
 from longstride.agent.run import Run
 from longstride.goals import flags, wording
-from longstride.goals.seat import Seat, sent_back
+from longstride.goals.seat import Seat
 from longstride.goals.shift import Shift
 from longstride.journal.blobs import digest
 from longstride.journal.goal_events import Released, Todo, Why
@@ -19,7 +19,7 @@ _VERDICT = re.compile(r"(?is)\W*(?:verdict\W*)?(approve|changes)\w*[*:.\s]*(.*)"
 
 class _Review(Seat):
     def before_step(self, run: Run) -> None:
-        if self.session.steps >= self.site.goal.budget.slice_steps:
+        if self.session.all_steps >= self.site.goal.budget.slice_steps:
             raise Halt(Stop(Outcome.FAILED, "It came to no verdict within one slice."))
         super().before_step(run)
 

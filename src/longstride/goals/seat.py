@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from longstride.agent.observer import Observer
-from longstride.agent.overseer import Halt, Overseer, Stop
+from longstride.agent.overseer import Halt, Overseer, Reservations, Stop
 from longstride.agent.run import Run
 from longstride.agent.session import Session
 from longstride.agent.sitting import Sitting
@@ -14,7 +14,7 @@ from longstride.goals.site import Site
 from longstride.goals.state import Lease
 from longstride.journal import events as ev
 from longstride.journal.goal_events import Spend
-from longstride.journal.records import Outcome, Proof, Verdict
+from longstride.journal.records import Outcome
 from longstride.journal.store import Kind, Stream
 from longstride.settings import Settings
 from longstride.workspace.place import Place
@@ -28,7 +28,7 @@ class Seat(Overseer, Observer):
         self.goal, self.todo = site.goal.id, lease.todo
         self.stream = Stream(session, Kind.SESSION, str(site.place.root))
         self.session = Session(self.stream)
-        self._counted, self._reserved = Spend(), False
+        self._counted, self._reserved = Spend(), Reservations()
 
     @asynccontextmanager
     async def seated(self, place: Place, settings: Settings) -> AsyncIterator[Sitting]:
@@ -39,21 +39,23 @@ class Seat(Overseer, Observer):
                 yield sitting
             finally:
                 if self._reserved:  # no reply came, and only a reply is a step
-                    self._charge()
+                    self._charge(leaving=True)
 
     def before_step(self, run: Run) -> None:
         now, ledger = time.time(), self.site.ledger
-        if self._reserved:
+        if self._reserved.holds(run.session):
             return
         try:
-            self._reserved = bool(ledger.record(lambda goal: rules.reserve(goal, self.lease, now)))
+            reserved = ledger.record(lambda goal: rules.reserve(goal, self.lease, now))
         except rules.Stale as stale:
             raise Halt(Stop(Outcome.CANCELLED, str(stale))) from stale
-        if hold := None if self._reserved else rules.held(ledger.goal, now):
+        if reserved:
+            self._reserved.add(run.session)
+        elif hold := rules.held(ledger.goal, now):
             raise Halt(Stop(hold.outcome or Outcome.WAITING, hold.why))
 
     def event(self, event: ev.Event) -> None:
-        if isinstance(event, ev.Replied | ev.Compacted):
+        if isinstance(event, ev.Replied | ev.Compacted | ev.Charged):
             self._charge()
         self.site.watcher.step(self.lease.todo, self.stream.id, event)
 
@@ -64,14 +66,10 @@ class Seat(Overseer, Observer):
         self.site.watcher.busy(f"{self.lease.todo}: {text}")
 
     def _spent(self) -> Spend:
-        return Spend(self.session.steps, self.session.tokens, usage=self.session.usage)
+        return Spend(self.session.all_steps, self.session.tokens, usage=self.session.usage)
 
-    def _charge(self) -> None:
-        more = rules.added(rules.added(self._spent(), self._counted, -1), Spend(steps=self._reserved), -1)
-        self._counted, self._reserved = self._spent(), False
+    def _charge(self, *, leaving: bool = False) -> None:
+        paid_for = Spend(steps=self._reserved.release(all=leaving))
+        more = rules.added(rules.added(self._spent(), self._counted, -1), paid_for, -1)
+        self._counted = self._spent()
         self.site.ledger.record(lambda goal: rules.tally(goal, self.lease.runner, time.time(), more))
-
-
-def sent_back(tree: str, *problems: str) -> tuple[Proof, None]:
-    """The loop gives up on an agent that is sent back three times on one `tree`."""
-    return Proof(tree, Verdict.FAILING, time.time(), problems=tuple(filter(None, problems))), None

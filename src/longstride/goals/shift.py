@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable
 from contextlib import suppress
 
 from longstride.agent import mail
@@ -52,7 +51,7 @@ class Shift(Seat):
 
     async def evidence(self, sitting: Sitting) -> tuple[Checkpoint, str]:
         """Where the work stands at the end of a slice."""
-        return Checkpoint(self.session.steps, self.session.seconds), ""
+        return Checkpoint(self.session.all_steps, self.session.seconds), ""
 
     @property
     def delivered(self) -> bool:
@@ -96,7 +95,8 @@ class Shift(Seat):
         if self.leaving:
             outcome = Outcome.WAITING if self.leaving.why is Why.WAITING else Outcome.CANCELLED
             raise Halt(Stop(outcome, self.leaving.note))
-        if session.steps - last.steps >= budget.slice_steps or session.seconds - last.seconds >= budget.slice_time:
+        steps, seconds = session.all_steps - last.steps, session.seconds - last.seconds
+        if steps >= budget.slice_steps or seconds >= budget.slice_time:
             self.leaving = Released(self.lease.todo, Why.SLICE)
             raise Halt(Stop(Outcome.OUT_OF_BUDGET, "The slice is over."))
         super().before_step(run)
@@ -120,7 +120,7 @@ class Shift(Seat):
         if slot.mark != str(attempt.mark):
             lost = slot.mark is None and session.baseline == attempt.base.tree
             files = session.tree if lost and session.tree else attempt.files
-            await uninterrupted(asyncio.to_thread(slot.fill, files, attempt.base.commit, str(attempt.mark)))
+            await slots.uninterrupted(asyncio.to_thread(slot.fill, files, attempt.base.commit, str(attempt.mark)))
         # Later, the lock files are the agent's, and so is mending a set-up that they break.
         if not session.length and setup.is_due(slot, self.site.setup):
             async with Stand(self.site, slot, self.site.settings(mode=Mode.AUTO)) as stand:
@@ -148,7 +148,8 @@ class Shift(Seat):
             for it in (session.proof.problems[:2] if session.proof else ())
             if it != wording.WHOLE_MESSAGE
         ]
-        said = f"The agent said: {clip(session.reply.text.strip(), 1500)}" * bool(session.reply.text.strip())
+        words = (session.claimed or session.reply).text.strip()
+        said = f"The agent said: {clip(words, 1500)}" * bool(words)
         changed = f"Its changes ({some(result.changed)}) were not kept." * bool(result.changed)
         return "\n".join(filter(None, [result.reason, *problems, changed, said]))
 
@@ -160,12 +161,3 @@ def reworded(reason: str) -> str:
 
 def owner_name(goal: str, session: str) -> str:
     return f"{goal}-{session}"
-
-
-async def uninterrupted(work: Awaitable[None]) -> None:
-    """A thread cannot be cancelled, and must not still be writing to a checkout that we have let go."""
-    task = asyncio.ensure_future(work)
-    try:
-        await asyncio.shield(task)
-    finally:
-        await asyncio.wait([task])

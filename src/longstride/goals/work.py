@@ -6,13 +6,12 @@ from collections.abc import Mapping
 from msgspec import structs
 
 from longstride.agent import authority
-from longstride.agent.overseer import Halt, Stop
+from longstride.agent.overseer import Halt, Stop, sent_back
 from longstride.agent.run import Run
 from longstride.agent.sitting import Sitting
 from longstride.goals import files, review, rules, wording
 from longstride.goals.bench import Bench, SetupDenied
 from longstride.goals.landing import STANDS, Lander, Offer, Ruling
-from longstride.goals.seat import sent_back
 from longstride.goals.shift import Shift
 from longstride.goals.site import Site
 from longstride.goals.state import Goal, Lease, State
@@ -26,7 +25,7 @@ from longstride.settings import Settings
 from longstride.text import clip, some, valid
 from longstride.workspace.setup import SetupFailed, set_up
 from longstride.workspace.snapshots import Snapshots
-from longstride.workspace.undo import with_markers
+from longstride.workspace.undo import still_marked, with_markers
 
 Judgement = tuple[Proof, Scene | None]
 
@@ -63,7 +62,7 @@ class Work(Shift):
         failing = sum(run.counts.get(TestStatus.FAILED, 0) for run in runs) if runs else None
         passes = wording.CHECK_PASSES * bool(self.session.settings.checks)
         evidence = clip("\n\n".join(proof.problems), 2000) or passes
-        return ge.Checkpoint(self.session.steps, self.session.seconds, proof.tree, failing), evidence
+        return ge.Checkpoint(self.session.all_steps, self.session.seconds, proof.tree, failing), evidence
 
     async def prove(self, run: Run, approvals: Mapping[str, str]) -> Judgement:
         proof, scene = await self._try_to_land(run, approvals)
@@ -116,9 +115,7 @@ class Work(Shift):
                 objections.append(wording.OUT_OF_SCOPE.format(names=some(outside), whose=whose, scope=", ".join(scope)))
         if inside := self.site.repository.in_submodules(attempt.base.commit, changed):
             objections.append(wording.IN_SUBMODULE.format(names=some(inside)))
-        versions = {path: new for path, (_, new) in changes.items() if new and valid(path) in attempt.conflicts}
-        texts = zip(versions, snapshots.read(*versions.values()) if versions else (), strict=True)
-        if marked := [path for path, text in texts if b"<<<<<<< yours" in text or b">>>>>>> landed" in text]:
+        if marked := still_marked(snapshots, attempt.base.tree, whole) if attempt.conflicts else []:
             objections.append(wording.MARKERS.format(names=some(marked)))
         left_out = sorted(map(valid, loose | snapshots.left_out))
         return snapshots.edited(whole, dict.fromkeys(loose)), left_out, valid("\n".join(objections))

@@ -84,6 +84,8 @@ class Snapshotted(Fact, frozen=True):
     tree: str
     baseline: str
     refs: dict[str, str] = {}
+    checkout: bool = False
+    """From here on, an agent works in a checkout of its own."""
 
 
 class UserSaid(Fact, frozen=True):
@@ -275,6 +277,8 @@ class Changed(Fact, frozen=True):
     after: str
     agent: str | None = None
     file: FileIntent | None = None
+    landed: bool = False
+    """From the agent's own checkout."""
 
 
 # Also in a session's stream, where a script drives it.

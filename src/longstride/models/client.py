@@ -4,6 +4,7 @@ import asyncio
 import copy
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 from longstride.errors import UsageError
 from longstride.journal.records import Reply
@@ -35,6 +36,17 @@ _OPTIONAL_FIELDS = {
 }
 
 
+@dataclass
+class _Known:
+    """What has been found out about the model and its server, in any conversation."""
+
+    window: int | None = None
+    cuts_silently: bool = False
+    left_out: set[str] = field(default_factory=set)
+    ever_answered: bool = False
+    listing: "asyncio.Future[Listing | None] | None" = None
+
+
 class Model:
     def __init__(
         self,
@@ -60,14 +72,8 @@ class Model:
         self._history = History(self._wire, target.model, images=quirks.images if images is None else images)
         self._connection = Connection(target, environ)
         self._given_window, self._stall_seconds, self._retries = context_window, stall_seconds, retries
-        self._window: int | None = None
         self.name, self.more_room = target.model, more_room(target)
-        self.cuts_silently = False
-        """Its server drops what does not fit. Known once the window is."""
-        self._left_out: set[str] = set()
-        self._ever_answered = False
-        self._listing: asyncio.Future[Listing | None] | None = None
-        self._lent = False
+        self._known, self._lent = _Known(), False
 
     def sibling(self) -> "Model":
         """For another conversation, on the same connections."""
@@ -81,6 +87,11 @@ class Model:
         return self._key.secrets
 
     @property
+    def cuts_silently(self) -> bool:
+        """Its server drops what does not fit. Known once the window is."""
+        return self._known.cuts_silently
+
+    @property
     def takes_images(self) -> bool:
         return self._history.images
 
@@ -92,8 +103,8 @@ class Model:
     async def window(self, *, load: bool = False) -> int:
         """`load` lets a local server load the model, if it cannot tell before."""
         provider = self._target.provider
-        if self._window:
-            return self._window
+        if self._known.window:
+            return self._known.window
         window = self._given_window
         if not window and (listed := await self._listed()):
             window = listed.window
@@ -102,16 +113,16 @@ class Model:
             if not window or provider.name == "ollama":
                 seconds = self._stall_seconds * load
                 if served := await served_window(self._connection, source, await self._headers(), load_seconds=seconds):
-                    window, self.cuts_silently = min(served, window or served), source == "ollama"
-        if self._ever_answered:  # until then a local server may not have loaded the model, and cannot tell
-            self._window = window or DEFAULT_WINDOW
+                    window, self._known.cuts_silently = min(served, window or served), source == "ollama"
+        if self._known.ever_answered:  # until then a local server may not have loaded the model, and cannot tell
+            self._known.window = window or DEFAULT_WINDOW
         return window or DEFAULT_WINDOW
 
     async def window_for(self, tokens: int, *, answered_before: bool) -> int | None:
         """`None` if finding out would delay a request that is all but sure to fit, or to be refused in plain words."""
         provider = self._target.provider
-        if not (self._window or self._given_window or provider.name == "ollama"):
-            slow = provider.price_list and not self._ever_answered
+        if not (self._known.window or self._given_window or provider.name == "ollama"):
+            slow = provider.price_list and not self._known.ever_answered
             if tokens < _FITS_ANY or (slow and (answered_before or tokens < _FITS_ANY_HOSTED)):
                 return None
         return await self.window(load=True)
@@ -144,13 +155,13 @@ class Model:
                     on_retry(f"{fault.summary}; trying again without {dropped}")
                 else:
                     failures += 1
-                    seconds = delay(fault, failures, self._retries, ever_answered=self._ever_answered)
+                    seconds = delay(fault, failures, self._retries, ever_answered=self._known.ever_answered)
                     if seconds is None:
                         raise explained(fault, self._target, self._key, failures) from None
                     on_retry(f"{fault.summary}; trying again in {seconds:.0f} s")
                     await asyncio.sleep(seconds)
             else:
-                self._ever_answered = True
+                self._known.ever_answered = True
                 return reply
 
     async def _attempt(self, prompt: Prompt, on_text: Callable[[str], None]) -> Draft:
@@ -176,7 +187,9 @@ class Model:
         fields = {"model": self._target.name, "stream": True} | self._wire.fields(prompt) | self._model_fields
         if prompt.tools and not prompt.may_call:
             fields["tool_choice"] = self._wire.no_tool
-        return {name: value for name, value in fields.items() if value not in ("", []) and name not in self._left_out}
+        return {
+            name: value for name, value in fields.items() if value not in ("", []) and name not in self._known.left_out
+        }
 
     def _drop_cause(self, fault: Fault, prompt: Prompt) -> str | None:
         """Leaves out what the server objects to, if the work can go on without it, and names it."""
@@ -185,7 +198,7 @@ class Model:
         if fault.cause is Cause.REJECTED:
             for name, wording in _OPTIONAL_FIELDS.items():
                 if name in self._fields(prompt) and re.search(wording, fault.said):
-                    self._left_out.add(name)
+                    self._known.left_out.add(name)
                     return name
         # Some servers refuse an image without saying so.
         if fault.cause in (Cause.IMAGE, Cause.REJECTED) and self._history.drop_images():
@@ -204,10 +217,10 @@ class Model:
 
     def _listed(self) -> asyncio.Future[Listing | None]:
         """Starts in a thread while the first reply streams, so that neither start-up nor the reply waits for it."""
-        if self._listing is None:
+        if self._known.listing is None:
             loop, price_list = asyncio.get_running_loop(), self._target.provider.price_list
-            self._listing = loop.run_in_executor(None, listing, price_list, self._target.name)
-        return asyncio.shield(self._listing)
+            self._known.listing = loop.run_in_executor(None, listing, price_list, self._target.name)
+        return asyncio.shield(self._known.listing)
 
     async def _cost(self, tokens: Tokens) -> float | None:
         if tokens.cost is not None:

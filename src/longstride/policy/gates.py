@@ -42,6 +42,7 @@ class Gate:
             "session": opened.session,
             "workspace": opened.root,
             "goal": opened.goal,
+            "agent": opened.agent,
         }
 
     @property
@@ -57,12 +58,14 @@ class Gate:
         if permissions[0].kind == Need.GOAL:
             return {"allow": "go ahead", "deny [REASON]": "leave things as they are"}
         scope = "; ".join(describe(remembered(permission)) for permission in permissions)
+        # An agent's mode follows that of the session above it.
+        modes = {} if self.opened.agent else {"mode auto|ask|read-only": "change the session's mode"}
         return {
             "allow": "this once",
             "session": f"for this session: {scope}",
             "always": "the same, for every session in this workspace",
             "deny [REASON]": "tell the agent no",
-            "mode auto|ask|read-only": "change the session's mode",
+            **modes,
         }
 
 
@@ -97,7 +100,7 @@ def understand(gate: Gate, text: str) -> GateAnswered:
     for decision, pattern in _APPROVALS.items():
         if re.fullmatch(pattern, words) and decision in gate.choices:
             return GateAnswered(decision)
-    if words.startswith("mode ") and words[5:] in tuple(Mode) and len(gate.choices) > 2:
+    if words.startswith("mode ") and words[5:] in tuple(Mode) and any(it.startswith("mode ") for it in gate.choices):
         return GateAnswered(Decision.MODE, words[5:])
     raise UsageError(f"{text!r} does not answer this approval. Say one of: {', '.join(gate.choices)}.")
 

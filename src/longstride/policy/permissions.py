@@ -36,6 +36,8 @@ class Need(StrEnum):
     """To run a file of the workspace as a hook or a server, with one exact content."""
     GOAL = "goal"
     """To change what a goal must prove, may touch or may spend. It is allowed once or not at all."""
+    WORKFLOW = "workflow"
+    """To run one exact script, which may start many agents."""
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,14 @@ class Vouching:
     scripts: Sequence[Permission]
 
 
-Action = Reading | Writing | Running | Feeding | Asking | Fetching | Calling | Vouching | None
+@dataclass(frozen=True)
+class Conducting:
+    name: str
+    digest: str
+    shown: str
+
+
+Action = Reading | Writing | Running | Feeding | Asking | Fetching | Calling | Vouching | Conducting | None
 """`None` needs no permission in any mode."""
 
 
@@ -128,6 +137,8 @@ def needs(action: Action, mode: Mode, *, sandboxed: bool) -> list[Permission] | 
             return [Permission(Need.TOOL, tool)]
         case Vouching(scripts):
             return list(scripts)
+        case Conducting(name, digest):
+            return [Permission(Need.WORKFLOW, f"{name} {digest}")]
         case Running(command, reading, outside, hosts):
             if mode is Mode.READ_ONLY and (outside or reading.hazard or not (sandboxed or reading.read_only)):
                 return Refusal("This session is read-only, and this command could change something.")
@@ -186,6 +197,7 @@ def describe(permission: Permission) -> str:
         Need.TESTS: "count these changes as honest",
         Need.SETTINGS: f"use the project's settings as they were trusted ({subject[:12]})",
         Need.GOAL: "change the goal",
+        Need.WORKFLOW: f"run the workflow {subject.rpartition(' ')[0]} ({subject.rpartition(' ')[2][:12]})",
         Need.TOOL: f"call `{subject}`, which works outside the sandbox",
         Need.SCRIPT: f"run {subject.rpartition(' ')[0]} as a hook or server ({subject.rpartition(' ')[2][:12]})",
     }[Need(permission.kind)]

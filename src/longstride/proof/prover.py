@@ -49,8 +49,13 @@ class Prover:
         earlier: Mapping[str, CheckRun],
         record: Callable[[CheckRun], None],
         announce: Callable[[Check, Variant], None],
+        guard: bool = False,
     ) -> None:
-        """`earlier` is the last run under each key, and `record` keeps it so."""
+        """`earlier` is the last run under each key, and `record` keeps it so.
+
+        With `guard`, even declared checks must only be no worse than they were.
+        """
+        self._guard = guard or not settings.checks
         self._workspace, self._settings, self._blobs, self._trials = workspace, settings, blobs, trials
         self._earlier, self._record, self._announce = earlier, record, announce
 
@@ -92,7 +97,7 @@ class Prover:
         return await workspace.with_snapshots(lambda snapshots: examine(snapshots, work, settings, checks_for))
 
     async def _prove(self, scene: Scene, approvals: Mapping[str, str], *, claim: bool) -> Proof:
-        guard = not self._settings.checks
+        guard = self._guard
         found = _Findings()
         quick = [check for check in scene.checks if check.quick]
         tiers = [(quick, False), ([check for check in scene.checks if not check.quick], False)]
@@ -189,7 +194,7 @@ class Prover:
         settings = self._settings
         contents = digest(f"{scene.contents}{sorted(found.lost)}".encode())
         approved_by = approvals.get(contents) if found.doubts else None
-        declared = settings.checks or settings.hidden_checks
+        declared = not self._guard or settings.hidden_checks
         current = [run for run in found.runs if run.variant is Variant.CURRENT]
         starts = [run for run in found.runs if run.variant is Variant.BASELINE]
         if found.failures:
@@ -207,7 +212,7 @@ class Prover:
             verdict,
             runs=tuple(found.runs),
             problems=tuple(found.failures or found.doubts),
-            guard=not settings.checks,
+            guard=self._guard,
             fixed=tuple(dict.fromkeys(found.fixed)) if verdict is not Verdict.ALTERED else (),
             old_failures=tuple(dict.fromkeys(found.old_failures)),
             passed_at_start=bool(starts) and all(run.passed for run in starts),

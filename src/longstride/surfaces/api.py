@@ -5,6 +5,7 @@ import os
 from contextlib import suppress
 from typing import Any
 
+from longstride import workflows  # noqa: F401  (for its tool)
 from longstride.agent import sessions
 from longstride.agent.observer import Observer
 from longstride.agent.result import Result

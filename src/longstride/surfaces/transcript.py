@@ -98,7 +98,7 @@ def _blocks(
     """A title; a subject, if it is part of a step; and a body."""
     session = Session(stream)
     for entry in entries:
-        calls = dict(session.pending)
+        ended = session.call(entry.event.call) if isinstance(entry.event, ev.EffectEnded) else None
         session.apply(entry)
         match event := entry.event:
             case ev.SessionStarted():
@@ -111,9 +111,9 @@ def _blocks(
                 yield f"Step {session.steps}", "", reply.text
             case ev.Claimed(text):
                 yield "The agent's answer", "", text
-            case ev.EffectEnded(id, observation):
+            case ev.EffectEnded(_, observation) if ended:
                 body = f"{observation.summary}\n{observation.body}".strip()
-                shown = f"{calls[id].name} {calls[id].arguments}" if full else headline(calls[id], 400)
+                shown = f"{ended.name} {ended.arguments}" if full else headline(ended, 400)
                 yield observation.status, shown, body if full else clip(body, _SHORT_RESULT)
             case ev.Gated(id) if gate := load_gate(journal, id):
                 yield (

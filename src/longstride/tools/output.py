@@ -1,14 +1,15 @@
-"""A job's news, as the result of `shell` or `job`."""
+"""Output within bounds: a job's news, as the result of `shell` or `job`, or any other text."""
 
 from longstride.journal.records import Observation, Status
 from longstride.settings import Backend
-from longstride.text import some
+from longstride.text import clip, some, valid
 from longstride.tools.registry import Context
 from longstride.workspace.denials import Denial, denial
 from longstride.workspace.jobs import Job
 from longstride.workspace.workspace import OUTPUT, Level
 
 MOST_BYTES = 12_000
+MOST_FOR_A_PROGRAM = 4_000_000
 LONGEST_WAIT = 3600
 _ASK_OUTSIDE = "run it again with `outside` to ask the user."
 _ADVICE = {
@@ -21,8 +22,8 @@ _ADVICE = {
 
 def observe(context: Context, job: Job) -> Observation:
     context.secrets.refresh()
-    body, whole = job.news(MOST_BYTES)
-    body, code = body.rstrip("\n"), job.exit_code
+    body, whole = job.news(MOST_FOR_A_PROGRAM if context.for_program else MOST_BYTES)
+    printed, body, code = body, body.rstrip("\n"), job.exit_code
     rest = None if whole else f"`read` or `search` {OUTPUT}{job.id} for the rest."
     if context.denied_hosts:
         denied = some(list(dict.fromkeys(context.denied_hosts)))
@@ -30,9 +31,24 @@ def observe(context: Context, job: Job) -> Observation:
         context.denied_hosts.clear()
     elif (kind := denial(body)) and _confined(context) and (code or denial(body[-400:])):
         body += f"\n[sandbox] {_ADVICE[kind]}"
+    value = None
+    if context.for_program:
+        fields = {"exit_code": code, "output": valid(context.secrets.mask(printed))}
+        value = context.keep(fields | ({"job": job.id} if code is None else {}))
+        body = body[len(printed.rstrip("\n")) :].lstrip("\n")
     if code is None:
-        return Observation(Status.OK, f"still running as job {job.id}", body, rest, waiting=True)
-    return Observation(Status.FAILED if code else Status.OK, f"exit {code}", body, rest)
+        return Observation(Status.OK, f"still running as job {job.id}", body, rest, waiting=True, value=value)
+    return Observation(Status.FAILED if code else Status.OK, f"exit {code}", body, rest, value=value)
+
+
+def within_bounds(context: Context, text: str) -> Observation:
+    """The start and the end of it. If there is more, all of it is kept as this effect's output."""
+    text = valid(context.secrets.mask(text))
+    if (size := len(text.encode())) <= MOST_BYTES:
+        return Observation(Status.OK, "", text)
+    (context.workspace.outputs / str(context.number)).write_text(text, "utf-8")
+    rest = f"`read` or `search` {OUTPUT}{context.number} for the rest."
+    return Observation(Status.OK, "", clip(text, MOST_BYTES * len(text) // size), rest)
 
 
 def _confined(context: Context) -> bool:

@@ -4,7 +4,7 @@ Every line carries the mark. So there is no closing tag for the text to forge, a
 """
 
 from longstride.journal.records import Observation, Status
-from longstride.text import clip, count, inert
+from longstride.text import clip, count, inert, valid
 from longstride.tools.registry import Context, ToolError
 from longstride.workspace.workspace import OUTPUT
 
@@ -32,6 +32,8 @@ def observed(
     tail: int = 0,
 ) -> Observation:
     """One part of the text. If there is more, all of it is kept as this effect's output."""
+    if context.for_program:
+        return Observation(Status.OK, summary, value=context.keep(valid(context.secrets.mask(text))), quoted=True)
     lines = quoted(context.secrets.mask(text))
     if not lines:
         return Observation(Status.OK, f"{summary}, which is empty")

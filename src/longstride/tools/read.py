@@ -73,6 +73,8 @@ class Read(Tool):
 
     def _list(self, context: Context, path: Path) -> Observation:
         names = sorted(valid(entry.name) + "/" * os.path.isdir(entry) for entry in os.scandir(path))
+        if context.for_program:
+            return Observation(Status.OK, count(len(names), "name"), value=context.keep("\n".join(names)))
         first, last = self._window(len(names), most=500)
         rest = f"Go on with offset={last + 1}." if last < len(names) else None
         summary = f"{context.workspace.name(path)}/ has {count(len(names), 'name')}"
@@ -86,6 +88,8 @@ class Read(Tool):
                 raise ToolError(f"{name} has {size:,} bytes, too many to read. Use `head` or `tail` in the shell.")
             whole = file.read() if size <= LARGEST_EDITED else None
             seen = None if whole is None else (valid(str(path)), digest(whole))
+            if context.for_program:
+                return self._text(context, name, whole, seen)
             if whole and (media_type := image_type(whole)):
                 image = Image(media_type, context.blobs.put(whole))
                 return Observation(Status.OK, f"{name} is an image of {size:,} bytes", images=(image,), seen=seen)
@@ -108,6 +112,18 @@ class Read(Tool):
         body = "\n".join(f"{number}\t{line}" for number, line in lines.items())
         summary = f"{name}, lines {shown_first}-{shown_last} of {total}"
         return Observation(Status.OK, summary, body, " ".join(advice) or None, seen=seen)
+
+    def _text(self, context: Context, name: str, whole: bytes | None, seen: tuple[str, str] | None) -> Observation:
+        """Without a byte order mark or CRLF line ends, which `write` puts back."""
+        if whole is None or b"\0" in whole[:8192]:
+            raise ToolError(f"{name} is not text of up to {LARGEST_EDITED:,} bytes. Use the shell.")
+        text = whole.decode("utf-8-sig", "replace")
+        text = context.secrets.mask(text.replace("\r\n", "\n") if text.count("\r\n") == text.count("\n") else text)
+        if self.offset or self.limit or self.tail:
+            lines = re.findall(r"[^\n]*\n|[^\n]+", text)
+            first, last = self._window(len(lines), most=len(lines))
+            text = "".join(lines[first - 1 : last])
+        return Observation(Status.OK, f"{name}, {count(len(text), 'character')}", seen=seen, value=context.keep(text))
 
     def _window(self, total: int, *, most: int) -> tuple[int, int]:
         first = max(1, total - min(self.tail, most) + 1) if self.tail else max(1, self.offset)

@@ -37,6 +37,10 @@ class Reach(Enum):
     """Could do anything, so it is never run twice."""
     RUNTIME = auto()
     """Asks the runtime for something. It runs alone, and again after a crash."""
+    PROGRAM = auto()
+    """Makes calls of its own, each an effect. After a crash it runs again, and those that were made are replayed."""
+    AGENT = auto()
+    """Gives a task to another agent. It runs beside its kind, and after a crash waits for that same agent."""
 
 
 class ToolError(Exception):
@@ -72,6 +76,15 @@ class Context:
     """The network policy, with some more hosts allowed."""
     programs: Programs
     servers: "Servers"
+    caller: Any
+    """The run, for the tools that `agent` and the packages above it register."""
+    call: str = ""
+    for_program: bool = False
+    """The result is a whole value, and no text for the model."""
+
+    def keep(self, value: object) -> str:
+        """For `Observation.value`. Its texts must have been masked."""
+        return self.blobs.put(msgspec.json.encode(value))
 
 
 class Tool(msgspec.Struct, forbid_unknown_fields=True):
@@ -128,8 +141,19 @@ def rare(mode: Mode) -> dict[str, type[Tool]]:
 
 
 @functools.cache
-def specs(mode: Mode) -> list[ToolSpec]:
-    return [spec(name, tool) for name, tool in offered(mode).items()]
+def specs(mode: Mode, *, programs: bool = True) -> list[ToolSpec]:
+    return [spec(name, tool) for name, tool in offered(mode).items() if programs or tool.reach is not Reach.PROGRAM]
+
+
+def has_programs(settings: Settings) -> bool:
+    return not settings.profile or settings.profile.effect == "programs"
+
+
+def reach_of(call: Call) -> Reach | None:
+    try:
+        return parse(call, Mode.AUTO).reach
+    except ToolError:
+        return None
 
 
 def spec(name: str, tool: type[Tool]) -> ToolSpec:

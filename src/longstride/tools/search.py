@@ -6,7 +6,7 @@ from pathlib import Path
 
 from longstride.journal.records import Observation, Status
 from longstride.policy.permissions import Action
-from longstride.text import count, one_line
+from longstride.text import count, one_line, valid
 from longstride.tools import paths
 from longstride.tools.registry import Context, Reach, Tool, ToolError, register
 from longstride.workspace.sandbox.rules import Access
@@ -59,7 +59,24 @@ class Search(Tool):
             found = [(name.rpartition("\n")[2], 0, "") for name in output.split("\0")[:-1]]
         if not found and job.exit_code not in (0, 1) and output.strip():
             raise ToolError(f"The search failed.\n{one_line(output, 400)}")
+        if context.for_program and not whole:
+            raise ToolError(f"The search finds more than {_MOST_GATHERED:,} bytes. Narrow it.")
+        if context.for_program:
+            return self._all(context, folder, sorted(found))
         return self._observe(context, folder, sorted(found), whole=whole)
+
+    def _all(self, context: Context, folder: Path, found: list[tuple[str, int, str]]) -> Observation:
+        workspace, names = context.workspace, {}
+        for name in dict.fromkeys(name for name, _, _ in found):
+            if workspace.access(path := Path(os.path.normpath(folder / name))) is not Access.HIDDEN:
+                context.secrets.learn(path)
+                names[name] = workspace.name(path)
+        hits = [
+            {"path": names[name], "line": line, "text": valid(context.secrets.mask(text.removeprefix("\ufeff")))}
+            for name, line, text in found
+            if name in names
+        ]
+        return Observation(Status.OK, f"found {len(hits):,}", value=context.keep(hits))
 
     def _observe(
         self, context: Context, folder: Path, found: list[tuple[str, int, str]], *, whole: bool

@@ -12,6 +12,7 @@ from longstride.workspace.workspace import Level
 LONGEST_COMMAND = 100_000
 MOST_JOBS = 32
 USUAL_WAIT = 60
+WAIT_IN_A_PROGRAM = 600
 INTERACTIVE_WAIT = 5
 
 
@@ -49,7 +50,8 @@ class Shell(Tool):
         # Input to a command outside would be a second command that nobody approved.
         takes_input = self.wait is not None and self.wait <= INTERACTIVE_WAIT and context.level is Level.CONFINED
         job = await workspace.start(context.number, self.command, context.level, takes_input=takes_input)
-        await job.wait(min(USUAL_WAIT if self.wait is None else self.wait, LONGEST_WAIT))
+        usual = WAIT_IN_A_PROGRAM if context.for_program else USUAL_WAIT
+        await job.wait(min(usual if self.wait is None else self.wait, LONGEST_WAIT))
         observation = observe(context, job)
         if job.exit_code is None:
             return structs.replace(observation, waiting=False)

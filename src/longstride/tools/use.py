@@ -1,5 +1,6 @@
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from longstride.journal.records import Observation, Status
@@ -53,7 +54,7 @@ class Use(Tool):
                 lines.append(str(fault))
                 theirs += [f"{server}: {one_line(fault.said[-300:], 300)}"] * bool(fault.said)
         lines += [f"Read-only mode hides {count(len(served) - len(usable), 'tool')}."] * (len(served) > len(usable))
-        marked = quoting.observed(context, "", "\n".join(theirs))
+        marked = quoting.observed(replace(context, for_program=False), "", "\n".join(theirs))
         summary = f"found {count(len(best), 'tool')}" if best else "all tools; query one by name for its arguments"
         summary = f"no match among {summary}" if about_tools and not best else summary
         return Observation(Status.OK, summary, "\n".join(filter(None, [*lines, marked.body])), marked.rest)

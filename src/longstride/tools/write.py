@@ -1,4 +1,4 @@
-from longstride.text import count
+from longstride.text import count, valid
 from longstride.tools.changes import FileTool, Target
 from longstride.tools.registry import Context, Reach, ToolError, register
 
@@ -24,6 +24,8 @@ class Write(FileTool):
         unread_and_old = str(target.path) not in context.seen and target.path.stat().st_ctime < context.since
         if not (target.known or unread_and_old or old == new):
             raise ToolError(f"{target.name} has changed since you last saw it, so nothing was written. Read it first.")
+        if valid(old) != old and new.count("\ufffd") > old.count("\ufffd"):
+            raise ToolError(f"{target.name} has bytes that are not UTF-8, which this would destroy. Use `edit`.")
         # `read` shows neither line ends nor the mark, so the model cannot be expected to keep them.
         if "\r" not in new and old.count("\r\n") == old.count("\n") > 0:
             new, size = new.replace("\n", "\r\n"), f"{size}, with CRLF line ends as before"

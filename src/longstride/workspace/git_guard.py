@@ -38,8 +38,8 @@ class GitGuard:
         self._place, self._folder = place, folder
         self._record = folder / "git-controls"
         self._good: Contents | None = None
-        self.exposed = False
-        """Whether a process of the agent's was left at the last look, and so may have made any change since."""
+        self.exposed_by: set[object] = set()
+        """The runs that had a process at their last look, and so may have made any change since."""
 
     def accept(self) -> None:
         """What is there now is the user's."""

@@ -4,6 +4,7 @@ What we know of a slot lies beside its checkout, where no command reaches. Nothi
 last agent may have left anything there, so no link in it is followed.
 """
 
+import asyncio
 import fcntl
 import itertools
 import json
@@ -11,7 +12,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Awaitable, Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -93,6 +94,15 @@ def owners(home: Home, root: Path) -> set[str]:
     return set(filter(None, map(_owner, _origins(home, root))))
 
 
+async def uninterrupted(work: Awaitable[None]) -> None:
+    """A thread cannot be cancelled, and must not still be writing to a checkout that we have let go."""
+    task = asyncio.ensure_future(work)
+    try:
+        await asyncio.shield(task)
+    finally:
+        await asyncio.wait([task])
+
+
 class Slot:
     def __init__(self, project: Place, origin: Origin, lock: TextIO, environ: Mapping[str, str]) -> None:
         self._project, self._origin, self._lock, self._environ = project, origin, lock, environ
@@ -172,7 +182,7 @@ class Slot:
         self._unmark()
         with ThreadPoolExecutor(1) as beside:
             reading = beside.submit(slot_git.repository_of, self._project, self._environ)
-            snapshots = self._snapshots()
+            snapshots = self.snapshots()
             files = set(snapshots.files(tree))
             folders = _above(files)
             # The first name tells an open workspace that its last snapshot no longer says what the index holds.
@@ -296,10 +306,10 @@ class Slot:
         self._state.entries[name] = _Entry(source, copies.fingerprint(target), copies.is_environment(target), linked)
 
     def _fingerprints(self) -> dict[str, str]:
-        names = self._snapshots().ignored_in(self.place.root)
+        names = self.snapshots().ignored_in(self.place.root)
         return {name: copies.fingerprint(self.place.root / name) for name in names if not copies.is_built(name)}
 
-    def _snapshots(self) -> Snapshots:
+    def snapshots(self) -> Snapshots:
         snapshots = Snapshots(self.place, self._origin.shared, self._origin.index)
         snapshots.open()
         return snapshots

@@ -1,6 +1,7 @@
 """Taking changes back, or carrying them over, without touching anyone else's."""
 
 import os
+import re
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,6 +12,7 @@ from longstride.workspace.git import git
 from longstride.workspace.snapshots import EXECUTABLE, LINK, Changes, Snapshots, Version, merged
 
 Span = tuple[str, str]
+_MARKER = re.compile(rb"(?m)^(<{7} yours|>{7} landed)")
 
 
 def net_changes(snapshots: Snapshots, spans: Sequence[Span]) -> Changes:
@@ -60,6 +62,14 @@ def with_markers(snapshots: Snapshots, base: str, work: str, onto: str) -> tuple
             [text] = _merged_texts(contents, ["--diff3", "-L", "yours", "-L", "before", "-L", "landed"])
             marked[path] = snapshots.store(text, ours[path].mode)
     return snapshots.edited(tree, marked), list(marked), [it for it in conflicts if it not in marked]
+
+
+def still_marked(snapshots: Snapshots, base: str, work: str) -> list[str]:
+    """The files that the work has changed, and in which it has left the markers of `with_markers`."""
+    changes = {path: versions for path, versions in snapshots.changes(base, work).items() if versions[1]}
+    texts = snapshots.read(*(new for _, new in changes.values() if new)) if changes else []
+    marked = [path for path, text in zip(changes, texts, strict=True) if _MARKER.search(text)]
+    return [path for path in marked if not ((old := changes[path][0]) and _MARKER.search(snapshots.read(old)[0]))]
 
 
 def in_the_way(root: Path, changes: Changes) -> list[str]:

@@ -58,6 +58,11 @@ class Workspace:
         self._opening = asyncio.Lock()
         self._git = ThreadPoolExecutor(1)
         self._opened = False
+        self._host: Workspace | None = None
+
+    def join(self, host: "Workspace") -> None:
+        """Sessions that work on the same files at once have a sandbox each, but one view of those files."""
+        self._host, self.snapshots, self.guard = host, host.snapshots, host.guard
 
     async def configure(self, settings: Settings) -> None:
         await self.end_commands()
@@ -142,6 +147,8 @@ class Workspace:
 
     async def with_snapshots(self, work: Callable[[Snapshots], T]) -> T:
         """Git works on one thread, in order, so a cancelled caller leaves nothing half done for the next."""
+        if self._host:
+            return await self._host.with_snapshots(work)
 
         def opened() -> T:
             if not self._opened:
@@ -155,7 +162,7 @@ class Workspace:
         return await self.with_snapshots(lambda snapshots: snapshots.take(also))
 
     async def keep_history(self) -> dict[str, str]:
-        if self.place.origin:  # its history is the user's, which no command here can harm
+        if self.place.origin or self._host:  # a slot's is the user's, which no command there can harm
             return {}
         await asyncio.to_thread(history.keep, self.place, self.home.project(self.place.root, "history"))
         return await asyncio.to_thread(history.refs, self.place)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
+from longstride import workflows  # noqa: F401  (for its tool)
 from longstride.agent.observer import Observer
 from longstride.agent.result import Result
 from longstride.surfaces.cli.lines import Lines

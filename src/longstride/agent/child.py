@@ -1,0 +1,214 @@
+"""One agent of a team: an ordinary session, with its parent's run as its overseer and its observer."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING
+
+from msgspec import structs
+
+from longstride.agent import authority, ending, forking, isolation, wording
+from longstride.agent.isolation import Checkout
+from longstride.agent.observer import Observer
+from longstride.agent.overseer import Halt, Overseer, Stop
+from longstride.agent.result import Result, result_of
+from longstride.agent.roster import FINISHED, Member
+from longstride.agent.run import Run
+from longstride.agent.session import Reason, Session
+from longstride.agent.sitting import Sitting
+from longstride.agent.team import POLL
+from longstride.errors import StrideError, UsageError
+from longstride.journal import events as ev
+from longstride.journal.records import Outcome, Proof, Verdict
+from longstride.policy import config
+from longstride.policy.gates import Gate, load_gate
+from longstride.settings import Check, Mode, Settings
+from longstride.text import clip
+
+if TYPE_CHECKING:
+    from longstride.proof.scene import Scene
+
+
+class Child(Overseer, Observer):
+    parent: Run
+
+    def __init__(self, parent: Run, member: Member) -> None:
+        self.parent, self._team, self._member = parent, parent.team, member
+        self.goal, self.todo = parent.overseer.goal, parent.overseer.todo
+        self._stream = parent.team.stream_of(member)
+        self._session = Session(self._stream)
+        self._checkout: Checkout | None = None
+        self._unlanded: str | None = None
+
+    async def work(self) -> None:
+        """Until every task has its report, or the team must stop."""
+        team, member = self._team, self._member
+        async with team.permits:
+            while member.open and not team.halt and member.id not in team.cancelled():
+                with team.at_work():
+                    gates = await self._next_task()
+                while gates and all((it := load_gate(self.parent.journal, id)) and not it.answer for id in gates):
+                    await asyncio.sleep(POLL)
+        if member.open and member.id in team.cancelled():
+            team.write_off(member, by_user=True)
+
+    async def _next_task(self) -> list[str]:
+        """Gives the gates that it has stopped at."""
+        parent, member, task = self.parent, self._member, self._member.task
+        self.assignment, self.script, self.judges = task.number, task.script, task.brief.isolated
+        self._unlanded = None
+        try:
+            result = await self._turn(task)
+        except (StrideError, OSError) as error:
+            self._report(Outcome.ERROR, ending.explain(error))
+            return []
+        gates = [gate["id"] for gate in result.gates]
+        if result.outcome in (*FINISHED, Outcome.FAILED, Outcome.ERROR):
+            said = result.answer if result.outcome in FINISHED else wording.gave_up(self._session, result.reason)
+            self._report(result.outcome, said or "", tuple(result.changed))
+        elif gates:
+            if new := [ev.Gated(id, f"{member.id} {id}") for id in gates if id not in parent.session.gates.values()]:
+                parent.append(*new)
+        elif result.outcome is not Outcome.WAITING or result.reason:  # else its gate was answered just now
+            self._team.halt = self._team.halt or Stop(result.outcome, result.reason)
+        return gates
+
+    async def _turn(self, task: ev.Delegated) -> Result:
+        parent, brief, settings = self.parent, task.brief, self._settings()
+        async with AsyncExitStack() as stack:
+            self._checkout = stack.enter_context(Checkout(parent, self._member)) if brief.isolated else None
+            place = self._checkout.place if self._checkout else parent.workspace.place
+            if brief.fork and not parent.journal.last(self._stream.id):
+                forking.for_agent(parent.journal, parent.session, self._stream, place, settings)
+            sitting = Sitting(parent.journal, self._stream, place, settings, self, overseer=self)
+            session = self._session = (await stack.enter_async_context(sitting)).session
+            account_for(parent, self._member, session)
+            if self._checkout:
+                await self._checkout.lay_out(session)
+            result = await self._to_an_outcome(sitting, task)
+            if self._checkout and not (brief.lands and result.outcome in FINISHED):
+                self._unlanded = await self._checkout.unlanded(session)
+            return result
+
+    async def _to_an_outcome(self, sitting: Sitting, task: ev.Delegated) -> Result:
+        session, ended = sitting.session, sitting.session.ended
+        if session.assignment != task.number:
+            text = task.task or (None if session.assignment else self._member.tasks[0].task)
+            if text and task.brief.fork and not session.assignment:
+                text = wording.forked_task(self.briefing, sitting.settings, sitting.place, text)
+            result = await sitting.turn(text)
+        elif ended and ended.outcome in (*FINISHED, Outcome.FAILED):  # we died before its report was stored
+            result = result_of(session, ended, [])
+        else:
+            result = await sitting.turn()
+        while result.outcome in FINISHED and sitting.unread:
+            result = await sitting.turn()
+        return result
+
+    def _settings(self) -> Settings:
+        """Its parent's, less some: no role or script can add to them."""
+        parent, brief = self.parent, self._member.brief
+        if not (role := self._team.roles.get(brief.role)) and not self.script:
+            raise UsageError(f"The role `{brief.role}` is gone. Put its file back, or give the task to another role.")
+        self.briefing = wording.briefing(role.prompt if role else "", brief)
+        settings = structs.replace(
+            parent.session.settings,
+            mode=self.allowed_mode(),
+            checks=tuple(map(Check, brief.checks)),
+            hidden_checks=(),
+            no_check=not brief.checks,
+            protect=(*parent.session.settings.protect, *brief.protect),
+            plan=False,
+            publish=(),
+            max_time=None,
+        )
+        return (
+            config.with_options(settings, role.options, parent.workspace.environ) if role and role.options else settings
+        )
+
+    def _report(self, outcome: Outcome, text: str, changed: tuple[str, ...] = ()) -> None:
+        member, session = self._member, self._session
+        report = ev.Reported(member.id, member.task.number, outcome, self.parent.secrets.mask(text), changed)
+        if self._unlanded:
+            report = structs.replace(report, base=session.baseline, tree=self._unlanded)
+        elif self.parent.session.script and session.proof and outcome is Outcome.VERIFIED:
+            self.parent.append(ev.Proved(isolation.adopted(session.proof)))
+        if len(member.tasks) == member.task.number:
+            let_go(self.parent, member)
+        self._team.report(report)
+
+    # As its overseer
+
+    def allowed_mode(self) -> Mode:
+        return Mode.READ_ONLY if self._member.brief.read_only else self.parent.given_mode
+
+    async def ready(self, run: Run) -> None:
+        session, root = run.session, str(run.workspace.place.root)
+        if self._checkout:
+            await self._checkout.set_up(run)
+        if root != session.started.root and not session.pending and session.claim is None:
+            run.append(ev.RuntimeSaid(wording.MOVED.format(root=root), Reason.NOTE))
+
+    def before_step(self, run: Run) -> None:
+        if self._team.halt:
+            raise Halt(self._team.halt)
+        self.parent.overseer.before_step(run)
+
+    def objection(self, claim: str) -> str | None:
+        if (schema := self._member.brief.schema) is None:
+            return None
+        from longstride.agent import schemas
+
+        return schemas.objection(claim, schema)
+
+    async def prove(self, run: Run, approvals: Mapping[str, str]) -> tuple[Proof, "Scene | None"]:
+        assert self._checkout
+        if self._member.brief.lands:
+            return await self._checkout.land(run, approvals)
+        proof, scene = await self._checkout.prove(run, approvals, ())
+        # Work that may never be used is not worth a question to the user.
+        return (structs.replace(proof, verdict=Verdict.FAILING) if proof.verdict is Verdict.ALTERED else proof), scene
+
+    # As its observer
+
+    def event(self, event: ev.Event) -> None:
+        parent, member = self.parent, self._member
+        account_for(parent, member, self._session)
+        if not member.brief.isolated:
+            match event:
+                case ev.EffectStarted(tree=str(tree), file=file) | ev.Changed(after=tree, file=file):
+                    if file or not parent.session.is_changing_files:
+                        parent.append(ev.Changed(tree, tree, member.id, file))
+                case ev.Proved(proof):  # what the checks leave in the workspace is not the parent's doing either
+                    parent.append(ev.Proved(proof, claim=False))
+        parent.observer.of_agent((member,), event)
+
+    def of_agent(self, lineage: tuple[Member, ...], event: ev.Event) -> None:
+        self.parent.observer.of_agent((self._member, *lineage), event)
+
+    def began(self) -> None:
+        while self._team.reply_began:
+            self._team.reply_began.pop()()
+
+    def notice(self, text: str) -> None:
+        self._team.notice(clip(text, 2000))
+
+    async def ask(self, gate: Gate) -> ev.GateAnswered | None:
+        return await self.parent.ask(gate)
+
+
+def account_for(parent: Run, member: Member, session: Session) -> None:
+    """Brings the parent's record up to the agent's own: what it has spent, and what it has done to their files."""
+    events: list[ev.Event] = []
+    if session.all_steps != member.steps:
+        events.append(ev.Charged(member.id, session.all_steps, session.tokens, session.usage))
+    events += [ev.Changed(*span, member.id) for span in session.shared_spans[member.spans :]]
+    if events:
+        parent.append(*events)
+
+
+def let_go(parent: Run, member: Member) -> None:
+    """Of the gates and checkouts that it, or its own agents, still hold."""
+    for about in [it for it in parent.session.gates if it.startswith(f"{member.id} ")]:
+        authority.withdraw(parent, about, "The agent was stopped.")
+    isolation.release(parent, member)

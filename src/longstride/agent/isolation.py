@@ -1,0 +1,177 @@
+"""An agent's own checkout, and landing its work in its parent's files as a todo's lands: merge, prove, write."""
+
+import asyncio
+import time
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Self
+
+from msgspec import structs
+
+from longstride.agent import wording
+from longstride.agent.overseer import sent_back
+from longstride.agent.roster import Member
+from longstride.agent.run import Run
+from longstride.agent.session import Session
+from longstride.journal import events as ev
+from longstride.journal.records import Proof, Verdict
+from longstride.settings import Check, Mode
+from longstride.text import some, valid
+from longstride.workspace import setup, slots, undo
+from longstride.workspace.git import commit_of
+from longstride.workspace.place import Place
+from longstride.workspace.snapshots import Snapshots
+
+if TYPE_CHECKING:
+    from longstride.proof.scene import Scene
+
+Judgement = tuple[Proof, "Scene | None"]
+
+
+class Checkout:
+    def __init__(self, parent: Run, member: Member) -> None:
+        self._parent, self._member, place = parent, member, parent.workspace.place
+        self._project = Place.at(place.project, place.project / place.cwd.relative_to(place.root))
+        self._slot = slots.take(parent.journal.home, self._project, _owner(parent, member), parent.workspace.environ)
+        self.place = self._slot.place
+        self._fresh = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._slot.close()
+
+    async def lay_out(self, session: Session) -> None:
+        """It is as the agent left it. One that is new to it gets its unlanded work, or else the parent's files."""
+        if self._slot.mark is None:
+            self._fresh, own = True, files_of(session)
+            if not own or own == session.baseline or not session.in_a_checkout:
+                own = self._member.brief.start or await project_files(self._parent)
+            await self._fill(own)
+
+    async def set_up(self, run: Run) -> None:
+        if self._fresh:
+            await setup.set_up(self._slot, run.workspace, run.session.settings.setup)
+        session, tree = run.session, await run.workspace.snapshot()
+        if not session.in_a_checkout or (self._fresh and files_of(session) == session.baseline):
+            run.append(ev.Snapshotted(tree, tree, checkout=True))
+            run.snapshotted = True
+
+    async def land(self, run: Run, approvals: Mapping[str, str]) -> Judgement:
+        parent, session = self._parent, run.session
+        await run.workspace.end_commands()
+        if await project_files(run) == session.baseline and not self._member.brief.checks:
+            return Proof(await run.snapshot(), Verdict.UNPROVEN, time.time()), None
+        if parent.given_mode is Mode.READ_ONLY:
+            return sent_back(await run.snapshot(), wording.NOW_READ_ONLY)
+        async with parent.team.landing:
+            while True:
+                if objection := await self._catch_up(run):
+                    return sent_back(await run.snapshot(), objection)
+                proof, scene = await self.prove(run, approvals, self._landed_meanwhile())
+                if proof.verdict not in (Verdict.PROVEN, Verdict.UNPROVEN):
+                    return proof, scene
+                assert session.baseline
+                # Not what the checks have added, such as their reports.
+                tree = await run.workspace.with_snapshots(lambda it: _without_ignored(it, scene.tree))  # noqa: B023
+                conflicts, in_the_way = await bring_in(parent, self._member.id, session.baseline, tree)
+                if in_the_way:
+                    return sent_back(proof.tree, wording.IN_THE_WAY.format(names=some(in_the_way)))
+                if not conflicts:  # else the parent's files have changed again
+                    run.append(ev.Snapshotted(proof.tree, proof.tree, checkout=True))
+                    return proof, None
+
+    async def prove(self, run: Run, approvals: Mapping[str, str], also: Sequence[str]) -> tuple[Proof, "Scene"]:
+        """With no check of its own, it must leave those of the whole task no worse than it found them."""
+        brief, top = self._member.brief, self._parent.root.session.settings
+        own = tuple(map(Check, dict.fromkeys([*brief.checks, *also])))
+        settings = structs.replace(run.session.settings, checks=own or top.checks, no_check=top.no_check)
+        await run.snapshot()
+        # Where it lands under a guard alone, changed tests are for the proof of the whole task to weigh.
+        in_full = bool(own) or not brief.lands
+        return await run.prove(run.session.work, approvals, claim=in_full, settings=settings, guard=not own)
+
+    async def unlanded(self, session: Session) -> str | None:
+        """Its files, as they would land."""
+
+        def without_ignored(tree: str) -> str:
+            return _without_ignored(self._slot.snapshots(), tree)
+
+        return await asyncio.to_thread(without_ignored, tree) if (tree := files_of(session)) else None
+
+    def _landed_meanwhile(self) -> list[str]:
+        """The checks of those that worked beside it, which it must not break."""
+        roster = self._parent.session.roster
+        return [check for it in roster.landed[self._member.landed_before :] for check in it.checks]
+
+    async def _catch_up(self, run: Run) -> str:
+        """Merges in what has changed in the parent's files. Gives what the agent must settle first."""
+        base, tree, onto = run.session.baseline, await project_files(run), await project_files(self._parent)
+        assert base
+        if marked := await run.workspace.with_snapshots(lambda it: undo.still_marked(it, base, tree)):
+            return wording.CONFLICTS.format(names=some(list(map(valid, marked)), 30))
+        if onto == base:
+            return ""
+        merged, marked, dropped = await run.workspace.with_snapshots(lambda it: undo.with_markers(it, base, tree, onto))
+        # In this order, since to merge twice does no harm, and to take old files for new work would.
+        await self._fill(merged)
+        run.append(ev.Snapshotted(await run.workspace.snapshot(), onto, checkout=True))
+        notes = [
+            wording.CONFLICTS.format(names=some(list(map(valid, marked)), 30)) * bool(marked),
+            wording.DROPPED.format(names=some(list(map(valid, dropped)), 30)) * bool(dropped),
+        ]
+        if not marked:
+            await setup.set_up(self._slot, run.workspace, run.session.settings.setup)
+        return " ".join(filter(None, notes))
+
+    async def _fill(self, tree: str) -> None:
+        def fill() -> None:
+            head = commit_of(self._project.root, "HEAD") if self._project.git_dir else None
+            self._slot.fill(tree, head or None)
+
+        await slots.uninterrupted(asyncio.to_thread(fill))
+
+
+async def project_files(run: Run) -> str:
+    whole = await run.snapshot()
+    return await run.workspace.with_snapshots(lambda snapshots: _without_ignored(snapshots, whole))
+
+
+def files_of(session: Session) -> str | None:
+    return session.tree_at_rest or session.tree
+
+
+async def bring_in(run: Run, agent: str, base: str, work: str) -> tuple[list[str], list[str]]:
+    """Into the run's files, between its own effects. All of it, or else none: gives the files that conflict, and
+    those whose place something ignored has taken."""
+    workspace = run.workspace
+    async with run.still:
+        now = await run.snapshot()
+        target, conflicts = await workspace.with_snapshots(lambda it: undo.carried_over(it, base, work, now))
+        changes = await workspace.with_snapshots(lambda it: it.changes(now, target))
+        in_the_way = undo.in_the_way(workspace.place.root, changes)
+        if changes and not conflicts and not in_the_way:
+            # First, so that undo knows of it whenever we die. A landing that is made again writes the rest.
+            run.append(ev.Changed(now, target, agent, landed=True))
+            await workspace.with_snapshots(lambda it: undo.write(it, changes))
+    return list(map(valid, conflicts)), list(map(valid, in_the_way))
+
+
+def adopted(proof: Proof) -> Proof:
+    """An agent's, for its parent: it counts while the files stay so, but its checks took none of the parent's time."""
+    return structs.replace(proof, began=time.time())
+
+
+def release(parent: Run, member: Member) -> None:
+    home, root, owner = parent.journal.home, parent.workspace.place.project, _owner(parent, member)
+    if held := [it for it in slots.owners(home, root) if it.startswith(owner)]:
+        slots.disown(home, root, held)
+
+
+def _owner(parent: Run, member: Member) -> str:
+    return f"agent-{'-'.join(parent.lineage)}-{member.id}"
+
+
+def _without_ignored(snapshots: Snapshots, tree: str) -> str:
+    """Snapshots keep `.env` and other ignored files for undo. A checkout has its own copies, which never land."""
+    return snapshots.edited(tree, dict.fromkeys(snapshots.ignored_but_taken()))

@@ -1,0 +1,76 @@
+"""A workflow's script, from its first line to an outcome."""
+
+import json
+from pathlib import Path
+
+from longstride.agent import authority, claims, interpreter
+from longstride.agent.overseer import Stop
+from longstride.agent.roster import FINISHED
+from longstride.agent.run import Run
+from longstride.journal import events as ev
+from longstride.journal.records import Outcome, Verdict
+from longstride.text import count, one_line, valid
+from longstride.workflows import values
+from longstride.workflows.functions import MOST_ITEMS, Functions
+
+
+async def conduct(run: Run) -> Stop:
+    script, functions = run.session.script, Functions(run)
+    assert script
+    try:
+        value = await interpreter.run(
+            script.text,
+            functions,
+            seed=run.session.id,
+            most_calls=5 * MOST_ITEMS + 20 * functions.most_agents,
+            prelude=(Path(__file__).parent / "prelude.txt").read_text(encoding="utf-8"),
+            inputs={"args": script.args},
+        )
+    except interpreter.ScriptError as error:
+        by_the_provider = any(it.outcome is Outcome.ERROR and it.agent in str(error) for it in functions.reports)
+        return _failed(run, str(error), Outcome.ERROR if by_the_provider else Outcome.FAILED)
+    await run.team.until(lambda: not functions.outstanding)  # calls that it never awaited
+    for member in list(run.session.roster.open.values()):  # and those that an edit has taken out
+        run.team.write_off(member, by_user=False)
+    try:
+        value, failed = json.loads(run.secrets.mask(json.dumps([values.as_json(value), functions.failed])))
+    except ValueError as error:
+        return _failed(run, f"Its value, the last expression, must be JSON: {one_line(str(error), 200)}")
+    run.append(ev.Returned(value, tuple(failed)))
+    if failed and functions.reports and not any(it.outcome in FINISHED for it in functions.reports):
+        errors = all(it.outcome is Outcome.ERROR for it in functions.reports)
+        return _failed(run, f"No agent finished. {failed[0]['error']}", Outcome.ERROR if errors else Outcome.FAILED)
+    lines = [value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)]
+    if failed and run.depth:
+        lines += [
+            f"{count(len(failed), 'item')} failed:",
+            *(one_line(f"{it['item']}: {it['error']}", 300) for it in failed[:10]),
+        ]
+    stop = await _judged(run)
+    return Stop(stop.outcome, stop.reason, answer="\n".join(lines))
+
+
+def _failed(run: Run, why: str, outcome: Outcome = Outcome.FAILED) -> Stop:
+    how = "`resume`" if run.depth else f"`stride workflow resume {run.session.id}`"
+    return Stop(outcome, valid(f"{why}\nNo finished work is lost: mend that, and {how} goes on."))
+
+
+async def _judged(run: Run) -> Stop:
+    """What it has changed is proved as any session's work is, though there is no agent to send a failure back to."""
+    session, settings = run.session, run.session.settings
+    declared = bool(settings.checks or settings.hidden_checks)
+    if not (session.spans or session.proof or run.insists):
+        return Stop(Outcome.UNVERIFIED)
+    tree, own = await run.snapshot(), session.proof
+    proven = bool(own and own.verdict is Verdict.PROVEN and own.tree == tree)
+    if not (run.insists or (session.spans and (declared or not settings.no_check))):
+        return Stop(Outcome.VERIFIED if proven else Outcome.UNVERIFIED)
+    proof, scene = await run.prove(session.work, authority.approvals(run), claim=True)
+    if proof.verdict is Verdict.ALTERED and await claims.ask_about(run, proof, scene) is None:
+        proof, _ = await run.prove(session.work, authority.approvals(run), claim=True)
+    if proof.verdict is Verdict.UNPROVEN and own and proven:
+        run.append(ev.Proved(proof := own))
+    if proof.verdict in (Verdict.PROVEN, Verdict.UNPROVEN):
+        return Stop(Outcome.VERIFIED if proof.verdict is Verdict.PROVEN else Outcome.UNVERIFIED)
+    outcome = Outcome.ERROR if proof.verdict is Verdict.CANNOT_RUN else Outcome.FAILED
+    return Stop(outcome, "\n\n".join(["The script has ended, but its work does not stand.", *proof.problems]))

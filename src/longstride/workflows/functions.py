@@ -1,0 +1,323 @@
+"""What a workflow's script can call. Each call has a key, by which a resumed run finds what it gave before."""
+
+import asyncio
+import json
+from collections import Counter
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from functools import partial
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from longstride.agent import authority, interpreter, isolation, opening, schemas
+from longstride.agent.interpreter import Raised
+from longstride.agent.overseer import Waiting
+from longstride.agent.roster import FINISHED, Member
+from longstride.agent.run import Run
+from longstride.agent.team import POLL
+from longstride.agent.tools import LONGEST_TASK
+from longstride.conventions import roles
+from longstride.journal import events as ev
+from longstride.journal.blobs import digest
+from longstride.journal.records import Brief, Observation, Outcome, Variant, Verdict
+from longstride.policy.permissions import Action, Asking
+from longstride.settings import Check, Command, nearest
+from longstride.text import clip, one_line, some, valid
+from longstride.tools.registry import ToolError
+from longstride.tools.shell import Shell
+from longstride.workflows import values
+from longstride.workflows.past import Past
+
+MOST_AGENTS = 1000
+MOST_ITEMS = 10_000
+WARM_UP = 5
+"""Seconds that the rest of a pipeline waits for the first item's reply to begin."""
+Text = Annotated[str, Meta(pattern=r"\S", max_length=LONGEST_TASK)]
+
+
+class _Agent(Struct, forbid_unknown_fields=True):
+    task: Text
+    schema: dict[str, Any] | None = None
+    role: str | None = None
+    checks: list[Command] | Command | None = None
+    isolated: bool = False
+    phase: str | None = None
+
+
+class _Attempt(Struct, forbid_unknown_fields=True):
+    task: Text
+    checks: list[Command] | Command | None = None
+    role: str | None = None
+    phase: str | None = None
+
+
+_TAKES: dict[str, Any] = {"agent": _Agent, "attempt": _Attempt} | {
+    name: msgspec.defstruct(name, [field], forbid_unknown_fields=True)
+    for name, field in dict[str, tuple[str, Any]](
+        check=("cmd", Command),
+        ask=("question", Text),
+        land=("attempt", dict[str, Any]),
+        phase=("name", Text),
+        remember=("text", Text),
+    ).items()
+}
+_OF_THE_PRELUDE = ("_pipeline_begins", "_cache_is_warm", "_first_item_ended", "_item_failed")
+
+
+class Functions(interpreter.Host):
+    reach = "A workflow has no files or shell of its own: ask an `agent`, or run a `check`."
+
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+        self._run, self._team, self._past = run, run.team, Past(run)
+        self.most_agents = run.session.settings.max_agents or MOST_AGENTS
+        self.outstanding: set[asyncio.Future[Any]] = set()
+        self.failed: list[dict[str, Any]] = []
+        self.reports: list[ev.Reported] = []
+        self._counts, self._agents, self._phase = Counter[str](), 0, ""
+        self._warm: list[asyncio.Future[None]] = []
+
+    def knows(self, name: str) -> bool:
+        return name in _TAKES or name in _OF_THE_PRELUDE
+
+    def now(self) -> float:
+        """It stands still, or a task with the time in it would be paid for again after each resume."""
+        return self._run.session.since
+
+    def sleep(self, seconds: float) -> "asyncio.Future[Any]":
+        return self._once(self._key("sleep", seconds), lambda: self._at_work(asyncio.sleep(seconds)))
+
+    def printed(self, text: str) -> None:
+        self._run.observer.notice(clip(valid(self._run.secrets.mask(text)).rstrip("\n"), 4000))
+
+    def wake(self) -> None:
+        self._team.stir()
+
+    async def until(self, ready: Callable[[], bool]) -> None:
+        await self._team.until(ready)
+
+    async def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], line: int) -> Any:
+        self._team.insist_on_no_fault()
+        if name in _OF_THE_PRELUDE:
+            return getattr(self, name)(*args)
+        fields = _TAKES[name].__struct_fields__
+        try:
+            if len(args) > len(fields) or kwargs.keys() & fields[: len(args)]:
+                raise ValueError("an argument is too many")
+            given = msgspec.convert(values.as_json(dict(zip(fields, args, strict=False)) | kwargs), _TAKES[name])
+        except ValueError as error:
+            raise Raised(f"`{name}` takes {', '.join(fields)}: {error}", TypeError) from error
+        return getattr(self, f"_do_{name}")(**msgspec.structs.asdict(given))
+
+    def _do_agent(self, task: str, schema: Any, **terms: Any) -> "asyncio.Future[Any]":
+        try:
+            if schema is not None:
+                schemas.vet(schema)
+        except ValueError as error:
+            raise Raised(f"The schema is wrong: {error}", TypeError) from error
+
+        def answer(member: Member, report: ev.Reported) -> Any:
+            if report.outcome not in FINISHED:
+                raise Raised(f"Agent {member.name} ({member.id}) ended as {report.outcome}. {report.text}".strip())
+            return report.text if schema is None else schemas.value_of(report.text)
+
+        return self._delegate(task, self._brief(schema=schema, **terms), answer)
+
+    def _do_attempt(self, task: str, **terms: Any) -> "asyncio.Future[Any]":
+        async def measured(member: Member, report: ev.Reported) -> dict[str, Any]:
+            if report.outcome is Outcome.ERROR:
+                raise Raised(f"Agent {member.name} ({member.id}) ended as error. {report.text}")
+            base, tree, proved = report.base, report.tree, self._run.journal.last(member.id, ev.Proved)
+            patch = b""
+            if base and tree:
+                patch = await self._run.workspace.with_snapshots(lambda it: it.patch(base, tree, binary=False))
+            lines = [it for it in patch.splitlines() if it[:1] in b"+-" and it[:4] not in (b"+++ ", b"--- ")]
+            return {
+                "session": member.id,
+                "outcome": str(report.outcome),
+                "answer": report.text,
+                "changed": list(report.changed),
+                "lines": len(lines),
+                "fixed": len(proved.event.proof.fixed) if proved and isinstance(proved.event, ev.Proved) else 0,
+            }
+
+        return self._delegate(task, self._brief(isolated=True, lands=False, **terms), measured)
+
+    def _do_land(self, attempt: dict[str, Any]) -> "asyncio.Future[Any]":
+        run = self._run
+        member = run.session.roster.members.get(str(attempt.get("session")))
+        report = member.reports[-1] if member and member.reports else None
+        if not (report and report.outcome in FINISHED and report.base and report.tree):
+            raise Raised("`land` takes what `attempt` gave, and only of one that did not fail", TypeError)
+
+        async def land(base: str, tree: str) -> list[str]:
+            async with self._team.landing:
+                conflicts, in_the_way = await isolation.bring_in(run, report.agent, base, tree)
+            if names := conflicts or in_the_way:
+                raise Raised(f"The attempt cannot land: {some(names)} changed meanwhile. Nothing was written.")
+            match run.journal.last(report.agent, ev.Proved):
+                case (_, ev.Proved(proof)) if proof.verdict is Verdict.PROVEN:
+                    run.append(ev.Proved(isolation.adopted(proof)))
+            return list(report.changed)
+
+        base, tree = report.base, report.tree
+        return self._once(self._key("land", report.agent), lambda: self._at_work(land(base, tree)))
+
+    def _do_check(self, cmd: str) -> "asyncio.Future[Any]":
+        key = self._key("check", cmd)
+
+        async def checked() -> Any:
+            await self._may_run(key, [cmd])
+            return await self._at_work(self._check(key, cmd))
+
+        return self._beside(checked())
+
+    async def _check(self, key: str, command: str) -> Any:
+        run = self._run
+        async with self._team.landing:
+            before = await run.snapshot()
+            if earlier := self._past.check(key, before):
+                return earlier.value
+            settings = msgspec.structs.replace(run.session.settings, checks=(Check(command),), hidden_checks=())
+            proof, _ = await run.prove(run.session.work, {}, claim=True, settings=settings)
+            ran = next(it for it in proof.runs if it.variant is Variant.CURRENT)
+            value = {
+                "passed": proof.verdict is Verdict.PROVEN,
+                "exit_code": ran.exit_code,
+                "output": run.journal.blobs.get(ran.output).decode(errors="replace"),
+                "problems": "\n\n".join(proof.problems),
+            }
+            changed = [ev.Changed(before, proof.tree)] * (proof.tree != before)
+            run.append(*changed, ev.Recorded(key, value, proof.tree))
+            return value
+
+    def _do_ask(self, question: str) -> "asyncio.Future[Any]":
+        return self._beside(self._admitted(self._key("ask", question), Asking(question)))
+
+    def _do_phase(self, name: str) -> None:
+        self._phase = one_line(name, 60)
+        if self._past.is_new_phase(self._phase):
+            self._run.append(ev.Phased(self._phase))
+
+    def _do_remember(self, text: str) -> Any:
+        from longstride.memory import Refused
+
+        if not (earlier := self._past.recorded.get(key := self._key("remember", text))):
+            try:
+                note = opening.memory_of(self._run).propose(text, by="lesson")
+            except Refused as error:
+                raise Raised(str(error)) from error
+            self._run.append(earlier := ev.Recorded(key, note.id))
+        return earlier.value
+
+    def _pipeline_begins(self, items: int) -> int:
+        if items > (most := max(MOST_ITEMS, self.most_agents)):
+            raise Raised(f"A pipeline takes {most:,} items. Give each agent several.")
+        self._warm.append(asyncio.Future())
+        self._team.reply_began.append(partial(self._first_item_ended, len(self._warm) - 1))
+        return len(self._warm) - 1
+
+    def _cache_is_warm(self, group: int) -> "asyncio.Future[Any]":
+        """The first item goes ahead, so that the others find the start of their prompt in the provider's cache."""
+        return self._beside(self._at_work(_within(self._warm[group], WARM_UP)))
+
+    def _first_item_ended(self, group: int) -> None:
+        if not self._warm[group].done():
+            self._warm[group].set_result(None)
+
+    def _item_failed(self, index: int, item: Any, kind: str, message: str) -> None:
+        try:
+            item = values.as_json(item)
+        except ValueError:
+            item = one_line(repr(item), 200)
+        error = clip(valid(message if kind == "RuntimeError" else f"{kind}: {message}"), 1000)
+        self.failed.append({"index": index, "item": item, "error": error, "phase": self._phase or None})
+
+    def _brief(self, role: str | None, checks: list[str] | str | None, phase: str | None, **terms: Any) -> Brief:
+        known = self._team.roles
+        if not (found := known.get(name := roles.spelt(role or ""))):
+            raise Raised(f"There is no role `{one_line(name, 60)}`{nearest(name, known)}. {roles.named(known)}")
+        commands = (checks,) if isinstance(checks, str) else tuple(checks or ())
+        phase = one_line(phase, 60) if phase else self._phase
+        return Brief(found.name, found.read_only, checks=commands, phase=phase, **terms)
+
+    def _delegate(self, task: str, brief: Brief, then: Callable[[Member, ev.Reported], Any]) -> "asyncio.Future[Any]":
+        self._agents += 1
+        if self._agents > self.most_agents:
+            raise Raised(f"This run may start {self.most_agents:,} agents. --max-agents allows more.")
+        key = self._key("agent", task, msgspec.to_builtins(msgspec.structs.replace(brief, phase="")))
+
+        async def delegated() -> Any:
+            roster = self._run.session.roster
+            asked = roster.asked_by(key)
+            if not asked or self._past.is_to_be_retried(*asked):
+                await self._may_run(key, brief.checks)
+                self._team.assign(key, "" if asked else task, brief, asked[0] if asked else None)
+            asked = roster.asked_by(key)
+            assert asked
+            self.reports.append(report := await self._team.report_of(*asked))
+            answer = then(asked[0], report)
+            return await self._at_work(answer) if asyncio.iscoroutine(answer) else answer
+
+        return self._beside(delegated())
+
+    async def _may_run(self, key: str, commands: tuple[str, ...] | list[str]) -> None:
+        """A script's commands pass the policy as a model's do."""
+        for number, command in enumerate(commands):
+            try:
+                action = Shell(command).action(self._run.toolbox.context())
+            except ToolError as error:
+                raise Raised(str(error)) from error
+            await self._admitted(f"{key} {number}", action)
+
+    async def _admitted(self, about: str, action: Action) -> str:
+        """It waits for the user as long as anything else is going on. Gives what they said."""
+        while True:
+            with suppress(Waiting), self._team.at_work():
+                admission = await authority.admit(self._run, about, action)
+                if isinstance(admission, Observation):
+                    raise Raised(f"{admission.summary} {admission.body}".strip())
+                return admission.answer
+            while (gate := authority.gate_about(self._run, about)) and not gate.answer:
+                await asyncio.sleep(POLL)
+
+    def _once(self, key: str, work: Callable[[], Awaitable[Any]]) -> "asyncio.Future[Any]":
+        async def recorded() -> Any:
+            if not (earlier := self._past.recorded.get(key)):
+                self._run.append(earlier := ev.Recorded(key, await work()))
+            return earlier.value
+
+        return self._beside(recorded())
+
+    async def _at_work(self, work: Awaitable[Any]) -> Any:
+        with self._team.at_work():
+            return await work
+
+    def _beside(self, work: Coroutine[Any, Any, Any]) -> "asyncio.Future[Any]":
+        """A failure of the machine is not the script's to catch."""
+
+        async def guarded() -> Any:
+            try:
+                return await work
+            except Raised:
+                raise
+            except Exception as error:
+                self._team.fail(error)
+                raise asyncio.CancelledError from error
+
+        self.outstanding.add(task := self._team.beside(guarded()))
+        task.add_done_callback(self.outstanding.discard)
+        task.add_done_callback(lambda _: work.close())  # if it was cancelled before it began
+        return task
+
+    def _key(self, *parts: Any) -> str:
+        """The same call may be made many times, so it counts which."""
+        content = digest(json.dumps(parts, sort_keys=True).encode())[:24]
+        self._counts[content] += 1
+        return f"{content}-{self._counts[content]}"
+
+
+async def _within(event: "asyncio.Future[None]", seconds: float) -> None:
+    await asyncio.wait([event], timeout=seconds)

@@ -1,0 +1,96 @@
+"""Starting, resuming and stopping a script's run. It is a session, so `show`, `diff` and `undo` take it too."""
+
+import os
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+from longstride.agent import authority, mail
+from longstride.agent.catalogue import Folder, place_of
+from longstride.agent.observer import Observer
+from longstride.agent.overseer import Overseer
+from longstride.agent.result import Result
+from longstride.agent.session import Session
+from longstride.agent.sitting import Sitting
+from longstride.errors import UsageError
+from longstride.home import Home
+from longstride.journal import events as ev
+from longstride.journal.records import Decision, Order, Outcome, Script
+from longstride.journal.store import Conflict, Journal, Kind, Stream
+from longstride.policy.gates import answer_gate, load_gate
+from longstride.workflows import library
+from longstride.workspace.place import Place
+
+
+class _Scripted(Overseer):
+    def __init__(self, script: Script) -> None:
+        self.script = script
+
+
+async def start(script: Script, options: Mapping[str, Any], *, cwd: Folder, observer: Observer) -> Result:
+    async with Sitting.new(options, cwd=cwd, observer=observer, overseer=_Scripted(script)) as sitting:
+        return await sitting.turn(script.name)
+
+
+async def resume(
+    name: str | None,
+    args: Mapping[str, Any],
+    options: Mapping[str, Any],
+    *,
+    cwd: Folder,
+    observer: Observer,
+    opened: Callable[[Script], None] = lambda _: None,
+) -> Result:
+    """Its file is read again, and `args` are laid over its own."""
+    with Journal(Home.find(os.environ)) as journal:
+        stream = find(journal, name, cwd)
+        session = Session(stream, journal.read(stream.id, ev.SessionStarted, ev.Scripted))
+        assert session.script
+        script = structs.replace(session.script, args={**session.script.args, **args})
+        if script.path and os.path.lexists(script.path):
+            script = library.read(Path(script.path), script.args)
+        elif script.path:
+            observer.notice(f"{script.path} is gone, so the run goes on with the script as it last was.")
+        opened(script)
+        place = place_of(session.started)
+        async with Sitting(journal, stream, place, None, observer, overseer=_Scripted(script)) as sitting:
+            sitting.configure(options)
+            return await sitting.turn()
+
+
+def find(journal: Journal, name: str | None, cwd: Folder) -> Stream:
+    """By the start of its id, or else this workspace's latest."""
+    if name is not None:
+        return journal.find(Kind.WORKFLOW, name, listing="stride workflow list")
+    root = Place.find(cwd).root
+    for stream in journal.streams(Kind.WORKFLOW, root):
+        return stream
+    raise UsageError(f"No workflow has run in {root}. `stride workflow list` shows those that can.")
+
+
+def is_running(journal: Journal, stream: Stream) -> bool:
+    with journal.home.lock(stream.id, wait=False) as idle:
+        return not idle
+
+
+def stop(journal: Journal, stream: Stream, order: Order) -> bool:
+    """Gives whether it was running. A pause lets each agent finish its step. To cancel also closes the open gates."""
+    with journal.home.lock(stream.id, wait=False) as idle:
+        session = Session(stream, journal.read(stream.id))
+        ended = session.ended and session.ended.outcome
+        if not idle:
+            mail.order(journal, stream, ev.Ordered(order))
+        elif order is Order.PAUSE or ended in (Outcome.VERIFIED, Outcome.UNVERIFIED, Outcome.FAILED):
+            raise UsageError(
+                f"Run {stream.id} is not running. `stride workflow status {stream.id}` shows how it stands."
+            )
+        elif ended is not Outcome.CANCELLED:
+            journal.append(stream, [ev.RunEnded(Outcome.CANCELLED, reason="It was cancelled.")], after=session.length)
+    for id in session.gates.values() if order is Order.CANCEL else ():
+        if (gate := load_gate(journal, id)) and not gate.answer:
+            with suppress(Conflict):
+                answer_gate(journal, gate, ev.GateAnswered(Decision.WITHDRAWN, authority.CANCELLED))
+    return not idle
