@@ -194,7 +194,8 @@ def test_instances_become_predictions_and_no_step_is_paid_for_twice(project):
     first = solve()
     assert (first.code, first.result["left"]) == (5, ["lost", "two"]) and "no clone of us/nonesuch" in first.out
     assert "\n1\n" in project.told(1) and "later.txt" not in project.told(1) and "Nobody is here" in project.told(2)
-    assert "latin.txt" in first.err and not any("GOLD" in it.text for it in project.model.requests)
+    assert "latin.txt" in first.err and "holds the solutions" in first.err
+    assert not any("GOLD" in it.text for it in project.model.requests)
 
     assert "holds the work of longstride/compatible/scripted" in solve("--only", "two", "--name", "other").err
     output.write_text(output.read_text() + '{"instance_id": "tw')

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import shutil
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
@@ -41,7 +42,10 @@ class Instance(msgspec.Struct):
     problem_statement: Annotated[str, Meta(pattern=r"\S", max_length=LONGEST_TASK - len(TASK))]
 
 
-def load(path: Path, only: Collection[str]) -> list[Instance]:
+_FIELDS = ", ".join(Instance.__struct_fields__)
+
+
+def load(path: Path, only: Collection[str], warn: Callable[[str], None]) -> list[Instance]:
     """JSON lines, or one JSON array."""
     found: dict[str, Instance] = {}
     where = str(path)
@@ -54,10 +58,11 @@ def load(path: Path, only: Collection[str]) -> list[Instance]:
             if found.setdefault(instance.instance_id, instance) is not instance:
                 raise ValueError(f"{instance.instance_id} comes twice")
     except (OSError, ValueError, RecursionError) as error:
-        fields = ", ".join(Instance.__struct_fields__)
-        raise UsageError(f"Cannot read {where}: {error}. Give JSON lines, each with {fields}.") from error
+        raise UsageError(f"Cannot read {where}: {error}. Give JSON lines, each with {_FIELDS}.") from error
     if (unknown := [id for id in only if id not in found]) or not found:
         raise UsageError(f"{path} has no instance {some(unknown)}".strip() + ". Check the file and --only.")
+    if re.search(r'"(test_)?patch"\s*:', text):
+        warn(f"{path} also holds the solutions, and an agent's commands could read it. Keep only {_FIELDS}.")
     return [instance for id, instance in found.items() if id in only or not only]
 
 

@@ -1,9 +1,7 @@
 """The commands for public benchmarks and for telemetry."""
 
-import json
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -17,7 +15,7 @@ from longstride.text import count, some
 if TYPE_CHECKING:
     from longstride.journal.store import Stream
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
+_FILE = click.Path(dir_okay=False)
 subject: Callable[[Any], Any] = click.argument("id", required=False)
 predicting: Callable[[Any], Any] = options.together(
     click.option("--name", metavar="TEXT", help="The model_name_or_path. Default: longstride/PROVIDER/NAME."),
@@ -47,18 +45,21 @@ def export() -> None:
 @subject
 @click.option("-o", "--output", type=_FILE, help="Write this file, with images in images/ beside it.")
 @options.folder
-def atif(id: str | None, output: Path | None, cwd: str | None) -> None:
+def atif(id: str | None, output: str | None, cwd: str | None) -> None:
     """Print the trajectory as ATIF, Harbor's format."""
+    import json
+    from pathlib import Path
+
     from longstride.strides.exports import subjects
     from longstride.strides.exports.atif import trajectory
 
     with open_journal() as journal:
         stream = subjects.find(journal, id, cwd)
-        if output:
-            output.parent.mkdir(parents=True, exist_ok=True)
-        document = trajectory(journal, stream, _mask(stream), output.parent if output else None)
+        if beside := Path(output).parent if output else None:
+            beside.mkdir(parents=True, exist_ok=True)
+        document = trajectory(journal, stream, _mask(stream), beside)
     if output:
-        output.write_text(json.dumps(document, indent=2) + "\n")
+        Path(output).write_text(json.dumps(document, indent=2) + "\n")
     else:
         emit(document)
 
@@ -99,6 +100,8 @@ def otel(id: str | None, follow: bool, content: bool, cwd: str | None, as_json: 
             "Spans need the `otel` extra. In Longstride's checkout, run `pip install '.[otel]'`, "
             "or `pipx install --force '.[otel]'` if you installed it so."
         ) from error
+    except ValueError as error:  # the SDK reads some of its variables as it is imported
+        raise UsageError(f"{error}. Mend that variable and try again.") from error
     with open_journal() as journal:
         stream = subjects.find(journal, id, cwd)
         trace, spans = otlp.send(journal, stream, _mask(stream), content=content, follow=follow)
@@ -115,8 +118,8 @@ def otel(id: str | None, follow: bool, content: bool, cwd: str | None, as_json: 
 @options.together(predicting, options.worker, options.pinning, options.strides, options.sandbox, options.ceilings)
 @options.as_json
 def swebench(
-    instances: Path,
-    output: Path,
+    instances: str,
+    output: str,
     repos: str,
     only: tuple[str, ...],
     jobs: int,
@@ -129,6 +132,8 @@ def swebench(
 
     A ceiling holds for each instance.
     """
+    from pathlib import Path
+
     from longstride.strides.exports.predictions import Sheet
     from longstride.strides.exports.swebench import Batch, load
     from longstride.surfaces.cli import running
@@ -138,12 +143,12 @@ def swebench(
         emit(line) if as_json else say((line["instance_id"], "cyan"), "  ", "  ".join(words), err=True)
 
     async def work() -> int:
-        wanted = load(instances, only)
-        with Sheet.held(output) as sheet:
+        wanted = load(Path(instances), only, _warn)
+        with Sheet.held(Path(output)) as sheet:
             batch = Batch(sheet, repos, given, name, lambda it: _mask(it, unmasked=unmasked), tell, _warn)
             left = await batch.run(wanted, jobs)
         if as_json:
-            emit({"type": "result", "output": str(output), "predictions": len(sheet.done), "left": left})
+            emit({"type": "result", "output": output, "predictions": len(sheet.done), "left": left})
         else:
             rest = f" Run the command again for {some(left, 3)}." if left else ""
             say(f"{output} has {count(len(sheet.done), 'prediction')}.{rest}")
