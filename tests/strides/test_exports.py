@@ -117,7 +117,7 @@ def test_a_session_and_its_fork_are_valid_trajectories_that_count_each_token_onc
 
 
 @pytest.mark.real
-def test_a_goal_is_followed_as_it_runs_and_exported_with_its_reviews(project, harbor, collector):
+def test_goals_and_workflows_are_trees_of_sessions_and_can_be_followed(project, harbor, collector):
     crew = Crew(project)
 
     def once_followed(request):
@@ -137,7 +137,27 @@ def test_a_goal_is_followed_as_it_runs_and_exported_with_its_reviews(project, ha
     ]
     assert collector.spans[-1]["longstride.outcome"] == result["outcome"] == "unverified"
 
-    [goal] = exported(project, harbor, crew.id)
+    project.write({"flow.py": "found = await agent('Look.')\nawait check('true')\nfound"}, under=project.folder)
+    project.model.script(call("program", code="print(len(read(path='calc.py')))"), call("agent", task="Me.", fork=True))
+    ran = project.stride("workflow", "run", project.folder / "flow.py", "--json").result
+    collector.spans.clear()
+    assert project.stride("export", "otel", ran["session"]).code == 0
+    assert not any(span["failed"] for span in collector.spans)
+    assert {it.replace("invoke_agent longstride", "@") for it in paths(collector.spans)} >= {
+        "invoke_workflow flow > check",
+        "invoke_workflow flow > @ > execute_tool program > execute_tool read",
+        "invoke_workflow flow > @ > execute_tool agent > @ > chat scripted",
+    }
+    assert sum(it.get("gen_ai.usage.input_tokens", 0) for it in collector.spans) == ran["usage"]["input_tokens"]
+
+    goal, flow = exported(project, harbor, crew.id, ran["session"])
+    assert flow["final_metrics"]["total_prompt_tokens"] == ran["usage"]["input_tokens"]
+    assert (results(flow)[0]["content"], flow["steps"][-1]["message"]) == ("Done.", '"Done."')
+    [looker] = flow["subagent_trajectories"]
+    program, delegation = results(looker)
+    assert [(it["function_name"], it["extra"]["status"]) for it in program["extra"]["calls"]] == [("read", "ok")]
+    [fork] = looker["subagent_trajectories"]
+    assert delegation["subagent_trajectory_ref"][0]["trajectory_id"] == fork["trajectory_id"]
     children = [it["trajectory_id"] for it in goal["subagent_trajectories"]]
     assert [it["subagent_trajectory_ref"][0]["trajectory_id"] for it in results(goal)] == children and len(
         children

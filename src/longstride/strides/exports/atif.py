@@ -118,7 +118,7 @@ class _Session(_Writer):
         self._session = Session(self.stream)
         self._calls: dict[str, tuple[Json, Json]] = {}
         """Each call's step, and its result. That joins the step once there is something to say."""
-        self._inner: dict[str, tuple[str, Json]] = {}
+        self._inner: dict[str, Json] = {}
         self._asked: dict[tuple[str, int], Json] = {}
         entries = self.journal.read(self.stream.id)
         copied = subjects.copied(entries)
@@ -131,8 +131,6 @@ class _Session(_Writer):
         for step, result in self._calls.values():
             if len(result) > 1:
                 step.setdefault("observation", {"results": []})["results"].append(result)
-        if not self.steps:
-            self.step("user", self._session.started.task)
         self.agent["model_name"] = self._session.settings.model
         self.extra["todo"] = self._session.started.todo
         if ended := self._session.ended:
@@ -140,7 +138,7 @@ class _Session(_Writer):
 
     def _conversation(self, event: ev.Event) -> None:
         match event:
-            case ev.SessionStarted() if self.stream.kind is not Kind.WORKFLOW:
+            case ev.SessionStarted() if event.system:  # a script has none
                 self.step("system", event.system)
                 self.step("user", self._content(self._session.messages[0].text, event.images))
             case ev.RunStarted(version=version) if version:
@@ -171,12 +169,9 @@ class _Session(_Writer):
 
     def _effects(self, event: ev.Event) -> None:
         match event:
-            case ev.Called(call, program, line):
-                if program not in self._calls:
-                    self._inner[call.id] = call.id, self.dispatch(call.id, call.name, _arguments(call))
-                else:  # the model saw none of it, so it is neither a step nor a result
-                    self._inner[call.id] = program, _call(call) | {"line": line}
-                    _extra(self._calls[program][1]).setdefault("calls", []).append(self._inner[call.id][1])
+            case ev.Called(call, program, line):  # the model saw none of it, so it is neither a step nor a result
+                self._inner[call.id] = inner = _call(call) | {"line": line}
+                _extra(self._calls[program][1]).setdefault("calls", []).append(inner)
             case ev.EffectEnded(id, observation) if result := self._result(id):
                 result["content"] = self._content(render(observation), observation.images)
                 _extra(result)["status"] = observation.status
@@ -184,14 +179,13 @@ class _Session(_Writer):
                 answer = gate.answer and gate.answer.decision
                 _extra(result)["gate"] = {"question": gate.opened.question, "decision": answer}
             case ev.Delegated(agent, number, key, task, brief):
-                if outer := self._calls.get(self._inner[key][0] if key in self._inner else key):
+                if outer := self._calls.get(key):
                     result = outer[1]
                 else:
                     arguments = _known(task=task, role=brief.role, phase=brief.phase or None)
                     result = self._asked[agent, number] = self.dispatch(f"{agent}-{number}", "agent", arguments)
-                for child in [] if self.copying else self.journal.streams(prefix=agent):
-                    if child.id == agent:
-                        self.refer(result, child)
+                for child in [] if self.copying else self.journal.streams(prefix=agent):  # none, if it never began
+                    self.refer(result, child)
             case ev.Reported(agent, number, outcome, text) if result := self._asked.get((agent, number)):
                 result |= {"content": text, "extra": {"outcome": outcome}}
 
@@ -207,7 +201,7 @@ class _Session(_Writer):
                 self.step("agent", json.dumps(value, ensure_ascii=False), llm_call_count=0, extra={"failed": failed})
 
     def _result(self, id: str) -> Json | None:
-        return self._inner[id][1] if id in self._inner else self._calls.get(id, (None, None))[1]
+        return self._calls[id][1] if id in self._calls else self._inner.get(id)
 
     def _reply(self, reply: Reply) -> Json:
         """One with no model stands for a run of another agent, which may have made any number of requests."""

@@ -155,7 +155,7 @@ class _Fold:
             case ev.Replied(reply):
                 self._calls |= {call.id: (call, None) for call in reply.calls}
             case ev.Called(call, program):
-                self._calls[call.id] = call, program if program in self._calls else None
+                self._calls[call.id] = call, program
             case ev.Scripted(script):
                 self._script = script.name
 
@@ -163,7 +163,7 @@ class _Fold:
         at, run = self.at, self._run
         match event:
             case ev.RunStarted():
-                if run:
+                if run and run.key != self._key(self._length - 1):  # a forked agent is stored with a run of no events
                     yield self._named(run).ending(self._asked_at, "crashed")
                 self._run, self.ended = self._started(event), False
             case ev.Replied(reply) | ev.Compacted(reply) if reply.model:
