@@ -143,6 +143,8 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     adapt: bool = False
     """With no `profile`, take the one that evaluations have promoted for this model and `work_class`."""
     work_class: WorkClass | None = None
+    report_every: Amount = 600
+    """Seconds between a goal's reports, in the `periodic` profile."""
     pin_model: bool = False
     """Stop when the provider answers with another model than was asked for."""
 
@@ -167,7 +169,7 @@ class Settings(Struct, frozen=True, omit_defaults=True):
 
 
 CEILINGS = ("max_steps", "max_tokens", "max_cost", "max_time")
-_DURATIONS = {"max_time", "stall_seconds", "timeout", "start_timeout"}
+_DURATIONS = {"max_time", "report_every", "stall_seconds", "timeout", "start_timeout"}
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}
 _CHOICES: dict[str, Collection[str]] = {
     "mode": tuple(Mode),

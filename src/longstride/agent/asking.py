@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
+from longstride.agent import drift
 from longstride.agent.run import Run
 from longstride.journal.records import Reply
 from longstride.models.client import Model
@@ -43,4 +44,5 @@ async def ask(
     run.streamed.clear()
     for key in model.secrets:
         run.secrets.consider("API_KEY", key, secret=True)
+    drift.watch(run, reply)
     return msgspec.structs.replace(reply, text=run.secrets.mask(reply.text))

@@ -77,7 +77,9 @@ class Loop:
         run, session = self._run, self._run.session
         while True:
             stop = None
-            if session.pending:
+            if run.root.paused:
+                stop = run.root.paused
+            elif session.pending:
                 await effects.carry_out(run)
             elif unread := mail.unread(run.journal, session):
                 run.append(*unread)

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from longstride.journal.events import Substituted
 from longstride.journal.records import Outcome, Proof, Script, Verdict
 from longstride.settings import Mode
 
@@ -65,6 +66,10 @@ class Overseer:
 
     def before_step(self, run: "Run") -> None:
         """Called before every request to the model, also an agent's below this session. Raises `Halt` to forbid it."""
+
+    def is_news(self, substituted: Substituted) -> bool:
+        """It is to this session."""
+        return True
 
     def objection(self, claim: str) -> str | None:
         """To the form of an answer."""

@@ -194,7 +194,9 @@ class _Collection:
 def _is_over(events: list[ge.GoalEvent]) -> bool:
     """Cancelled, or accepted and not to recur."""
     *_, last = (
-        it for it in events if not isinstance(it, ge.Told | ge.Tallied | ge.Configured | ge.Budgeted | ge.Applied)
+        it
+        for it in events
+        if not isinstance(it, ge.Told | ge.Briefed | ge.Tallied | ge.Configured | ge.Budgeted | ge.Applied)
     )
     if [it for it in events if isinstance(it, ge.Paused | ge.Resumed)][-1:] == [ge.Paused(cancelled=True)]:
         return True

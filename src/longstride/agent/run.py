@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Self
 
 from longstride.agent.observer import Observer
-from longstride.agent.overseer import Overseer
+from longstride.agent.overseer import Halt, Overseer, Stop
 from longstride.agent.session import Session
 from longstride.agent.team import Team
 from longstride.agent.toolbox import Toolbox
@@ -68,6 +68,8 @@ class Run:
         """A person is talking to the agent; and they have named checks that must pass, whatever it changes."""
         self.model: Model | None = None
         self.wanted_mode: Mode | None = None
+        self.paused: Stop | None = None
+        """Nothing that a model has asked for is done any more in this turn, by any agent of it."""
         self.streamed: list[str] = []
         """The reply that is coming in."""
         self.toolbox, self.team = Toolbox(self), Team(self)
@@ -91,6 +93,7 @@ class Run:
     def begin(self, model: "Model | None", *, insists: bool) -> None:
         """A turn."""
         self.model, self.insists, self.snapshotted, self.wanted_mode = model, insists, False, None
+        self.paused = None
         self.streamed.clear()
         self.overseer.begin(self)
 
@@ -121,6 +124,8 @@ class Run:
         return self.grants.held_by(self.root.session.id)
 
     def before_step(self) -> None:
+        if self.root.paused:
+            raise Halt(self.root.paused)
         self.root.team.reserve(self)
         self.overseer.before_step(self)
 

@@ -81,6 +81,7 @@ class Session:
         self.script: Script | None = None
         self.assignment = 0
         self.roster = Roster()
+        self.substitutes: set[ev.Substituted] = set()
 
         self.conversation = Conversation()
         self.failed_summaries = 0
@@ -194,6 +195,8 @@ class Session:
                 self._charged(event)
             case ev.Changed():
                 self._changed(at, event)
+            case ev.Substituted():
+                self.substitutes.add(event)
             case ev.Scripted(script):
                 self.script = script
             case ev.Pruned():

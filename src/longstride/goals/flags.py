@@ -67,7 +67,7 @@ def laid_over(
     stored = msgspec.json.decode(msgspec.json.encode({key: getattr(settings, key) for key in sorted(named)}))
     own |= {"review": True} if "review_model" in own else {}
     own |= {"pr": True} if own.get("pr_feedback") else {}
-    options = structs.replace(options, settings={key: it for key, it in stored.items() if it}, **own)
+    options = structs.replace(options, settings={key: it for key, it in stored.items() if it or it == {}}, **own)
     return options, structs.replace(budget, **{key: getattr(ceilings, key) for key in limits})
 
 

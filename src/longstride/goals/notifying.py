@@ -1,4 +1,4 @@
-"""Telling the user of gates and endings, through their hooks and their webhook. Each is told at least once."""
+"""Telling the user of gates, endings and reports, through their hooks and their webhook. Each is told at least once."""
 
 import asyncio
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from longstride.agent import hooks
 from longstride.goals.site import Site
 from longstride.journal import goal_events as ge
+from longstride.journal.events import Substituted
 from longstride.journal.records import Outcome
 from longstride.policy.gates import load_gate
 from longstride.text import one_line
@@ -39,6 +40,13 @@ def _news(site: Site, seq: int, event: ge.GoalEvent) -> list[dict[str, Any]]:
             text = f"{title}: {outcome}. {reason}"
             return [
                 {"id": f"{goal.id}-{seq}", "kind": "ended", **about, "outcome": outcome, "reason": reason, "text": text}
+            ]
+        case ge.Briefed(text):
+            return [{"id": f"{goal.id}-{seq}", "kind": "report", **about, "text": f"{title}: {text}"}]
+        case Substituted(asked, served):
+            text = f"{title}: {asked} was asked for, and the provider answers with {served}."
+            return [
+                {"id": f"{goal.id}-{seq}", "kind": "model", **about, "asked": asked, "served": served, "text": text}
             ]
         case ge.Released(gates=ids):
             pass

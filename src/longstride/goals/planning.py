@@ -39,7 +39,7 @@ class Planning(Shift):
         return self.site.settings(agent_command=None) if rules.uses_a_model(self.site.goal) else self.site.settings()
 
     def task(self) -> str:
-        return wording.planner_task(self.site.goal, self._cause)
+        return wording.planner_task(self.site.goal, self._cause, fine=self.site.profile.delivery == "fine")
 
     async def prove(self, run: Run, approvals: Mapping[str, str]) -> tuple[Proof, None]:
         try:

@@ -8,7 +8,7 @@ from typing import Any
 
 from longstride.agent.ending import explain
 from longstride.errors import StrideError, UsageError
-from longstride.goals import acceptance, beginning, notifying, publishing, rules, tools  # noqa: F401
+from longstride.goals import acceptance, beginning, briefs, notifying, publishing, rules, tools  # noqa: F401
 from longstride.goals.bench import Bench
 from longstride.goals.landing import Lander
 from longstride.goals.ledger import Ledger
@@ -57,7 +57,7 @@ class Runner:
         self._probes: dict[str, int] = {}
         self._working_since: float | None = None
         self._fault: Exception | None = None
-        self._watching = False
+        self._watching, self._began = False, time.time()
 
     async def prepare(self, *, trial: bool) -> None:
         """All that should be done while the user is still there. It calls no model."""
@@ -93,6 +93,8 @@ class Runner:
                 self._free_checkouts()
                 while self._decide().verb is Verb.STOP and self._decide().outcome is stop.outcome:
                     await asyncio.sleep(_IDLE_TICK)
+                    if self._report():
+                        await notifying.tell(self.site)
         except asyncio.CancelledError:
             await self._interrupt()
             with suppress(StrideError):
@@ -107,6 +109,7 @@ class Runner:
     async def _until_stop(self, *, plan_only: bool) -> Next:
         while True:
             self._keep_time()
+            self._report()
             next = self._decide()
             self._cancel_what_must_stop(next)
             if self.site.goal.untold and not self._fault:
@@ -125,6 +128,12 @@ class Runner:
             else:
                 self.site.watcher.busy(f"another runner has the work. {next.why}")
                 await asyncio.sleep(_TICK)
+
+    def _report(self) -> bool:
+        if self.site.profile.authority != "periodic":
+            return False
+        every = self.site.settings().report_every
+        return bool(self._ledger.record(lambda goal: briefs.due(goal, self._world(), every=every, since=self._began)))
 
     def _decide(self) -> Next:
         return rules.decide(self._ledger.refresh(), self._world())

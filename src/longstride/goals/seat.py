@@ -13,7 +13,7 @@ from longstride.goals import rules
 from longstride.goals.site import Site
 from longstride.goals.state import Lease
 from longstride.journal import events as ev
-from longstride.journal.goal_events import Spend
+from longstride.journal.goal_events import Paused, Spend
 from longstride.journal.records import Outcome
 from longstride.journal.store import Kind, Stream
 from longstride.settings import Settings
@@ -53,6 +53,10 @@ class Seat(Overseer, Observer):
             self._reserved.add(run.session)
         elif hold := rules.held(ledger.goal, now):
             raise Halt(Stop(hold.outcome or Outcome.WAITING, hold.why))
+
+    def is_news(self, substituted: ev.Substituted) -> bool:
+        events: rules.Events = [substituted, *[Paused()] * self.session.settings.pin_model]
+        return bool(self.site.ledger.record(lambda goal: [] if substituted in goal.substitutes else events))
 
     def event(self, event: ev.Event) -> None:
         if isinstance(event, ev.Replied | ev.Compacted | ev.Charged):

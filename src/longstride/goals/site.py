@@ -16,7 +16,7 @@ from longstride.journal import events as ev
 from longstride.journal import goal_events as ge
 from longstride.policy import config
 from longstride.policy.gates import Gate
-from longstride.settings import Check, Settings
+from longstride.settings import Check, Profile, Settings
 from longstride.workspace.git import GitError
 from longstride.workspace.snapshots import Snapshots
 
@@ -67,6 +67,10 @@ class Site:
     @property
     def setup(self) -> str | None:
         return self.goal.terms.setup or self.configured.setup
+
+    @property
+    def profile(self) -> Profile:
+        return self.settings().profile or Profile()
 
     def settings(self, checks: Sequence[Check] = (), **changes: Any) -> Settings:
         """For one session or proof."""

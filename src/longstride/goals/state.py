@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from longstride.journal import goal_events as ge
+from longstride.journal.events import Substituted
 from longstride.journal.goal_events import Cause, Head, Todo, Why
 from longstride.journal.records import Verdict
 from longstride.journal.store import Stream
@@ -119,6 +120,8 @@ class Goal:
         self.delays = 0
         self.paused: ge.Paused | None = None
         self.ended: ge.Ended | None = None
+        self.briefed_at = 0.0
+        self.substitutes: set[Substituted] = set()
         self.untold: list[tuple[int, ge.GoalEvent]] = []
 
     @property
@@ -214,6 +217,12 @@ class Goal:
                     self._afresh()
             case ge.Ended():
                 self.ended = event
+                self.untold.append((seq, event))
+            case ge.Briefed():
+                self.briefed_at = at
+                self.untold.append((seq, event))
+            case Substituted():
+                self.substitutes.add(event)
                 self.untold.append((seq, event))
             case ge.Told(through):
                 self.untold = [it for it in self.untold if it[0] > through]

@@ -40,6 +40,8 @@ class Also(_OfAGoal):
     async def run(self, context: Context) -> Observation:
         work = _work(context)
         ledger, lease = work.site.ledger, work.lease
+        if work.site.profile.delivery == "fine":
+            raise ToolError("In this goal each todo lands by itself. Finish your own.")
 
         def join(goal: Goal) -> rules.Events:
             free = any(item.id == self.todo for item in rules.joinable(goal, lease))

@@ -67,6 +67,10 @@ _REPLAN = (
     'supersedes todos, and `retire = ["ids"]` ends the checks of finished ones. Changing the acceptance, the scope, a '
     "ceiling or a todo that the user wrote, and retiring a check, each wait for the user's approval."
 )
+_CUTS = {
+    False: "Cut where a result could change the direction, and no finer.",
+    True: "Cut finely: each todo is the smallest change that a check of its own can prove.",
+}
 _CAUSES = {
     Cause.FIRST: "Plan the goal.",
     Cause.MORE: "The todos so far are done. Plan the next ones, or reply with an empty block if none is needed.",
@@ -76,12 +80,12 @@ _CAUSES = {
 }
 
 
-def briefing(goal: Goal, item: Item, *, tools: bool) -> str:
+def briefing(goal: Goal, item: Item, *, tools: bool, fine: bool) -> str:
     assert item.attempt
     built_on = [goal.todos[id] for id in item.todo.after]
     results = [_result(it, 6000 // min(len(built_on), 20)) for it in built_on[:20]]
     lessons = [f"- {clip(it, 3000)}" for it in item.lessons[-3:]]
-    small = item.lease and tools and rules.joinable(goal, item.lease)
+    small = item.lease and tools and not fine and rules.joinable(goal, item.lease)
     parts = [
         _goal(goal, item.attempt.briefed),
         PART + f"\n{TOOLS}" * tools,
@@ -99,7 +103,7 @@ def planner_briefing(goal: Goal) -> str:
     return _goal(goal, goal.planner.attempt.briefed)
 
 
-def planner_task(goal: Goal, cause: Cause) -> str:
+def planner_task(goal: Goal, cause: Cause, *, fine: bool) -> str:
     items = [it for it in goal.todos.values() if it.live]
     # With too many to show, those that are in trouble or still to do matter most.
     shown = sorted(items, key=lambda it: (it.settled is not State.FAILED, it.settled is State.DONE))[:_MOST_LISTED]
@@ -108,7 +112,10 @@ def planner_task(goal: Goal, cause: Cause) -> str:
     lines += [f"[cut] And {count(len(items) - len(shown), 'other todo')}."] * (len(items) > len(shown))
     failing = [clip(it, 3000) for it in goal.judged.proof.problems[:3]] if goal.judged else []
     parts = [
-        (Path(__file__).parent / "prompts/planner.md").read_text(encoding="utf-8").strip(),
+        (Path(__file__).parent / "prompts/planner.md")
+        .read_text(encoding="utf-8")
+        .strip()
+        .replace("{cut}", _CUTS[fine]),
         _section("The plan so far; the files hold all finished work", lines),
         _REPLAN * (cause is not Cause.FIRST),
         _section("Left for later", [goal.more] * bool(goal.more)),

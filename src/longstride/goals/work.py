@@ -36,7 +36,9 @@ class Work(Shift):
     def __init__(self, site: Site, bench: Bench, lease: Lease, lander: Lander) -> None:
         super().__init__(site, bench, lease)
         self._lander = lander
-        self.briefing = wording.briefing(site.goal, self.item, tools=not self.settings().agent_command)
+        self.briefing = wording.briefing(
+            site.goal, self.item, tools=not self.settings().agent_command, fine=site.profile.delivery == "fine"
+        )
 
     @property
     def todos(self) -> list[ge.Todo]:

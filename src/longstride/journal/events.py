@@ -146,6 +146,13 @@ class Overflowed(Fact, frozen=True):
     window: int | None = None
 
 
+class Substituted(Fact, frozen=True):
+    """Another model answered than was asked for. A goal's stream holds these too."""
+
+    asked: str
+    served: str
+
+
 class Called(Fact, frozen=True):
     """A call that the pending call `program` makes. Its intent and receipt follow, and the model sees neither."""
 
@@ -368,6 +375,7 @@ Event = (
     | Pruned
     | Compacted
     | Overflowed
+    | Substituted
     | Called
     | EffectStarted
     | EffectEnded

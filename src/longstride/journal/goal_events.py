@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, field
 
-from longstride.journal.events import Fact
+from longstride.journal.events import Fact, Substituted
 from longstride.journal.records import Outcome, Proof, Record, Usage
 from longstride.settings import Amount, Check, Count
 
@@ -266,6 +266,12 @@ class Ended(Fact, frozen=True):
     reason: str
 
 
+class Briefed(Fact, frozen=True):
+    """A report on a timer. It decides nothing."""
+
+    text: str
+
+
 class Told(Fact, frozen=True):
     """Hooks have heard of all up to this place in the stream."""
 
@@ -320,6 +326,8 @@ GoalEvent = (
     | Paused
     | Resumed
     | Ended
+    | Briefed
+    | Substituted
     | Told
     | Applied
     | Consulted

@@ -8,6 +8,7 @@ from contextlib import aclosing, suppress
 from typing import Any
 
 import httpx2
+from msgspec import structs
 
 from longstride.errors import UsageError
 from longstride.models.draft import Draft
@@ -16,6 +17,7 @@ from longstride.models.faults import Cause, Fault, reported
 from longstride.models.network import proxy_variable, transport_to
 from longstride.models.target import Target
 from longstride.models.wires.wire import Reader
+from longstride.text import one_line
 
 LARGEST_REPLY = 4_000_000
 """In characters: several times what any model may write."""
@@ -87,7 +89,7 @@ class Connection:
             if reader.ending is None:  # else the reply is whole, and only the line was lost
                 raise self._lost(error) from None
         try:
-            return reader.draft()
+            return structs.replace(reader.draft(), served=one_line(whole(reader.served), 200))
         except _MISSHAPEN as error:
             raise Fault(Cause.PASSING, "The reply was garbled", repr(error)) from None
 
@@ -152,7 +154,8 @@ def _feed(reader: Reader, name: str, data: str) -> str:
         return ""
     try:
         # Not msgspec, which refuses a lone surrogate. An event that cannot be read may have held part of a command.
-        text = "" + reader.feed({"type": name} | json.loads(data, strict=False))
+        text = "" + reader.feed(event := {"type": name} | json.loads(data, strict=False))
+        reader.note_model(event)
     except _MISSHAPEN:
         raise Fault(Cause.PASSING, "The reply was garbled", data) from None
     if reader.size > LARGEST_REPLY:

@@ -67,6 +67,7 @@ class Draft(Struct, frozen=True):
     state: Any = None
     tokens: Tokens = Tokens()
     refusal: str = ""
+    served: str = ""
 
 
 def amount(value: Any) -> int | None:
@@ -106,6 +107,7 @@ def finish(draft: Draft, model: str, cost: float | None, used_ids: set[str], *, 
         # Through JSON, so that it equals what a later process will load from the journal.
         state=decode(encode(draft.state)) if draft.state else None,
         cut=draft.ending is Ending.CUT,
+        served=draft.served,
     )
 
 

@@ -55,6 +55,13 @@ class Reader(ABC):
         self.ending: Ending | None = None
         self.closed = False
         """The stream's last event has come. Usage may still follow the ending, but nothing follows this."""
+        self.served = ""
+
+    def note_model(self, event: Json) -> None:
+        """Each wire names it in an event, or in the message or response that the event holds. The last word counts."""
+        for holder in (event, event.get("message"), event.get("response")):
+            if isinstance(holder, dict) and isinstance(name := holder.get("model"), str) and name:
+                self.served = name
 
     @abstractmethod
     def feed(self, event: Json) -> str:

@@ -141,7 +141,10 @@ async def run(ledger: Ledger, given: dict[str, Any], *, as_json: bool, watch: bo
 
 
 def _result(ledger: Ledger, outcome: Outcome | None, reason: str) -> dict[str, Any]:
-    strict = ledger.goal.options.settings.get("require_verified") and outcome is Outcome.UNVERIFIED
+    strict = outcome is Outcome.UNVERIFIED and (
+        ledger.goal.options.settings.get("require_verified")
+        or config.extensions(ledger.journal, ledger.place.root, os.environ).require_verified
+    )
     code = 1 if strict else EXIT_CODES[outcome] if outcome else 0
     return status.of(ledger) | {"outcome": outcome, "reason": reason, "exit_code": code}
 

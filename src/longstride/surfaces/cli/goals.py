@@ -26,6 +26,9 @@ trusting: Callable[[Any], Any] = flag(
 )
 running_flags: Callable[[Any], Any] = options.together(
     options.worker,
+    options.pinning,
+    options.strides,
+    flag("--report-every", metavar="TIME", help="With --profile periodic. Default: 10m."),
     flag("--mode", type=options.choice("ask", "auto"), help="Default auto: only what the sandbox denies is asked."),
     options.sandbox,
     options.protection,
