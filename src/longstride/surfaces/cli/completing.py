@@ -41,13 +41,25 @@ def notes(cwd: str | None) -> Iterable[str]:
 
 
 @_offering
-def _sessions(cwd: str | None) -> Iterable[str]:
+def workflows(cwd: str | None) -> Iterable[str]:
+    from longstride.home import Home
+    from longstride.workflows import library
+    from longstride.workspace.place import Place
+
+    return [*library.saved(Place.find(cwd), Home.find(os.environ)), *(it for it in os.listdir() if it.endswith(".py"))]
+
+
+def _streams(cwd: str | None, *kinds: str) -> Iterable[str]:
     from longstride.home import Home
     from longstride.journal.store import Journal, Kind
     from longstride.workspace.place import Place
 
     with Journal(Home.find(os.environ)) as journal:
-        return [stream.id for stream in journal.streams(Kind.SESSION, Place.find(cwd).root)]
+        return [stream.id for kind in kinds for stream in journal.streams(Kind(kind), Place.find(cwd).root)]
+
+
+runs = _offering(lambda cwd: _streams(cwd, "workflow"))
+_sessions = _offering(lambda cwd: _streams(cwd, "session", "workflow"))
 
 
 class SessionId(click.types.StringParamType):

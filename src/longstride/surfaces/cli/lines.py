@@ -16,7 +16,7 @@ class Lines(Observer):
 
     def opened(self, session: str) -> None:
         early, self._early = self._early or [], None
-        for line in [{"type": "session", "session": session}, *early]:
+        for line in [self.first_line(session), *early]:
             self._write(line)
 
     def notice(self, text: str) -> None:
@@ -27,7 +27,13 @@ class Lines(Observer):
             self._write(line)
 
     def ended(self, result: Result) -> None:
-        self._write({"type": "result", **dataclasses.asdict(result)})
+        self._write(self.last_line(result))
+
+    def first_line(self, session: str) -> dict[str, Any]:
+        return {"type": "session", "session": session}
+
+    def last_line(self, result: Result) -> dict[str, Any]:
+        return {"type": "result", **dataclasses.asdict(result)}
 
     def _write(self, line: dict[str, Any]) -> None:
         if self._early is not None:

@@ -82,21 +82,29 @@ class Progress(Observer):
         if result.answer and result.outcome in ("verified", "unverified"):
             self.print()
             with suppress(OSError):
-                _show_answer(result.answer)
+                show_answer(result.answer)
         if result.handoff:
             self.print()
             with suppress(OSError):
                 say(result.handoff)
+        if self._calls or result.answer or result.handoff:
+            self.print()
+        self.conclude(result)
+
+    def conclude(self, result: Result) -> None:
         first, *more = summary.lines(result)
-        self.print(
-            "\n" * bool(self._calls or result.answer or result.handoff),
-            (first, _COLOURS.get(result.outcome, "red")),
-            *(f"\n  {line}" for line in more),
-        )
+        self.print((self.worded(first), _COLOURS.get(result.outcome, "red")), *(f"\n  {line}" for line in more))
         for gate in result.gates:
             self.print("\n", *gate_pieces(gate, most_lines=40))
         if result.gates:
-            self.print(f"\nAnswer with `stride answer {result.gates[0]['id']} …`, then `stride resume`.")
+            self.print(self.worded(f"\nAnswer with `stride answer {result.gates[0]['id']} …`, then `stride resume`."))
+
+    def worded(self, advice: str) -> str:
+        return advice
+
+    def live_lines(self) -> list[str]:
+        """What stands above the status line."""
+        return []
 
     async def ask(self, gate: Gate) -> ev.GateAnswered | None:
         if not (sys.stdin.isatty() and sys.stderr.isatty()):
@@ -171,7 +179,7 @@ def gate_pieces(gate: dict[str, Any], *, most_lines: int | None) -> list[Piece]:
     return pieces
 
 
-def _show_answer(answer: str) -> None:
+def show_answer(answer: str) -> None:
     if not sys.stdout.isatty():
         return say(answer)
     from rich.console import Console

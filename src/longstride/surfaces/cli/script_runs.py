@@ -1,0 +1,184 @@
+"""A script's run, for a person or as JSON lines. For another kind of script, subclass both and put them in `VIEWS`."""
+
+import dataclasses
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from longstride.agent.observer import Observer
+from longstride.agent.result import Result
+from longstride.agent.roster import Member
+from longstride.errors import UsageError
+from longstride.journal import events as ev
+from longstride.surfaces.cli.history import open_journal
+from longstride.surfaces.cli.lines import Lines
+from longstride.surfaces.cli.output import Piece, say
+from longstride.surfaces.cli.progress import Progress, show_answer
+from longstride.text import count, one_line, valid
+from longstride.workflows.status import Status, reworded
+
+MOST_LINES = 60
+"""About single agents, checks and phases. From then on there is one for each `EVERY` agents."""
+EVERY = 100
+MOST_PHASES = 12
+MOST_FAILED = 10
+
+
+class ScriptLines(Lines):
+    status: Status
+
+    def opened(self, session: str) -> None:
+        self.status = _so_far(session)
+        super().opened(session)
+
+    def first_line(self, session: str) -> dict[str, Any]:
+        return {"type": "run", "run": session}
+
+    def event(self, event: ev.Event) -> None:
+        self.status.apply(event)
+        super().event(event)
+
+    def last_line(self, result: Result) -> dict[str, Any]:
+        return super().last_line(_reworded(result)) | self.status.fields
+
+
+class ScriptProgress(Progress):
+    status: Status
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lines = self._reports = 0
+
+    def opened(self, session: str) -> None:
+        self.status = _so_far(session)
+        super().opened(session)
+
+    def event(self, event: ev.Event) -> None:
+        self.status.apply(event)
+        match event:
+            case ev.RunStarted(settings):
+                worker = settings.model if not settings.agent_command else "another agent"
+                self.print((f"run {self.status.run} · {self.status.script.name} · {worker}", "dim"))
+                self.busy("")
+            case ev.Phased(name) if self._has_room():
+                self.print((name, "bold"))
+            case ev.Reported():
+                self._reports += 1
+                if self._has_room():
+                    super().event(event)
+                elif not self._reports % EVERY:
+                    self.print((f"  {tally(dataclasses.asdict(self.status.total))}", "dim"))
+            case ev.CheckRan() | ev.HostDecided() if self._has_room():
+                super().event(event)
+        if isinstance(event, ev.Proved | ev.Delegated):
+            self.busy("")
+
+    def of_agent(self, lineage: tuple[Member, ...], event: ev.Event) -> None:
+        """With so many agents, `stride agents` and `stride show` are the place for their steps."""
+
+    def notice(self, text: str) -> None:
+        self.print(text)
+
+    def live_lines(self) -> list[str]:
+        latest = list(islice(reversed(self.status.phases.values()), 6))
+        return phase_lines([dataclasses.asdict(it) for it in reversed(latest) if it.agents])
+
+    def ended(self, result: Result) -> None:
+        self.rest()
+        fields = self.status.fields
+        if self.status.returned and fields["value"] is not None:
+            self.print()
+            with suppress(OSError):
+                show_value(fields["value"])
+        self.print()
+        for line in [*phase_lines(fields["phases"], MOST_PHASES), *failed_lines(fields, MOST_FAILED)]:
+            self.print(line)
+        self.conclude(_reworded(result))
+
+    def worded(self, advice: str) -> str:
+        return reworded(advice, self.status.run)
+
+    def _has_room(self) -> bool:
+        self._lines += 1
+        if self._lines == MOST_LINES + 1:
+            self.print((f"  … `stride agents {self.status.run}` lists every agent.", "dim"))
+        return self._lines <= MOST_LINES
+
+
+VIEWS: dict[str, Callable[[bool], Observer]] = {}
+"""By the kind of script, where it has a view of its own. Each takes `as_json`."""
+
+
+def view(as_json: bool, kind: str = "workflow") -> Observer:
+    return VIEWS[kind](as_json) if kind in VIEWS else ScriptLines() if as_json else ScriptProgress()
+
+
+def args_of(pairs: Iterable[str]) -> dict[str, str]:
+    args = {}
+    for pair in pairs:
+        key, sign, value = valid(pair).partition("=")
+        if not (key.strip() and sign):
+            raise UsageError(f"An arg is KEY=VALUE, like base=main, and {one_line(pair, 60)!r} is not.")
+        args[key.strip()] = value
+    return args
+
+
+def tally(phase: dict[str, Any]) -> str:
+    others = [f"{phase[state]:,} {state}" for state in ("failed", "cancelled") if phase[state]]
+    cost = [f"${phase['cost_usd']:.4f}"] if phase["cost_usd"] is not None else []
+    done = f"{phase['finished']:,} of {count(phase['agents'], 'agent')} finished"
+    return ", ".join([done, *others, count(phase["tokens"], "token"), *cost])
+
+
+def phase_lines(phases: list[dict[str, Any]], most: int | None = None) -> list[str]:
+    shown = [it for it in phases if it["agents"]]
+    width = max((len(it["name"] or "") + 2 for it in shown[:most] if it["name"]), default=0)
+    lines = [f"{it['name'] or '':<{width}}{tally(it)}" for it in shown[:most]]
+    return lines + [f"… and {count(len(shown) - len(lines), 'more phase')}"] * (len(shown) > len(lines))
+
+
+def failed_lines(fields: dict[str, Any], most: int | None = None) -> list[Piece]:
+    if not (failed := fields["failed"]):
+        return []
+    lines: list[Piece] = [(f"{count(len(failed), 'item')} failed:", "red")]
+    for it in failed[:most]:
+        item = it["item"] if isinstance(it["item"], str) else json.dumps(it["item"], ensure_ascii=False)
+        lines.append(f"  {one_line(item, 60)}: {one_line(it['error'], 300)}")
+    more = f"`stride workflow status {fields['run']}` lists all. " * (len(failed) > len(lines) - 1)
+    return [*lines, (f"  {more}`stride workflow resume {fields['run']}` tries their agents again.", "dim")]
+
+
+def show_value(value: Any) -> None:
+    """A text as it is. Anything else is JSON, except at a terminal."""
+    if isinstance(value, str):
+        show_answer(value)
+    else:
+        say("\n".join(_outline(value)) if sys.stdout.isatty() else json.dumps(value, ensure_ascii=False, indent=2))
+
+
+def _outline(value: Any) -> Iterator[str]:
+    if isinstance(value, dict) and value:
+        for key, part in value.items():
+            lines = list(_outline(part))
+            if len(lines) == 1 and not (part and isinstance(part, dict | list)):
+                yield f"{key}: {lines[0]}"
+            else:
+                yield from (f"{key}:", *(f"  {line}" for line in lines))
+    elif isinstance(value, list) and value:
+        for part in value:
+            yield from (f"{'  ' if number else '- '}{line}" for number, line in enumerate(_outline(part)))
+    else:
+        yield from (value.splitlines() or [""]) if isinstance(value, str) else [json.dumps(value)]
+
+
+def _so_far(run: str) -> Status:
+    """A new run's first events are there already, and come again, which changes nothing."""
+    with open_journal() as journal:
+        return Status.read(journal, run)
+
+
+def _reworded(result: Result) -> Result:
+    return dataclasses.replace(result, reason=result.reason and reworded(result.reason, result.session))
