@@ -93,7 +93,7 @@ def parse(code: str) -> None:
     _measure(code)
     with monty.Monty(min_processes=0) as pool, pool.checkout() as session:
         try:
-            session.feed_run("")
+            session.feed_run("pass")
             session.feed_start(f"stop_here()\n{code}")
         except monty.MontyError as error:
             raise ScriptError(_explained(error, 0, added_lines=1)) from None
@@ -129,7 +129,7 @@ class _Interpreter:
             os_policy={"datetime": "call_host", "sleep": "call_host", "random_start": {"seed": seed}},
         )
         self._session = self._held.enter_context(checkout)
-        self._session.feed_run(prelude, inputs=inputs)
+        self._session.feed_run(prelude or "pass", inputs=inputs)
         self._worker = self._session.worker_pid
 
     async def turn(self, work: Callable[[], T]) -> T:
