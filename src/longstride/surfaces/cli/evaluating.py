@@ -1,5 +1,290 @@
 """Evaluating a model, and adapting to what that shows."""
 
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
 import click
 
-COMMANDS: tuple[click.Command, ...] = ()
+from longstride.errors import UsageError
+from longstride.surfaces.cli import options
+from longstride.surfaces.cli.history import open_journal
+from longstride.surfaces.cli.options import flag
+from longstride.surfaces.cli.output import emit, say
+from longstride.text import one_line
+
+if TYPE_CHECKING:
+    from longstride.journal.eval_events import Subject
+    from longstride.strides.adaptation import Adaptation
+    from longstride.strides.evaluation.ledger import Evaluation
+    from longstride.strides.evaluation.suite import Task
+
+_CLASSES = options.choice("investigation", "change", "research", "operations")
+which: Callable[[Any], Any] = click.argument("name", metavar="[EVALUATION]", required=False)
+at_once: Callable[[Any], Any] = flag(
+    "-j", "--jobs", metavar="N", type=click.IntRange(1, 64), default=1, help="Trials at once. Default 1."
+)
+selection: Callable[[Any], Any] = options.together(
+    flag("--suite", "folder", metavar="DIR", help="A folder of task files. Default: the shipped tasks."),
+    flag("--task", "patterns", metavar="GLOB", multiple=True, help="Only the tasks of this id. Repeatable."),
+    flag("--work-class", "classes", type=_CLASSES, multiple=True, help="Only the tasks of this class. Repeatable."),
+)
+subject: Callable[[Any], Any] = options.together(
+    flag("-m", "--model", metavar="PROVIDER/NAME", help="Only for this model."),
+    flag("--work-class", type=_CLASSES, help="Only for this class."),
+    options.as_json,
+)
+
+
+@click.group("eval", invoke_without_command=True, subcommand_metavar="[COMMAND]")
+@selection
+@flag("--stage", "stages", type=options.choice(*"abcd"), multiple=True, help="The arms of this stage. Repeatable.")
+@flag("--arm", "names", metavar="ARM", multiple=True, help="run, goal or parts, with :PROFILE or not. Repeatable.")
+@flag("--agent-command", "commands", metavar="CMD", multiple=True, help="Another agent, as an arm. Repeatable.")
+@flag("--agent", "agents", type=options.choice("claude", "codex", "pi"), multiple=True, help="The same, by name.")
+@flag("--repeats", metavar="N", type=click.IntRange(1, 1000), help="Default 5. Fewer are no grounds for a promotion.")
+@options.model
+@flag("--context-window", metavar="TOKENS", type=click.IntRange(1), help="If the provider does not tell it.")
+@options.ceilings
+@flag("--sandbox", type=options.choice("bubblewrap", "landlock", "seatbelt", "none"), help="Default: the best.")
+@at_once
+@flag("-y", "--yes", is_flag=True, help="Do not ask before starting.")
+@options.as_json
+@click.pass_context
+def evaluate(context: click.Context, /, **flags: Any) -> None:
+    """Run a suite of tasks on a model, and grade them by checks that it never sees. Ceilings are for each trial: by
+    default 60 steps and 20m.
+
+    \b
+      stride eval -m PROVIDER/NAME   plain `stride run`, five times a task
+      stride eval --stage a          that, against a goal
+      stride eval --stage b          programs, against single calls
+      stride eval --stage c          planned todos, against fine and prewritten ones
+      stride eval --stage d          reports on events, against periodic ones
+    """
+    if not (command := context.invoked_subcommand):
+        _start(**flags)
+    elif any(context.get_parameter_source(name) is not click.core.ParameterSource.DEFAULT for name in flags):
+        raise click.UsageError(f"Flags come after the command: `stride eval {command} …`.")
+
+
+def _start(
+    stages: tuple[str, ...],
+    names: tuple[str, ...],
+    commands: tuple[str, ...],
+    agents: tuple[str, ...],
+    repeats: int | None,
+    jobs: int,
+    yes: bool,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    import asyncio
+    import os
+
+    from longstride.models.agents import command_of
+    from longstride.strides.evaluation import design, running, summary
+    from longstride.surfaces import eval_runs, eval_views
+    from longstride.surfaces.cli.running import finish
+
+    folder, tasks = _tasks(flags.pop("folder"), flags.pop("patterns"), flags.pop("classes"))
+    others = [*commands, *(command_of(name, os.environ) for name in agents)]
+    arms = design.arms(stages, names or ["run"] * bool(flags["model"] and not stages), others)
+    with open_journal() as journal:
+        designing = running.designed(journal, folder, tasks, arms, repeats or design.REPEATS, options.given(flags))
+        began, notes = asyncio.run(designing)
+        plan = eval_views.plan_line(summary.plan(began), len(tasks), [arm.name for arm in arms])
+        for text in [*notes, plan] * (not as_json):
+            say(text, err=True)
+        asks = not (yes or as_json) and sys.stdin.isatty() and sys.stderr.isatty()
+        if asks and not click.confirm("Start?", default=True, err=True):
+            return
+        evaluation = running.begin(journal, began)
+        finish(eval_runs.run(evaluation, notes * as_json, jobs=jobs, skip_errors=False, as_json=as_json))
+
+
+def _tasks(name: str | None, patterns: tuple[str, ...], classes: tuple[str, ...]) -> tuple[Path | None, list["Task"]]:
+    from longstride.strides.evaluation import design, suite
+
+    folder = None if name is None else Path(name).expanduser().resolve()
+    return folder, design.chosen(suite.load(folder), patterns, classes)
+
+
+@contextmanager
+def _found(name: str | None) -> Iterator["Evaluation"]:
+    from longstride.strides.evaluation.ledger import Evaluation
+
+    with open_journal() as journal:
+        yield Evaluation.find(journal, name)
+
+
+@evaluate.command()
+@which
+@at_once
+@flag("--skip-errors", is_flag=True, help="Count as unknown a trial whose error is no outage, and go on.")
+@options.as_json
+def resume(name: str | None, jobs: int, skip_errors: bool, as_json: bool) -> None:
+    """Go on with an evaluation, by default the latest. No step is paid for twice."""
+    from longstride.surfaces import eval_runs
+    from longstride.surfaces.cli.running import finish
+
+    with _found(name) as evaluation:
+        finish(eval_runs.run(evaluation, (), jobs=jobs, skip_errors=skip_errors, as_json=as_json))
+
+
+@evaluate.command()
+@which
+@flag("--trials", "listing", is_flag=True, help="List each trial.")
+@flag("--trial", "number", metavar="N", type=click.IntRange(1), help="Print this trial's transcripts.")
+@flag("--full", is_flag=True, help="With --trial: each tool result whole.")
+@options.as_json
+def show(name: str | None, listing: bool, number: int | None, full: bool, as_json: bool) -> None:
+    """Show an evaluation's results, by default the latest's."""
+    from longstride.strides.evaluation import summary
+    from longstride.surfaces import eval_views
+
+    with _found(name) as evaluation:
+        if number:
+            return _show_trial(evaluation, number, full=full, as_json=as_json)
+        report = summary.of(evaluation)
+    if as_json:
+        return emit(report)
+    trials = [eval_views.trial_line(it, report["planned"]) for it in report["trials"]]
+    for line in trials if listing else eval_views.report_lines(report):
+        say(*line)
+    return say(f"`stride eval show {evaluation.id} --trial N` prints a transcript.", err=True) if listing else None
+
+
+def _show_trial(evaluation: "Evaluation", number: int, *, full: bool, as_json: bool) -> None:
+    import shlex
+
+    from longstride.journal.store import Journal
+    from longstride.strides.evaluation import driving, running, summary
+    from longstride.surfaces import eval_views
+    from longstride.surfaces.transcript import masked, transcript
+
+    home, root = evaluation.home, running.checkout(evaluation, number)
+    if not root.parent.is_dir():
+        raise UsageError(f"Trial {number} has not begun, or was cleaned away. --trials lists those that have ended.")
+    fields = summary.trial_fields(scored) if (scored := evaluation.scored.get(number)) else {}
+    with Journal(home) as lab:
+        streams = driving.streams_of(lab, root)
+        if as_json:
+            return emit(
+                fields | {"home": str(home.state), "workspace": str(root), "sessions": [it.id for it in streams]}
+            )
+        for stream in streams:
+            say(masked(stream, transcript(lab, stream, lab.read(stream.id), markdown=False, full=full)), "\n")
+    if fields:
+        say(*eval_views.trial_line(fields, evaluation.size))
+    return say((f"With STRIDE_HOME={shlex.quote(str(home.state))}, `stride diff` and `report` know it too.", "dim"))
+
+
+@evaluate.command("list")
+@options.as_json
+def list_(as_json: bool) -> None:
+    """List evaluations, the newest first."""
+    from longstride.strides.evaluation import summary
+    from longstride.strides.evaluation.ledger import Evaluation
+    from longstride.surfaces import eval_views
+
+    with open_journal() as journal:
+        rows = [summary.in_brief(it) for it in Evaluation.all(journal)]
+    if as_json:
+        return emit(rows)
+    for row in rows:
+        say(*eval_views.listed_line(row))
+    return None if rows else say("No evaluations yet. `stride eval` starts one.")
+
+
+@evaluate.command()
+@selection
+@options.as_json
+def tasks(folder: str | None, patterns: tuple[str, ...], classes: tuple[str, ...], as_json: bool) -> None:
+    """List a suite's tasks."""
+    found = _tasks(folder, patterns, classes)[1]
+    if as_json:
+        keys = ("id", "digest", "work_class", "language", "capabilities", "task")
+        return emit([{key: getattr(it, key) for key in keys} | {"parts": len(it.parts)} for it in found])
+    for task in found:
+        say((f"{task.id:<30} ", "cyan"), (f"{task.work_class:<15}", "dim"), one_line(task.task, 60))
+    return None
+
+
+@evaluate.command()
+@click.argument("name", metavar="EVALUATION")
+def clean(name: str) -> None:
+    """Remove an evaluation's checkouts and transcripts. Its results stay."""
+    from longstride.workspace.files import remove
+
+    with _found(name) as evaluation, evaluation.held():
+        remove(evaluation.home.state)
+    say(f"Removed the checkouts and transcripts of {evaluation.id}. Its results stay.", err=True)
+
+
+@click.group(invoke_without_command=True, subcommand_metavar="[COMMAND]")
+@subject
+@click.pass_context
+def adapt(context: click.Context, /, model: str | None, work_class: str | None, as_json: bool) -> None:
+    """Show which profile evaluations speak for. A promoted one is used only by work that has --adapt."""
+    from longstride.surfaces import eval_views
+
+    if command := context.invoked_subcommand:
+        if model or work_class or as_json:
+            raise click.UsageError(f"Flags come after the command: `stride adapt {command} …`.")
+        return None
+    with _adapting(model, work_class) as (adaptation, subjects):
+        rows = [adaptation.fields(it) for it in subjects]
+    if as_json:
+        return emit(rows)
+    for line in (line for row in rows for line in [*eval_views.adaptation_lines(row), []]):
+        say(*line)
+    if any(it["promotable"] for row in rows for it in row["challenges"]):
+        say("`stride adapt promote` takes the one that is ticked.")
+    return None if rows else say("Nothing has been evaluated with this version. `stride eval --stage b` is a start.")
+
+
+@contextmanager
+def _adapting(model: str | None, work_class: str | None) -> Iterator[tuple["Adaptation", list["Subject"]]]:
+    from longstride.strides.adaptation import Adaptation
+
+    with open_journal() as journal:
+        (adaptation := Adaptation(journal)).review()
+        subjects = [it for it in adaptation.subjects() if work_class in (None, it.work_class)]
+        yield adaptation, [it for it in subjects if not model or model.lower() == it.model.lower()]
+
+
+@adapt.command()
+@subject
+def promote(model: str | None, work_class: str | None, as_json: bool) -> None:
+    """Promote, by one layer, wherever the evidence is enough. Exits 1 if it is nowhere."""
+    with _adapting(model, work_class) as (adaptation, subjects):
+        made = [it for it in map(adaptation.promote, subjects) if it]
+        if as_json:
+            emit([adaptation.fields(it.subject) for it in made])
+    for it in made * (not as_json):
+        say(f"Promoted {it.profile.name} for {it.subject.model} · {it.subject.work_class}. {it.evidence}")
+        say((f"Work with `--adapt --work-class {it.subject.work_class}` now uses it.", "dim"))
+    if not made:
+        say("No profile has evidence enough. `stride adapt` shows what each lacks.", err=True)
+        sys.exit(1)
+
+
+@adapt.command()
+@subject
+def rollback(model: str | None, work_class: str | None, as_json: bool) -> None:
+    """Take back the latest promotion of each model and work class. Exits 1 if there is none."""
+    with _adapting(model, work_class) as (adaptation, subjects):
+        made = [it for it in map(adaptation.roll_back, subjects) if it]
+        if as_json:
+            emit([adaptation.fields(it.subject) for it in made])
+    for it in made * (not as_json):
+        say(f"Rolled back {it.profile.name} for {it.subject.model} · {it.subject.work_class}.")
+    if not made:
+        say("No profile is promoted there. `stride adapt` shows which are.", err=True)
+        sys.exit(1)
+
+
+COMMANDS = (evaluate, adapt)
