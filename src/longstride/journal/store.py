@@ -123,6 +123,14 @@ class Journal:
     def read(self, stream: str, *only: type[Event], after: int = 0) -> list[Entry]:
         return self._select(stream, only, f"AND seq > {after:d} ORDER BY seq")
 
+    def scan(self, stream: str) -> Iterator[tuple[float, Event]]:
+        """One at a time, so that a long stream is never in memory."""
+        with self._explained():
+            for at, body in self._db.execute(
+                "SELECT at, CAST(body AS BLOB) FROM events WHERE stream = ? ORDER BY seq", (stream,)
+            ):
+                yield at, _decode(body)
+
     def read_goal(self, stream: str, *, after: int = 0, sparing: type[Fact] | None = None) -> list[GoalEntry]:
         """Of the events of the type `sparing`, only the last is read."""
         tag = sparing and sparing.__struct_config__.tag

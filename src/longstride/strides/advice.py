@@ -67,13 +67,14 @@ def for_wake_ups(work: Work, signals: Sequence[Signal]) -> Iterator[Advice]:
     """At the end of each slice that no other agent answers for."""
     drifts = {it.turn: it.evidence for it in signals if it.kind == "authority_drift"}
     showing = {it.mark.seq for it in work.landings if it.evidence}
+    last = {it.agent: it for it in work.slices}
     fruitless = dict[str, list[Mark]]()
     for it in (it for it in work.slices if it.role is Role.WORKER and it.settlement):
         earlier = fruitless.setdefault(it.todo or it.agent, [])
         if it.settlement in DELIVERED:
             earlier.clear()
         elif it.settlement in (Settlement.FAILED, Settlement.GIVEN_UP) or (
-            it.settlement is Settlement.LIMIT and not it.counts.deltas
+            it.settlement is Settlement.LIMIT and it.abandoned and last[it.agent] is it
         ):
             earlier.append(it.closed)
         news = it.closed.seq in showing if it.goal else it.settlement in DELIVERED

@@ -1,13 +1,13 @@
 """A session's events as slices. It builds no conversation, so it costs a few microseconds an event."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from longstride.agent.session import OUTSIDER, Reason
 from longstride.journal import events as ev
-from longstride.journal.records import Outcome, Proof, Reply, Status, Usage, Verdict
-from longstride.journal.store import Entry, Kind, Stream
+from longstride.journal.records import Outcome, Proof, Reply, Status, Verdict
 from longstride.settings import CEILINGS, Profile, Settings
 from longstride.strides.slices import (
     DELIVERED,
@@ -19,7 +19,6 @@ from longstride.strides.slices import (
     Setup,
     Slice,
     Touch,
-    known,
 )
 
 CACHE_LIFE = 300
@@ -51,8 +50,7 @@ _ACTIVITIES: dict[type, Activity] = {
 }
 
 
-@dataclass(slots=True)
-class _Pending:
+class _Pending(Struct, gc=False):
     name: str
     inner: bool = False
     started: ev.EffectStarted | None = None
@@ -60,15 +58,15 @@ class _Pending:
     """The session's, when it started."""
 
 
-class _Since(NamedTuple):
+class _Since(Struct, gc=False):
     mark: Mark
     steps: int
     tokens: int | None
 
 
 class Fold:
-    def __init__(self, stream: Stream, entries: Iterable[Entry], role: Role) -> None:
-        self.id, self._role = stream.id, Role.SCRIPT if stream.kind is Kind.WORKFLOW else role
+    def __init__(self, id: str, entries: Iterable[tuple[float, ev.Event]], role: Role) -> None:
+        self.id, self._role = id, role
         self.slices: list[Slice] = []
         self.touches: list[Touch] = []
         self.agents: dict[str, None] = {}
@@ -82,7 +80,7 @@ class Fold:
         self._last_change: dict[Slice, int] = {}
         self._pending: dict[str, _Pending] = {}
         self._seen: set[str] = set()
-        self._claimed = self._gated = self._failed = self._unproved = False
+        self._claimed = self._failed = self._unproved = False
         self._tree: str | None = None
         self._delta: str | None = None
         self._proof: Proof | None = None
@@ -93,25 +91,29 @@ class Fold:
         """When the last reply came, and the tokens that it had been sent."""
         self._spoilt: str | None = None
 
-        for at, event in entries:
-            kind = type(event)
-            if (open := self._open) and at > self._at and kind is not ev.RunStarted:
-                activity = _ACTIVITIES.get(kind, Activity.RUNTIME)
-                if self._gated and kind is not ev.RunEnded:
-                    activity = Activity.PERSON
-                elif open.foreign and kind is ev.EffectEnded:
-                    activity = Activity.OTHER_AGENT
-                open.spans.append((self._at, at, activity))
-            if open and kind is ev.RunStarted:
-                self._close(open, Settlement.INTERRUPTED)
-            self._seq, self._at = self._seq + 1, at
-            if handler := _HANDLERS.get(kind):
-                handler(self, event)
-            self._gated = kind is ev.Gated
+        self._follow(entries)
         if self._open:
             self._close(self._open, None)
         if self.slices:
             self._leave_unanswered(self.slices[-1])
+
+    def _follow(self, entries: Iterable[tuple[float, ev.Event]]) -> None:
+        last: type | None = None
+        for at, event in entries:
+            kind, open = type(event), self._open
+            if open and kind is ev.RunStarted:
+                self._close(open, Settlement.INTERRUPTED)
+            elif open and at > self._at:
+                activity = _ACTIVITIES.get(kind) or Activity.RUNTIME
+                if last is ev.Gated and kind is not ev.RunEnded:
+                    activity = Activity.PERSON
+                elif open.foreign and activity is not Activity.CHECKS:
+                    activity = Activity.OTHER_AGENT if kind is ev.EffectEnded else Activity.RUNTIME
+                goes_on = (spans := open.spans) and spans[-1][2] is activity
+                spans.append((spans.pop()[0] if goes_on else self._at, at, activity))
+            self._seq, self._at, last = self._seq + 1, at, kind
+            if handler := _HANDLERS.get(kind):
+                handler(self, event)
 
     @property
     def _mark(self) -> Mark:
@@ -189,7 +191,8 @@ class Fold:
         self._begin()
 
     def _settings_changed(self, event: ev.SettingsChanged) -> None:
-        if self._settle(event.settings):
+        # In the middle of a call it follows from a gate's answer, which is counted already.
+        if self._settle(event.settings) and not self._pending:
             self.touches.append(Touch(self._mark, "settings", True))
             self._slice.redirections += bool(self._open)
 
@@ -263,16 +266,13 @@ class Fold:
         it.counts.summary_tokens += (usage.input_tokens or 0) + (usage.output_tokens or 0)
 
     def _charge(self, it: Slice, reply: Reply) -> None:
-        usage, total, last = reply.usage, it.usage, self._request
+        usage, last = reply.usage, self._request
         sent, cached = usage.input_tokens, usage.cached_tokens
         it.counts.steps += 1
-        it.usage = Usage(
-            known((total.input_tokens, sent)),
-            known((total.cached_tokens, cached)),
-            known((total.output_tokens, usage.output_tokens)),
-            known((total.cost_usd, usage.cost_usd)),
-        )
-        self._steps, self._tokens = self._steps + 1, known((self._tokens, sent, usage.output_tokens))
+        it.usages.append(usage)
+        self._steps += 1
+        if sent is not None or usage.output_tokens is not None:
+            self._tokens = (self._tokens or 0) + (sent or 0) + (usage.output_tokens or 0)
         if reply.served and (served := _last_part(reply.served)) != it.setup.served:
             self._spoilt = self._spoilt or (it.setup.served and "mode_or_model_change")
             it.setup = it.setup._replace(served=served)
@@ -316,15 +316,13 @@ class Fold:
             counts.shown_bytes += len(result.summary.encode()) + len(result.body.encode())
         if not (started := call.started):
             return
-        ok, file = status is Status.OK, started.file
+        ok, file = status == "ok", started.file
         changed = started.tree != event.tree if started.tree and event.tree else bool(ok and file)
         if call.name == "program":
             counts.programs += 1
             changed &= self._changes == call.changes
         elif call.name != OUTSIDER:
             counts.effects += 1
-            counts.failed_effects += status is Status.FAILED
-            counts.unknown_effects += status is Status.UNKNOWN
         if call.name in _READS:
             counts.reads += ok
             counts.rereads += bool(result.same_as)
@@ -337,9 +335,12 @@ class Fold:
             self._seen.add(result.seen[0])
         if changed:
             self._change(it, event.tree)
-        if call.name in _COMMANDS and status in (Status.FAILED, Status.UNKNOWN):
-            self._debt = self._debt or [self._mark]
-            self._contradict()
+        if not ok and status is not Status.NOT_RUN and call.name not in ("program", OUTSIDER):
+            counts.failed_effects += status is Status.FAILED
+            counts.unknown_effects += status is Status.UNKNOWN
+            if call.name in _COMMANDS:
+                self._debt = self._debt or [self._mark]
+                self._contradict()
 
     def _changed(self, event: ev.Changed) -> None:
         if event.before != event.after:
@@ -396,7 +397,7 @@ class Fold:
         it, settlement = self._slice, _SETTLEMENTS[event.outcome]
         it.outcome, self.changed = event.outcome, event.changed
         it.paths.update(event.changed)
-        if event.outcome is Outcome.WAITING and (self._gated or self._pending or it.gates):
+        if event.outcome is Outcome.WAITING and (it.gates or self._pending):
             settlement = Settlement.GATED
         elif event.outcome is Outcome.FAILED and self._proof and self._proof.problems:
             settlement = Settlement.FAILED
@@ -409,6 +410,11 @@ class Fold:
             it.voided = event.step is not None and (it.voided or step > event.step)
         self.undone = [] if event.step is None else [*self.undone, self._mark]
         self.touches.append(Touch(self._mark, "undo", True))
+
+    def _scripted(self, _: ev.Scripted) -> None:
+        self._role = Role.SCRIPT
+        for it in self.slices:
+            it.role = Role.SCRIPT
 
     def _delegated(self, event: ev.Delegated) -> None:
         self.agents[event.agent] = None
@@ -441,5 +447,6 @@ _HANDLERS: dict[type, Callable[[Fold, Any], None]] = {
     ev.Proved: Fold._proved,
     ev.RunEnded: Fold._run_ended,
     ev.Undone: Fold._undone,
+    ev.Scripted: Fold._scripted,
     ev.Delegated: Fold._delegated,
 }

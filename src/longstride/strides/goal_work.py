@@ -41,12 +41,15 @@ def of_goal(journal: Journal, stream: Stream, sessions: Collection[str]) -> Work
         role = Role.PLANNER if todo == PLAN else Role.WORKER
         fold = gather(journal, work, Stream(id, Kind.SESSION, stream.root), role, None if todo == PLAN else todo)
         times = [it.mark.at for it in theirs]
+        written = set[str]()
         for it in fold.slices:
             _settle(it, claim := theirs[max(bisect_right(times, it.opened.at) - 1, 0)])
-            _hold_to_scope(work, it, claim)
+            work.out_of_scope[it] = _outside(it.paths - written, claim.scopes)
+            written |= it.paths
         holders[todo] += fold.slices
         for it in work.slices[first:]:
             it.kept, it.voided = id in course.delivered, id in course.voided
+            it.abandoned = not (it.kept or it.voided or id in course.at_work or todo == PLAN)
     for id in sorted(set(sessions) - claims.keys()):
         [(_, started)] = journal.read(id, SessionStarted)
         assert isinstance(started, SessionStarted)
@@ -78,15 +81,17 @@ def _settle(it: Slice, claim: _Claim) -> None:
             it.settlement = it.settlement or Settlement.INTERRUPTED
         case _ if it.role is Role.WORKER:
             it.settlement = Settlement.SUPERSEDED
-    it.closed = claim.end._replace(at=max(claim.end.at, it.closed.at))
+    if isinstance(claim.by, ge.Released) and claim.end.at > it.closed.at:
+        it.spans.append((it.closed.at, claim.end.at, Activity.CHECKS if claim.by.checkpoint else Activity.RUNTIME))
+    it.closed = Mark(max(claim.end.at, it.closed.at), claim.end.stream, claim.end.seq)
 
 
-def _hold_to_scope(work: Work, it: Slice, claim: _Claim) -> None:
-    if claim.scopes and it.paths:
-        from longstride.goals.files import matcher
+def _outside(paths: set[str], scopes: tuple[tuple[str, ...], ...]) -> int:
+    if not (paths and scopes):
+        return 0
+    from longstride.goals.files import matcher
 
-        outside = {path for scope in claim.scopes for path in matcher(scope).match_files(it.paths, negate=True)}
-        work.out_of_scope[it] = len(outside)
+    return len({path for scope in scopes for path in matcher(scope).match_files(paths, negate=True)})
 
 
 def _lend_time(review: Slice, slices: list[Slice]) -> None:
@@ -150,6 +155,7 @@ class _Course:
                 self.claims.append(held[event.todo])
             elif isinstance(event, ge.Joined) and event.leader in held:
                 held[event.leader].scopes = tuple(filter(None, [goal.terms.scope]))
+        self.at_work = {it.attempt.session for it in goal.items if it.attempt}
         self.work.outcome = goal.ended.outcome if goal.ended else None
         self.work.files = len({path for it in goal.landings for path in it.changed})
 
@@ -208,7 +214,7 @@ class _Course:
     def _touch(self, mark: Mark, kind: str, *, changed: bool = True) -> None:
         """What one command stored is one intervention."""
         touches = self.work.touches
-        if touches and touches[-1].mark[:2] == mark[:2]:
+        if touches and (touches[-1].mark.at, touches[-1].mark.stream) == (mark.at, mark.stream):
             changed |= touches.pop().changed
         touches.append(Touch(mark, kind, changed))
 

@@ -35,8 +35,8 @@ class Metrics:
         self._counts, self._tokens = counted(self._all), tokens_in(self._all)
         self._time = dict.fromkeys(Activity, 0.0)
         for it in self._all:
-            for start, end, activity in it.spans:
-                self._time[activity] += end - start
+            for activity, seconds in it.time.items():
+                self._time[activity] += seconds
         self._time[Activity.CHECKS] += sum(end - start for start, end in self._acceptance)
         del self._time[Activity.DELEGATED]
         self._seconds = sum(self._time.values())
@@ -94,12 +94,12 @@ class Metrics:
             "superseded": sum(it.superseded for it in todos),
             "redundant": sum(bool(it.landing and not (it.landing.evidence or it.landing.files)) for it in todos),
         }
-        again = [it for it in slices if it.goal and not it.kept and it.settlement in _TRIED_IN_VAIN]
+        again = [it for it in slices if it.abandoned]
         control = [it for it in self._all if not it.delivers]
         counts, theirs = counted(slices), counted(control)
         aside = (Activity.CHECKS, Activity.SUMMARIES, Activity.RUNTIME)
         control_seconds = sum(self._time[it] for it in aside) + sum(
-            end - start for it in control for start, end, doing in it.spans if doing in (Activity.MODEL, Activity.TOOLS)
+            it.time.get(doing, 0) for it in control for doing in (Activity.MODEL, Activity.TOOLS)
         )
         return {
             "slices": {"count": len(slices), "outcome": _tally(it.settlement or "open" for it in slices)},
@@ -144,7 +144,7 @@ class Metrics:
         usage = {name: known(getattr(it.usage, name) for it in slices) for name in Usage.__struct_fields__}
         cost = usage.pop("cost_usd")
         spans = [(it.spans[0][0], it.spans[-1][1]) for it in slices if it.spans]
-        lost = [it for it in slices if it.settlement in _CUT_SHORT and not it.kept]
+        lost = [it for it in slices if it.settlement in _CUT_SHORT and not (it.kept or it.abandoned or it.voided)]
         return {
             "success": {
                 "count": self._accepted,
@@ -179,9 +179,6 @@ class Metrics:
             "false_claims": {"count": counts.false_claims, "rate": ratio(counts.false_claims, counts.claims)},
             "escaped_defects": {"count": sum(len(it.escapes) for it in self._works)},
         }
-
-
-_TRIED_IN_VAIN = (Settlement.FAILED, Settlement.GIVEN_UP, Settlement.LIMIT)
 
 
 def merged(spans: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:

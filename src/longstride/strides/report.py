@@ -65,9 +65,9 @@ def of(journal: Journal, stream: Stream, *, advise: bool = True) -> Report:
     work = _work(journal, top, sessions)
     if top != stream:
         slices = descendants(work.slices, stream.id)
-        ends, agents = {it.closed[1:] for it in slices}, {it.agent for it in slices}
+        ends, agents = {it.closed.key for it in slices}, {it.agent for it in slices}
         own = [it for it in slices if it.agent == stream.id]
-        work = work.part(lambda mark: mark.stream in agents or mark[1:] in ends, slices)
+        work = work.part(lambda mark: mark.stream in agents or mark.key in ends, slices)
         files = len({path for it in own for path in it.paths})
         work = replace(work, outcome=own[-1].outcome if own else None, files=files)
     return Report(journal, [work], stream, advise=advise)

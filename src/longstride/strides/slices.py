@@ -1,17 +1,21 @@
 """What a report is made of: slices of work, and the moments at which authority was in question."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import NamedTuple, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from longstride.journal.records import Outcome, Usage
 
 Number = TypeVar("Number", int, float)
 
 
-class Mark(NamedTuple):
+class Mark(Struct, frozen=True, order=True, gc=False):
     """One event."""
 
     at: float
@@ -78,8 +82,7 @@ class Setup(NamedTuple):
     profile: str | None = None
 
 
-@dataclass(slots=True)
-class Counts:
+class Counts(Struct):
     steps: int = 0
     summaries: int = 0
     """Those of the steps that made room."""
@@ -112,7 +115,7 @@ class Counts:
     """Those for which the provider told what its cache held."""
 
 
-class Delay(NamedTuple):
+class Delay(Struct, frozen=True, gc=False):
     """From one event to the one that answered it; or, if none did, to the last that could have."""
 
     since: Mark
@@ -126,7 +129,7 @@ class Delay(NamedTuple):
         return max(self.until.at - self.since.at, 0)
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class Slice:
     """One run of one session. In a goal, that is one claim."""
 
@@ -151,13 +154,15 @@ class Slice:
     redirections: int = 0
     kept: bool = False
     """Its work is part of a result that was delivered."""
+    abandoned: bool = False
+    """The goal has given up the try that it was part of."""
     voided: bool = False
     """A person has taken its work back."""
     snapshot: str = ""
     since_change: int = 0
 
     counts: Counts = field(default_factory=Counts)
-    usage: Usage = field(default_factory=Usage)
+    usages: list[Usage] = field(default_factory=list)
     misses: Counter[str] = field(default_factory=Counter)
     spans: list[tuple[float, float, Activity]] = field(default_factory=list)
     values: list[str] = field(default_factory=list)
@@ -182,11 +187,23 @@ class Slice:
         """The others are the control plane."""
         return self.role in (Role.WORKER, Role.AGENT)
 
-    @property
-    def seconds(self) -> float:
-        return sum(end - start for start, end, activity in self.spans if activity is not Activity.DELEGATED)
+    @cached_property
+    def usage(self) -> Usage:
+        return Usage(*map(known, zip(*map(astuple, self.usages), strict=True)))
 
-    @property
+    @cached_property
+    def seconds(self) -> float:
+        return sum(self.time.values())
+
+    @cached_property
+    def time(self) -> dict[Activity, float]:
+        time = defaultdict[Activity, float](float)
+        for start, end, activity in self.spans:
+            time[activity] += end - start
+        time.pop(Activity.DELEGATED, None)
+        return time
+
+    @cached_property
     def tokens(self) -> int | None:
         return known([self.usage.input_tokens, self.usage.output_tokens]) if self.counts.steps or self.foreign else 0
 
@@ -210,8 +227,7 @@ def known(numbers: Iterable[Number | None]) -> Number | None:
 
 
 def counted(slices: Iterable[Slice]) -> Counts:
-    each = [it.counts for it in slices]
-    return Counts(*(sum(getattr(it, name) for it in each) for name in Counts.__dataclass_fields__))
+    return Counts(*map(sum, zip(*(astuple(it.counts) for it in slices), strict=True)))
 
 
 def tokens_in(slices: Iterable[Slice]) -> int | None:

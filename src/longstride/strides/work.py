@@ -106,10 +106,7 @@ class Work:
 def of_session(journal: Journal, stream: Stream) -> Work:
     work = Work(stream)
     fold = gather(journal, work, stream, Role.AGENT if stream.kind is Kind.AGENT else Role.WORKER)
-    # A gate's answer that changes the mode is stored twice: in the gate, and in the session.
-    modes = [it.asked for it in work.touches if it.kind == "mode"]
-    own = [it for it in fold.touches if not (it.kind == "settings" and _follows(it.mark, modes, fold))]
-    work.touches += own
+    work.touches += fold.touches
     for seq, (at, event) in enumerate(journal.read(mail := f"mail-{stream.id}"), 1):
         if isinstance(event, ev.UserSaid) and not event.sender:
             work.outdatings.append(Outdating(Mark(at, mail, seq), "told", stream.id))
@@ -120,15 +117,9 @@ def of_session(journal: Journal, stream: Stream) -> Work:
     return work
 
 
-def _follows(mark: Mark, asked: list[Mark | None], fold: Fold) -> bool:
-    """Whether a change of settings is the first since one of these gates."""
-    gate = max((it for it in asked if it and it < mark), default=None)
-    return bool(gate) and not any(it.kind == "settings" and gate and gate < it.mark < mark for it in fold.touches)
-
-
 def gather(journal: Journal, work: Work, stream: Stream, role: Role, todo: str | None = None) -> Fold:
     """Adds a session's slices and gates to the work, and those of its agents."""
-    first = Fold(stream, journal.read(stream.id), role)
+    first = Fold(stream.id, journal.scan(stream.id), role)
     goal = work.stream.id if work.stream.kind is Kind.GOAL else None
     family, known, gates = list[tuple[Fold, str | None]]([(first, None)]), {stream.id}, set[str]()
     for fold, parent in family:
@@ -142,12 +133,7 @@ def gather(journal: Journal, work: Work, stream: Stream, role: Role, todo: str |
         work.slices += fold.slices
         for id in (id for id in fold.agents if id not in known):
             known.add(id)
-            entries = journal.read(id)
-            scripted = any(type(event) is ev.Scripted for _, event in entries[:4])
-            child = Stream(id, Kind.WORKFLOW if scripted else Kind.AGENT, stream.root)
-            family.append(
-                (Fold(child, entries, role if role in (Role.PLANNER, Role.REVIEWER) else Role.AGENT), fold.id)
-            )
+            family.append((Fold(id, journal.scan(id), Role.AGENT if role is Role.WORKER else role), fold.id))
     return first
 
 

@@ -19,7 +19,7 @@ _ACTIVITIES = {"other_agent": "the other agent", "person": "waiting for you"}
 _SIGNALS = {
     ("observation_debt", None): (
         "change",
-        "Files got {n} after a command had failed, before the model saw that.",
+        "A command failed, and the files got {n} before the model saw that.",
         "Ask for programs that stop at a failure, or try --profile single.",
     ),
     ("settlement_lag", None): (
@@ -39,7 +39,7 @@ _SIGNALS = {
     ),
     ("local_completion_bias", "acceptance_failed"): (
         "time",
-        "Every todo had landed, and the acceptance failed ({n}).",
+        "The acceptance checks failed {n} with every todo landed.",
         "Let the todos' checks cover what the goal's checks ask.",
     ),
     ("authority_churn", None): (
@@ -161,7 +161,7 @@ def _attention(metrics: Fields) -> list[str]:
     if not (all := metrics["interventions"])["count"]:
         return ["none needed"]
     return [
-        f"{count(all['count'], 'time')} ({', '.join(f'{kind} {n:,}' for kind, n in all['outcome'].items())})",
+        f"{count(all['count'], 'intervention')} ({', '.join(f'{kind} {n:,}' for kind, n in all['outcome'].items())})",
         f"{metrics['changed_authority']['count']:,} changed authority",
         f"gates waited {_span(all['seconds'])}" * bool(all["seconds"]),
     ]
@@ -216,7 +216,8 @@ def _findings(signals: Iterable[Signal]) -> Iterable[tuple[str, str, str]]:
     for key, group in groups.items():
         noun, seen, remedy = _SIGNALS[key]
         todos = list(dict.fromkeys(id for it in group for id in it.todos))
-        text = f"{seen.format(n=count(sum(it.count for it in group), noun))} {remedy}"
+        number = count(sum(it.count for it in group), noun)
+        text = f"{seen.format(n={'1 time': 'once', '2 times': 'twice'}.get(number, number))} {remedy}"
         where = f" in {some(todos, 4)}" * bool(todos)
         yield key[0].replace("_", " ") + where, text, _events([mark.key for it in group for mark in it.evidence])
 

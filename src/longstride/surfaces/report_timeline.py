@@ -1,5 +1,6 @@
 """The three layers of a report over one axis of working time. Time in which nothing ran is left out."""
 
+import textwrap
 from bisect import bisect_right
 from collections import defaultdict
 from itertools import accumulate, groupby
@@ -66,13 +67,14 @@ def lines(report: Report, width: int) -> list[Line]:
     if report.signals:
         lanes.append(("signals", row := [_BLANK] * axis.columns))
         for signal in report.signals:
-            row[axis.column(signal.evidence[0].at)] = ("^", "red", "")
+            row[axis.column(signal.evidence[0].at)] = ("^", "red", "signal")
     found: list[Line] = [
         [(name.ljust(LABEL), "dim"), *(("".join(it[0] for it in run), style) for style, run in groupby(row, _style))]
         for name, row in ((name, _trimmed(row)) for name, row in lanes)
     ]
     key = dict.fromkeys(f"{cell[0]} {cell[2]}" for _, row in lanes for cell in row if cell[2])
-    return [*found, [(" " * LABEL + "  ".join(key), "dim")]]
+    legend = textwrap.wrap("  ".join(it.replace(" ", "\0") for it in key), axis.columns)
+    return [*found, *([(" " * LABEL + line.replace("\0", " "), "dim")] for line in legend)]
 
 
 def _style(cell: Cell) -> str:
@@ -87,26 +89,30 @@ def _effects(report: Report, axis: _Axis) -> list[Cell]:
     """What most of each column's time went on."""
     columns = [defaultdict[Activity, float](float) for _ in range(axis.columns)]
     accepting = [[(start, end, Activity.CHECKS)] for work in report.works for start, end in work.acceptance]
+    scale, last = axis.columns / axis.seconds, axis.columns - 1
     for spans in filter(None, [*(it.spans for it in report.slices), *accepting]):
-        scale = axis.columns / axis.seconds
         offset = axis.place(spans[0][0]) - spans[0][0] * scale  # nothing is left out within a slice
-        for start, end, activity in (it for it in spans if it[2] is not Activity.DELEGATED):
+        for start, end, activity in spans:
             left, right = start * scale + offset, end * scale + offset
-            for column in range(max(int(left), 0), min(int(right) + 1, axis.columns)):
-                columns[column][activity] += min(right, column + 1) - max(left, column)
+            column = int(left)
+            while right > column + 1 and column < last:
+                columns[column][activity] += column + 1 - left
+                left = column = column + 1
+            columns[column if column < last else last][activity] += right - left
+    for times in columns:
+        times.pop(Activity.DELEGATED, None)
     return [_DOING[max(it, key=it.__getitem__)] if it else _BLANK for it in columns]
 
 
 def _deliveries(report: Report, axis: _Axis) -> list[tuple[str, list[Cell]]]:
     """A lane for each todo or agent, while they are few."""
     lanes: dict[str, list[Slice]] = {}
-    for it in (it for it in report.slices if it.role is not Role.SCRIPT):
-        name = f"  {one_line(it.todo, LABEL - 3)}" if it.todo else f"  {it.agent[: LABEL - 3]}"
-        lanes.setdefault(name if it.delivers else f"  {it.role}", []).append(it)
+    for it in sorted((it for it in report.slices if it.role is not Role.SCRIPT), key=lambda it: not it.delivers):
+        lanes.setdefault(it.todo or it.agent if it.delivers else f"({it.role})", []).append(it)
     if len(lanes) < 2 or len(lanes) > _MOST_LANES or not report.subject:
         lanes = {}
-    rows = []
-    for name, slices in {"delivery": [it for it in report.slices if it.delivers], **lanes}.items():
+    rows: list[tuple[str, list[Cell]]] = []
+    for name, slices in [("delivery", [it for it in report.slices if it.delivers]), *lanes.items()]:
         row = [_BLANK] * axis.columns
         for it in slices:
             first, last = axis.column(it.spans[0][0] if it.spans else it.opened.at), axis.column(it.closed.at)
@@ -114,7 +120,7 @@ def _deliveries(report: Report, axis: _Axis) -> list[tuple[str, list[Cell]]]:
         # Where several end in one column, trouble is what shows.
         for it in sorted(slices, key=lambda it: it.settlement is not Settlement.MET):
             row[axis.column(it.closed.at)] = _ENDS.get(it.settlement, _CUT)
-        rows.append((name, row))
+        rows.append((name if not rows else f" {one_line(name, LABEL - 2)}", row))
     return rows
 
 

@@ -34,8 +34,8 @@ def lines(rows: Sequence[Mapping[str, Any]]) -> list[Line]:
         found += [[(f"  {note}", "yellow" if row["moved"] else "dim")] for note in _notes(row)]
     misses = sum((Counter(row["cache"]["misses"]) for row in rows), Counter[str]())
     if misses:
-        causes = ", ".join(f"{cause.replace('_', ' ')} {n:,}" for cause, n in misses.most_common())
-        found += [[], [("Why the cache missed: ", "bold"), (causes, "")]]
+        found += [[], [("Why the cache missed", "bold")]]
+        found += [[(f"{n:>7,}  {cause.replace('_', ' ')}", "")] for cause, n in misses.most_common()]
     return found
 
 
