@@ -4,7 +4,7 @@ import json
 import re
 
 from crew import Crew, makes, plan, todo
-from scratch import FIX, SUMS, Project
+from scratch import CALC, FIX, SUMS, Project
 
 from longstride.home import Home
 from longstride.journal import goal_events as ge
@@ -103,6 +103,43 @@ def test_a_replay_gives_the_same_report_and_nothing_private(project):
     assert "No agent has worked" in project.stride("report", "--since", "0s").out
     for wrong in (["nothing"], ["--since", "7"], ["--since", "soon"], [session, "--since", "1d"]):
         assert project.stride("report", *wrong).code == 2
+
+
+def test_a_program_is_one_observation_and_each_agent_a_slice(project):
+    code = "read('calc.py')\nshell('exit 1')\nedit('calc.py', 'a - b', 'a + b')\nwrite('new', 'x')"
+    helper = call("agent", task="Look", fork=True), call("ask", question="Which?")
+    assert project.run(call("program", code=code), *helper).outcome == "waiting"
+    project.model.script(say("This one."), say("Done."))
+    result = project.answer("Any").result
+    fields, session = reported(project), result["session"]
+    agent = fields["intervals"][1]["agent_id"]
+    assert [(it["agent_id"], it["parent_id"]) for it in fields["intervals"]] == [(session, None), (agent, session)] * 2
+    assert [tuple(it["effect"].values()) for it in fields["observations"]] == [
+        (2, 4, 1, "gated"),
+        (1, 0, 0, "gated"),
+        (1, 1, 1, "claimed_done"),
+        (1, 1, 1, "claimed_done"),
+    ]
+    [debt] = fields["signals"]
+    assert (debt["kind"], debt["count"]) == ("observation_debt", 2)
+    effect, whole = fields["metrics"]["effect"], fields["metrics"]["end_to_end"]
+    assert effect["kept_out_of_context"]["bytes"] > len(CALC["calc.py"])
+    assert (effect["replayed_effects"]["count"], whole["tokens"]["input_tokens"]) == (
+        0,
+        result["usage"]["input_tokens"],
+    )
+    assert reported(project, agent)["metrics"]["authority"]["interventions"]["outcome"] == {"question": 1}
+    [row, _] = project.stride("report", "--trend", "--json").json["trend"]
+    assert (row["read_to_edit"], row["edits_without_read"], None in row["setup"].values()) == (0.5, 0, False)
+
+
+def test_a_workflow_is_reported_with_its_agents(project):
+    project.write({"flow.py": "await pipeline(['a', 'b'], agent)"}, under=project.folder)
+    project.model.script(say("One."), say("Two."))
+    run = project.stride("workflow", "run", project.folder / "flow.py", "--json").result["run"]
+    fields = reported(project)
+    assert (fields["id"], [it["role"] for it in fields["intervals"]]) == (run, ["script", "agent", "agent"])
+    assert [it["effect"]["model_steps"] for it in fields["observations"]] == [1, 1]
 
 
 def test_a_session_out_of_step_shows_debt_lag_and_churn(project):

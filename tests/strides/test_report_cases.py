@@ -181,6 +181,19 @@ def test_cadence_is_coupled_when_a_quarter_of_the_slices_end_by_the_clock(past, 
     assert fields["metrics"]["delivery"]["repeated_progress"]["tokens"] == 2020
 
 
+@pytest.mark.parametrize(("reports", "expected"), [(1, []), (3, [("authority_churn", "report", 3)])])
+def test_a_report_that_changes_no_authority_is_not_steering(past, reports, expected):
+    session = past.claim(goal := past.goal("a", "b"), "a", replied("edit"))
+    past.add(goal, [ge.Briefed("All is well.")] * reports)
+    land(past, goal, "a", past.add(session, edit()))
+    land(past, goal, "b", past.claim(goal, "b", replied()))
+    assert past.signals(goal) == expected
+    fields = past.fields(goal)
+    assert len({it["authority"]["authority_snapshot_id"] for it in fields["observations"]}) == 1
+    authority = fields["metrics"]["authority"]
+    assert (authority["changed_authority"]["count"], authority["left_authority"]["outcome"]) == (0, {"report": reports})
+
+
 def test_cuts_rest_on_what_was_shown_and_met(past):
     goal = past.goal("idle", "tested", "wide", "asks")
     land(past, goal, "idle", past.claim(goal, "idle", replied()), at_start=True)

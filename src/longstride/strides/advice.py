@@ -69,7 +69,7 @@ def for_wake_ups(work: Work, signals: Sequence[Signal]) -> Iterator[Advice]:
     showing = {it.mark.seq for it in work.landings if it.evidence}
     last = {it.agent: it for it in work.slices}
     fruitless = dict[str, list[Mark]]()
-    for it in (it for it in work.slices if it.role is Role.WORKER and it.settlement):
+    for it in (it for it in work.slices if it.role in (Role.WORKER, Role.SCRIPT) and it.settlement and not it.parent):
         earlier = fruitless.setdefault(it.todo or it.agent, [])
         if it.settlement in DELIVERED:
             earlier.clear()

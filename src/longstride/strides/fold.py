@@ -1,6 +1,7 @@
 """A session's events as slices. It builds no conversation, so it costs a few microseconds an event."""
 
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct
@@ -28,7 +29,10 @@ AUTHORITY = (
     *("allow_hosts", "allow_local", "add_dirs", "publish", "lend", *CEILINGS),
 )
 """The settings that say what must be proved, and what may be touched or spent."""
+_authority_of = attrgetter(*AUTHORITY)
+_cache_key_of = attrgetter("model", "base_url", "effort", "mode", "plan")
 _READS = ("read", "search")
+_DELEGATING = ("agent", "agents", "workflow")
 _COMMANDS = ("shell", "job", "check")
 _SETTLEMENTS = {
     Outcome.VERIFIED: Settlement.MET,
@@ -46,7 +50,6 @@ _ACTIVITIES: dict[type, Activity] = {
     ev.Compacted: Activity.SUMMARIES,
     **dict.fromkeys((ev.Called, ev.EffectStarted, ev.EffectEnded, ev.HostDecided), Activity.TOOLS),
     **dict.fromkeys((ev.CheckRan, ev.Proved, ev.Tried), Activity.CHECKS),
-    **dict.fromkeys((ev.Charged, ev.Reported), Activity.DELEGATED),
 }
 
 
@@ -70,6 +73,11 @@ class Fold:
         self.slices: list[Slice] = []
         self.touches: list[Touch] = []
         self.agents: dict[str, None] = {}
+        self.unused: set[str] = set()
+        """The agents whose work never left their own checkouts."""
+        self._out: dict[str, int] = {}
+        """The last task of each agent that has yet to report."""
+        self._forked_at = -1
         self.undone: list[Mark] = []
         self.changed: tuple[str, ...] | None = None
         self._root, self._settings, self._setup = "", Settings(), Setup()
@@ -99,21 +107,54 @@ class Fold:
 
     def _follow(self, entries: Iterable[tuple[float, ev.Event]]) -> None:
         last: type | None = None
+        since, helped = 0.0, False
         for at, event in entries:
             kind, open = type(event), self._open
+            if self._out and self._is_relayed(event):
+                self._seq, self._at, helped = self._seq + 1, at, True
+                self._relayed(event)
+                continue
             if open and kind is ev.RunStarted:
                 self._close(open, Settlement.INTERRUPTED)
-            elif open and at > self._at:
+            elif open and at > since:
                 activity = _ACTIVITIES.get(kind) or Activity.RUNTIME
                 if last is ev.Gated and kind is not ev.RunEnded:
                     activity = Activity.PERSON
+                elif helped and not self._was_busy(event):
+                    activity = Activity.DELEGATED
                 elif open.foreign and activity is not Activity.CHECKS:
                     activity = Activity.OTHER_AGENT if kind is ev.EffectEnded else Activity.RUNTIME
                 goes_on = (spans := open.spans) and spans[-1][2] is activity
-                spans.append((spans.pop()[0] if goes_on else self._at, at, activity))
-            self._seq, self._at, last = self._seq + 1, at, kind
+                spans.append((spans.pop()[0] if goes_on else since, at, activity))
+            self._seq, self._at, since, last, helped = self._seq + 1, at, at, kind, False
             if handler := _HANDLERS.get(kind):
                 handler(self, event)
+
+    def _is_relayed(self, event: ev.Event) -> bool:
+        """Whether it tells of an agent's doings, which may go on beside this session's own."""
+        match event:
+            case ev.Charged() | ev.Reported() | ev.Changed(agent=str()):
+                return True
+            case ev.Gated(about=about):
+                return about.partition(" ")[0] in self._out
+            case ev.Proved(claim=False):
+                return not any(it.started and it.name == "check" for it in self._pending.values())
+        return False
+
+    def _relayed(self, event: ev.Event) -> None:
+        match event:
+            case ev.Reported(agent, number):
+                if self._out.get(agent) == number:
+                    del self._out[agent]
+                self.unused |= {agent} if event.tree else set()
+            case ev.Changed() | ev.Gated():
+                _HANDLERS[type(event)](self, event)
+
+    def _was_busy(self, event: ev.Event) -> bool:
+        """With work of its own, until this event."""
+        if isinstance(event, ev.EffectEnded):
+            return event.call in self._pending and self._pending[event.call].name not in (*_DELEGATING, "use")
+        return isinstance(event, ev.Replied | ev.Compacted | ev.CheckRan)
 
     @property
     def _mark(self) -> Mark:
@@ -179,6 +220,8 @@ class Fold:
         self._root, self._briefed = event.root + "/", self._at
 
     def _run_started(self, event: ev.RunStarted) -> None:
+        if self._seq == self._forked_at + 2 and self.slices:  # the run before only gave a forked agent its settings
+            self.slices.pop()
         before = self._setup
         told = {name: getattr(event, name) or None for name in ("version", "prompt", "tools")}
         self._setup = before._replace(served=None, **told)
@@ -199,19 +242,19 @@ class Fold:
     def _settle(self, new: Settings) -> bool:
         """Whether authority has changed."""
         old, self._settings = self._settings, new
-        if any(getattr(old, it) != getattr(new, it) for it in ("model", "base_url", "effort", "mode", "plan")):
+        if _cache_key_of(old) != _cache_key_of(new):
             self._spoilt = self._spoilt or "mode_or_model_change"
         provider, _, name = (new.model or "").partition("/")
         model = f"{provider}/{_last_part(name)}" if name and not new.agent_command else None
         profile = (new.profile or Profile()).name
         self._setup = self._setup._replace(model=model, effort=new.effort or "default", profile=profile)
-        return any(getattr(old, it) != getattr(new, it) for it in AUTHORITY)
+        return bool(_authority_of(old) != _authority_of(new))
 
     def _forked(self, _: ev.Forked) -> None:
         """What was copied is its parent's work."""
         self.slices, self.touches, self.agents, self.undone, self._last_change = [], [], {}, [], {}
         self._open = self._contradiction = self._evidence = self._request = self._tokens = None
-        self._steps, self._briefed = 0, self._at
+        self._steps, self._briefed, self._forked_at, self._out = 0, self._at, self._seq, {}
 
     def _snapshotted(self, event: ev.Snapshotted) -> None:
         if self._open:
@@ -233,7 +276,7 @@ class Fold:
     def _runtime_said(self, event: ev.RuntimeSaid) -> None:
         if event.reason == Reason.ADVICE:
             self._slice.counts.stalls += 1
-        elif event.reason in (Reason.CUT, Reason.LEAK) and self._claimed:
+        elif event.reason in (Reason.CUT, Reason.LEAK, Reason.FORM) and self._claimed:
             self._slice.counts.claims -= 1
             self._claimed = False
         elif event.reason == Reason.HANDOFF:
@@ -295,9 +338,9 @@ class Fold:
             call = self._pending[event.call] = _Pending("", inner=True)
         if not call.started:
             call.changes = self._changes
-        elif call.name != "program":
+        elif call.name not in ("program", *_DELEGATING):
             # Recovery starts again only what provably changed nothing. Anything else has run twice.
-            counts, safe = self._slice.counts, event.file or not event.tree or call.name == "agent"
+            counts, safe = self._slice.counts, call.started.file or not call.started.tree
             counts.replayed += bool(safe)
             counts.duplicated += not safe
         call.started = event
@@ -343,7 +386,10 @@ class Fold:
                 self._contradict()
 
     def _changed(self, event: ev.Changed) -> None:
+        if event.landed:
+            self.unused.discard(event.agent or "")
         if event.before != event.after:
+            self._correct(self._slice)
             self._tree, self._evidence, self._unproved = event.after, None, True
             self._delta = event.after if event.agent else self._delta  # it is that agent's delta
             self._changes += 1
@@ -359,6 +405,9 @@ class Fold:
             self._debt.append(mark)
             if not it.debts or it.debts[-1] is not self._debt:
                 it.debts.append(self._debt)
+        self._correct(it)
+
+    def _correct(self, it: Slice) -> None:
         if self._contradiction and (it.foreign or self._steps > self._contradiction.steps):
             it.corrections.append(self._delay(self._contradiction, answered=True))
             self._contradiction = None
@@ -417,7 +466,11 @@ class Fold:
             it.role = Role.SCRIPT
 
     def _delegated(self, event: ev.Delegated) -> None:
-        self.agents[event.agent] = None
+        self.agents[event.agent], self._out[event.agent] = None, event.number
+
+    def _tried(self, event: ev.Tried) -> None:
+        if event.candidate.kept:
+            self.unused.discard(event.candidate.agent or "")
 
 
 def _last_part(name: str) -> str:
@@ -447,6 +500,7 @@ _HANDLERS: dict[type, Callable[[Fold, Any], None]] = {
     ev.Proved: Fold._proved,
     ev.RunEnded: Fold._run_ended,
     ev.Undone: Fold._undone,
+    ev.Tried: Fold._tried,
     ev.Scripted: Fold._scripted,
     ev.Delegated: Fold._delegated,
 }

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from longstride.goals.state import PLAN, Goal, State
 from longstride.journal import goal_events as ge
-from longstride.journal.events import SessionStarted
+from longstride.journal.events import SessionStarted, Substituted
 from longstride.journal.goal_events import Cause, Why
 from longstride.journal.records import Outcome, Proof, TestStatus, Variant
 from longstride.journal.records import Verdict as Ruling
@@ -48,8 +48,8 @@ def of_goal(journal: Journal, stream: Stream, sessions: Collection[str]) -> Work
             written |= it.paths
         holders[todo] += fold.slices
         for it in work.slices[first:]:
-            it.kept, it.voided = id in course.delivered, id in course.voided
-            it.abandoned = not (it.kept or it.voided or id in course.at_work or todo == PLAN)
+            it.kept, it.voided = id in course.delivered and not it.abandoned, id in course.voided
+            it.abandoned |= not (it.kept or it.voided or id in course.at_work or todo == PLAN)
     for id in sorted(set(sessions) - claims.keys()):
         [(_, started)] = journal.read(id, SessionStarted)
         assert isinstance(started, SessionStarted)
@@ -140,6 +140,7 @@ class _Course:
         self.delivered, self.voided = set[str](), set[str]()
         self._journal, self._goal = journal, Goal(stream)
         self._last_landing: Mark | None = None
+        self._substituted = 0.0
         goal, held = self._goal, dict[str, _Claim]()
         for seq, at, event in journal.read_goal(stream.id, sparing=ge.Tallied):
             mark = Mark(at, stream.id, seq)
@@ -208,7 +209,11 @@ class _Course:
                 self._touch(mark, "resume", changed=False)
                 for id in (id for id, it in goal.todos.items() if it.settled is State.FAILED):
                     self._reopen(id, voids=False)
-            case ge.Paused() | ge.Resumed():
+            case ge.Briefed():
+                work.touches.append(Touch(mark, "report", False, asked=mark))
+            case Substituted():
+                self._substituted = mark.at
+            case ge.Paused() | ge.Resumed() if mark.at != self._substituted:  # else it is --pin-model that paused
                 self._touch(mark, _OF_THE_USER[type(event)], changed=False)
 
     def _touch(self, mark: Mark, kind: str, *, changed: bool = True) -> None:

@@ -85,7 +85,7 @@ def of_period(journal: Journal, since: float, root: Path | None, *, advise: bool
         if max(updated.get(it, since) for it in (stream.id, *sessions.get(stream.id, ()))) >= since:
             work = _work(journal, stream, sessions.get(stream.id, []))
             if slices := [it for it in work.slices if recent(it.closed)]:
-                works.append(work.part(recent, slices))
+                works.append(work if recent(work.slices[0].opened) else work.part(recent, slices))
     return Report(journal, works, None, advise=advise)
 
 

@@ -55,7 +55,7 @@ def _debt(work: Work) -> Iterator[Signal]:
 
 
 def _lag(work: Work) -> Iterator[Signal]:
-    for it in work.slices:
+    for it in (it for it in work.slices if it.delivers):
         for lag in (lag for lag in it.lags if lag.steps >= LAG_STEPS or lag.seconds >= LAG_SECONDS):
             why = "settled_late" if lag.answered else "never_settled"
             yield _of(work, it, "settlement_lag", "delivery", lag.steps, [lag.since, lag.until], why)

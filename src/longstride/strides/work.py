@@ -107,9 +107,12 @@ def of_session(journal: Journal, stream: Stream) -> Work:
     work = Work(stream)
     fold = gather(journal, work, stream, Role.AGENT if stream.kind is Kind.AGENT else Role.WORKER)
     work.touches += fold.touches
-    for seq, (at, event) in enumerate(journal.read(mail := f"mail-{stream.id}"), 1):
-        if isinstance(event, ev.UserSaid) and not event.sender:
-            work.outdatings.append(Outdating(Mark(at, mail, seq), "told", stream.id))
+    for box in (f"mail-{stream.id}", *[f"orders-{stream.id}"] * bool(fold.agents)):
+        for seq, (at, event) in enumerate(journal.scan(box), 1):
+            if isinstance(event, ev.UserSaid) and not event.sender:
+                work.outdatings.append(Outdating(Mark(at, box, seq), "told", stream.id))
+            elif isinstance(event, ev.Ordered):
+                work.touches.append(Touch(Mark(at, box, seq), str(event.order), False))
     work.outcome = fold.slices[-1].outcome if fold.slices else None
     work.files = None if fold.changed is None else len(fold.changed)
     work.escapes = fold.undone[:1] * any(it.voided and it.outcome is Outcome.VERIFIED for it in fold.slices)
@@ -121,19 +124,23 @@ def gather(journal: Journal, work: Work, stream: Stream, role: Role, todo: str |
     """Adds a session's slices and gates to the work, and those of its agents."""
     first = Fold(stream.id, journal.scan(stream.id), role)
     goal = work.stream.id if work.stream.kind is Kind.GOAL else None
-    family, known, gates = list[tuple[Fold, str | None]]([(first, None)]), {stream.id}, set[str]()
+    family: list[tuple[Fold, Fold | None]] = [(first, None)]
+    known, gates = {stream.id}, dict[str, tuple[Mark, Slice]]()
     for fold, parent in family:
         for it in fold.slices:
-            it.goal, it.todo, it.parent = goal, todo, parent
-            for gate, mark in it.gates:
-                if gate not in gates and (touch := answer_to(journal, gate, mark)):
-                    work.touches.append(touch)
-                    it.redirections += touch.changed and touch.mark.at < it.closed.at
-                gates.add(gate)
+            it.goal, it.todo, it.parent = goal, todo, parent.id if parent else None
+            if parent and fold.id in parent.unused:
+                it.kept, it.abandoned = False, True
+            if it.gates:  # an agent's gate is named by all above it too, and is its own
+                gates |= {gate: (mark, it) for gate, mark in it.gates}
         work.slices += fold.slices
         for id in (id for id in fold.agents if id not in known):
             known.add(id)
-            family.append((Fold(id, journal.scan(id), Role.AGENT if role is Role.WORKER else role), fold.id))
+            family.append((Fold(id, journal.scan(id), Role.AGENT if role is Role.WORKER else role), fold))
+    for gate, (mark, it) in gates.items():
+        if touch := answer_to(journal, gate, mark):
+            work.touches.append(touch)
+            it.redirections += touch.changed and touch.mark.at < it.closed.at
     return first
 
 
