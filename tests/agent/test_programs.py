@@ -10,7 +10,9 @@ def program(code):
 
 
 def test_tools_are_functions_and_only_what_is_printed_comes_back(project):
-    project.commit({"big.txt": "filler\n" * 5000 + "42\n", "dos.txt": b"\xef\xbb\xbf1\r\n2\r\n", "old.txt": b"caf\xe9\n"})
+    project.commit(
+        {"big.txt": "filler\n" * 5000 + "42\n", "dos.txt": b"\xef\xbb\xbf1\r\n2\r\n", "old.txt": b"caf\xe9\n"}
+    )
     project.write({".env": "API_TOKEN=hunter2hunter2\n"})
     code = """
 import base64, re

@@ -54,7 +54,10 @@ def test_writers_side_by_side_lose_no_update(project):
     )
     run = team.run()
     assert "<<<<<<< and >>>>>>> in list.txt" in team.told("THREE", 2) and "list.txt" in team.told("THREE", 3)
-    assert project.read("list.txt") == "one three\n1\n2\n3\n4\ntwo\n" and project.read("copy.txt") == "not committed\nA=1\n"
+    assert (
+        project.read("list.txt") == "one three\n1\n2\n3\n4\ntwo\n"
+        and project.read("copy.txt") == "not committed\nA=1\n"
+    )
     assert run.result["changed"] == ["copy.txt", "list.txt"] and project.read(".env") == "A=1\n"
     assert project.stride("undo").code == 0 and project.git("status", "--porcelain") == "?? draft.txt\n"
 
@@ -67,7 +70,9 @@ def test_work_that_breaks_a_passing_check_does_not_land(project):
 
 
 def test_a_role_can_only_take_authority_away(project, backend):
-    role = "\ufeff---\r\nname: Auditor\r\ndescription: Audits\r\ntools: Read, Bash\r\nmodel: openai/x\r\n---\r\nBe strict."
+    role = (
+        "\ufeff---\r\nname: Auditor\r\ndescription: Audits\r\ntools: Read, Bash\r\nmodel: openai/x\r\n---\r\nBe strict."
+    )
     project.commit({".claude/agents/a.MD": role})
     team = Team(
         project,

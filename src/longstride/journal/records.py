@@ -240,18 +240,42 @@ class Order(StrEnum):
     CANCEL = "cancel"
 
 
+class Fate(StrEnum):
+    BASELINE = "baseline"
+    KEPT = "kept"
+    UNFINISHED = "unfinished"
+    UNCHANGED = "unchanged"
+    REPEAT = "repeat"
+    PROTECTED = "protected"
+    FAILING = "failing"
+    NO_SCORE = "no score"
+    NO_GAIN = "no gain"
+    HELD_OUT = "held out"
+    """Its `why` is for the user alone."""
+
+
+class Scores(Record, frozen=True):
+    values: tuple[float, ...]
+    against: tuple[float, ...] = ()
+    """The parent's, measured in turn with `values`."""
+    unit: str = ""
+
+
 class Candidate(Record, frozen=True):
     """One round of the optimizer. Round 0 is the baseline."""
 
     round: int
-    kept: bool
-    why: str
+    fate: Fate
+    why: str = ""
     parent: int | None = None
     agent: str | None = None
     hypothesis: str = ""
+    changed: tuple[str, ...] = ()
     tree: str | None = None
-    scores: tuple[float, ...] = ()
-    held_out: tuple[float, ...] = ()
+    metric: Scores | None = None
+    held_out: Scores | None = None
     commit: str | None = None
-    branch: str | None = None
     profile: str = ""
+    branch: str | None = None
+    whole: str | None = None
+    """The baseline alone has these two. This is `tree` with the files that are kept from the model."""

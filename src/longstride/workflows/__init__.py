@@ -18,4 +18,11 @@ async def _workflow(run: "Run") -> Stop:
     return await conduct(run)
 
 
+async def _optimize(run: "Run") -> Stop:
+    from longstride.workflows.optimizer.search import conduct
+
+    return await conduct(run)
+
+
 CONDUCTORS["workflow"] = _workflow
+CONDUCTORS["optimize"] = _optimize

@@ -1,9 +1,9 @@
-"""A script's run, for a person or as JSON lines. For another kind of script, subclass both and put them in `VIEWS`."""
+"""A script's run, for a person or as JSON lines."""
 
 import dataclasses
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -108,12 +108,12 @@ class ScriptProgress(Progress):
         return self._lines <= MOST_LINES
 
 
-VIEWS: dict[str, Callable[[bool], Observer]] = {}
-"""By the kind of script, where it has a view of its own. Each takes `as_json`."""
-
-
 def view(as_json: bool, kind: str = "workflow") -> Observer:
-    return VIEWS[kind](as_json) if kind in VIEWS else ScriptLines() if as_json else ScriptProgress()
+    if kind == "optimize":
+        from longstride.surfaces.cli import optimize_runs
+
+        return optimize_runs.OptimizeLines() if as_json else optimize_runs.OptimizeProgress()
+    return ScriptLines() if as_json else ScriptProgress()
 
 
 def args_of(pairs: Iterable[str]) -> dict[str, str]:

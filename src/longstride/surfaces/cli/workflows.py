@@ -142,6 +142,10 @@ def status(name: str | None, cwd: str | None, as_json: bool) -> None:
 
     with _found(name, cwd) as (journal, stream):
         fields = of(journal, stream)
+    if fields["kind"] == "optimize":
+        from longstride.surfaces.cli import optimize_runs
+
+        return optimize_runs.show(fields, as_json=as_json)
     if as_json:
         return emit(fields)
     say((stream.id, "cyan"), f"  {fields['name']}  ", (_state(fields), "bold"))
