@@ -187,16 +187,11 @@ def test_every_interval_of_a_goal_is_attributed_and_no_todo_ends_it(project):
     fields = reported(project)
     assert [(it["role"], it["todo_id"]) for it in fields["intervals"]] == [
         *[("worker", "a"), ("reviewer", "a"), ("worker", "b"), ("worker", "c"), ("reviewer", "c")],
-        *[("planner", None), ("worker", "d"), ("reviewer", "d")],
+        *[("acceptance", None), ("planner", None), ("worker", "d"), ("reviewer", "d"), ("acceptance", None)],
     ]
     assert {(it["goal_id"], it["authority_snapshot_id"]) for it in fields["intervals"]} == {(crew.id, f"{crew.id}.s1")}
-    assert (
-        named(
-            project,
-            [dict(zip(("stream", "seq"), it["turn_key"].split(":"), strict=True)) for it in fields["intervals"]],
-        )
-        == ["run_started"] * 8
-    )
+    turns = [dict(zip(("stream", "seq"), it["turn_key"].split(":"), strict=True)) for it in fields["intervals"]]
+    assert named(project, turns) == [*["run_started"] * 5, "judged", *["run_started"] * 3, "judged"]
     assert sum(it["tokens"] for it in fields["intervals"]) == crew.status["tokens"]
     assert [it["authority"] for it in fields["observations"]] == [
         {"authority_snapshot_id": f"{crew.id}.s1", "bounded_slices_since_change": n, "segment_disposition": "continue"}

@@ -88,7 +88,7 @@ class Fold:
         self._last_change: dict[Slice, int] = {}
         self._pending: dict[str, _Pending] = {}
         self._seen: set[str] = set()
-        self._claimed = self._failed = self._unproved = False
+        self._claimed = self._asked = self._failed = self._unproved = False
         self._tree: str | None = None
         self._delta: str | None = None
         self._proof: Proof | None = None
@@ -247,7 +247,7 @@ class Fold:
         provider, _, name = (new.model or "").partition("/")
         model = f"{provider}/{_last_part(name)}" if name and not new.agent_command else None
         profile = (new.profile or Profile()).name
-        self._setup = self._setup._replace(model=model, effort=new.effort or "default", profile=profile)
+        self._setup = self._setup._replace(model=model, effort=new.effort or "default", profile=profile, mode=new.mode)
         return bool(_authority_of(old) != _authority_of(new))
 
     def _forked(self, _: ev.Forked) -> None:
@@ -285,7 +285,7 @@ class Fold:
     def _replied(self, event: ev.Replied) -> None:
         reply, it = event.reply, self._slice
         self._pending = {call.id: _Pending(call.name.strip().lower()) for call in reply.calls}
-        self._debt, self._failed = [], False
+        self._debt, self._failed, self._asked = [], False, False
         if it.foreign:
             return
         self._charge(it, reply)
@@ -416,6 +416,7 @@ class Fold:
         self._contradiction, self._failed = self._contradiction or self._now(), True
 
     def _gate(self, event: ev.Gated) -> None:
+        self._asked = True
         self._slice.gates.append((event.gate, self._mark))
 
     def _refused(self, _: ev.Refused) -> None:
@@ -446,7 +447,7 @@ class Fold:
         it, settlement = self._slice, _SETTLEMENTS[event.outcome]
         it.outcome, self.changed = event.outcome, event.changed
         it.paths.update(event.changed)
-        if event.outcome is Outcome.WAITING and (it.gates or self._pending):
+        if event.outcome is Outcome.WAITING and (it.gates or (self._pending and self._asked)):
             settlement = Settlement.GATED
         elif event.outcome is Outcome.FAILED and self._proof and self._proof.problems:
             settlement = Settlement.FAILED

@@ -13,7 +13,7 @@ from longstride.journal.records import Outcome, Proof, TestStatus, Variant
 from longstride.journal.records import Verdict as Ruling
 from longstride.journal.store import Journal, Kind, Stream
 from longstride.strides.fold import AUTHORITY
-from longstride.strides.slices import Activity, Mark, Role, Settlement, Slice, Touch
+from longstride.strides.slices import Activity, Mark, Role, Settlement, Setup, Slice, Touch
 from longstride.strides.work import Landing, Outdating, Todo, Verdict, Work, answer_to, gather
 
 _OF_THE_USER = {ge.Paused: "pause", ge.Resumed: "resume"}
@@ -263,8 +263,14 @@ class _Course:
 
     def _judged(self, mark: Mark, proof: Proof, gate: str | None) -> None:
         work = self.work
-        if proof.runs and not (work.acceptance and work.acceptance[-1][0] == proof.began):
-            work.acceptance.append((min(proof.began or mark.at, mark.at), mark.at))
+        if proof.runs and not (work.slices and work.slices[-1].opened.at == proof.began):  # else a denial repeats it
+            began = min(proof.began or mark.at, mark.at)
+            it = Slice(
+                "", Role.ACCEPTANCE, Mark(began, mark.stream, mark.seq), mark, began, Setup(), False, mark.stream
+            )
+            it.settlement = Settlement.MET if proof.verdict is Ruling.PROVEN else Settlement.FAILED
+            it.spans.append((began, mark.at, Activity.CHECKS))
+            work.slices.append(it)
         if gate:
             work.touches += filter(None, [answer_to(self._journal, gate, mark)])
         elif self._last_landing and proof.verdict is not Ruling.CANNOT_RUN:

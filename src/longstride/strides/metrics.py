@@ -21,6 +21,7 @@ from longstride.strides.slices import (
 from longstride.strides.work import Work
 
 Fields = dict[str, Any]
+_SPENDERS = (Role.WORKER, Role.AGENT, Role.PLANNER, Role.REVIEWER)
 _CUT_SHORT = (Settlement.INTERRUPTED, Settlement.ERROR)
 
 
@@ -30,14 +31,12 @@ class Metrics:
         self._all = [it for work in works for it in work.slices]
         self._delivery = [it for it in self._all if it.delivers]
         self._touches = [it for work in works for it in work.touches if it.by_person]
-        self._landings = [it for work in works for it in work.landings]
-        self._acceptance = [it for work in works for it in work.acceptance]
-        self._counts, self._tokens = counted(self._all), tokens_in(self._all)
+        self._counts = counted(self._all)
+        self._tokens = tokens_in(self._all)
         self._time = dict.fromkeys(Activity, 0.0)
         for it in self._all:
             for activity, seconds in it.time.items():
                 self._time[activity] += seconds
-        self._time[Activity.CHECKS] += sum(end - start for start, end in self._acceptance)
         del self._time[Activity.DELEGATED]
         self._seconds = sum(self._time.values())
         self._accepted = sum(it.outcome is Outcome.VERIFIED for it in works)
@@ -152,13 +151,13 @@ class Metrics:
                 "outcome": _tally(it.outcome or "open" for it in self._works),
             },
             "time": {
-                "seconds": round(sum(end - start for start, end in merged([*spans, *self._acceptance])), 3),
+                "seconds": round(sum(end - start for start, end in merged(spans)), 3),
                 "busy_seconds": {str(activity): round(seconds, 3) for activity, seconds in self._time.items()},
             },
             "tokens": {
                 "tokens": self._tokens,
                 **usage,
-                "by_role": {str(role): tokens_in(it for it in slices if it.role is role) for role in Role},
+                "by_role": {str(role): tokens_in(it for it in slices if it.role is role) for role in _SPENDERS},
                 "summaries": counts.summary_tokens if self._tokens is not None else None,
                 "unreported_slices": sum(it.tokens is None for it in slices),
             },

@@ -128,7 +128,7 @@ def _work(journal: Journal, stream: Stream, sessions: list[str]) -> Work:
 
 
 def _lineage(it: Slice) -> dict[str, Any]:
-    return {"goal_id": it.goal, "agent_id": it.agent, "todo_id": it.todo, "turn_key": it.key}
+    return {"goal_id": it.goal, "agent_id": it.agent or None, "todo_id": it.todo, "turn_key": it.key}
 
 
 def _observation(it: Slice) -> dict[str, Any]:

@@ -37,6 +37,8 @@ class Role(StrEnum):
     PLANNER = "planner"
     REVIEWER = "reviewer"
     SCRIPT = "script"
+    ACCEPTANCE = "acceptance"
+    """A goal's own checks, which no session runs."""
 
 
 class Activity(StrEnum):
@@ -80,6 +82,7 @@ class Setup(NamedTuple):
     served: str | None = None
     effort: str | None = None
     profile: str | None = None
+    mode: str | None = None
 
 
 class Counts(Struct):
@@ -231,7 +234,8 @@ def counted(slices: Iterable[Slice]) -> Counts:
 
 
 def tokens_in(slices: Iterable[Slice]) -> int | None:
-    return known([it.tokens for it in slices] or [0])
+    """Of those that took a step, so that the zero of one that took none does not hide an unknown."""
+    return known([it.tokens for it in slices if it.counts.steps or it.foreign] or [0])
 
 
 def ratio(part: float | None, whole: float | None) -> float | None:

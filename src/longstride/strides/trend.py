@@ -14,7 +14,7 @@ FEWEST = 10
 
 
 def trend(slices: Iterable[Slice]) -> list[dict[str, Any]]:
-    """A row for each day, role and set-up. Each is held against the last of its role and model, or else of its role."""
+    """A row for each day, role and set-up. Each is held against the last of its role and mode, by its model if any."""
     groups = defaultdict[tuple[str, Role, Setup], list[Slice]](list)
     for it in sorted((it for it in slices if it.delivers and it.counts.steps), key=lambda it: it.opened):
         groups[date.fromtimestamp(it.opened.at).isoformat(), it.role, it.setup].append(it)
@@ -22,8 +22,8 @@ def trend(slices: Iterable[Slice]) -> list[dict[str, Any]]:
     for (day, role, setup), group in groups.items():
         counts, misses = counted(group), sum((it.misses for it in group), Counter[str]())
         shares = _shares(counts, misses.total())
-        old, before = last.get((role, setup.model)) or last.get(role) or (setup, shares)
-        last[role, setup.model] = last[role] = setup, shares
+        old, before = last.get((role, setup.mode, setup.model)) or last.get((role, setup.mode)) or (setup, shares)
+        last[role, setup.mode, setup.model] = last[role, setup.mode] = setup, shares
         sent = known(it.usage.input_tokens for it in group if it.usage.cached_tokens is not None)
         rows.append(
             {

@@ -67,8 +67,6 @@ class Work:
     todos: dict[str, Todo] = field(default_factory=dict)
     landings: list[Landing] = field(default_factory=list)
     verdicts: list[Verdict] = field(default_factory=list)
-    acceptance: list[tuple[float, float]] = field(default_factory=list)
-    """When the goal's own checks ran."""
     escapes: list[Mark] = field(default_factory=list)
     """Where a result that had been accepted was found wanting."""
     out_of_scope: Counter[Slice] = field(default_factory=Counter)
@@ -85,7 +83,6 @@ class Work:
             todos={id: it for id, it in self.todos.items() if id in ids or wanted(it.mark)},
             landings=[it for it in self.landings if wanted(it.mark)],
             verdicts=[it for it in self.verdicts if wanted(it.mark)],
-            acceptance=[it for it in self.acceptance if wanted(Mark(it[1], self.stream.id, 0))],
             escapes=list(filter(wanted, self.escapes)),
         )
 

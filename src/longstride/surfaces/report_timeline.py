@@ -11,7 +11,7 @@ from longstride.strides.slices import Activity, Role, Settlement, Slice
 from longstride.surfaces.goal_views import Line
 from longstride.text import one_line
 
-LABEL = 12
+LABEL = 14
 _MOST_LANES = 10
 Cell = tuple[str, str, str]
 """A character, its style, and its meaning."""
@@ -45,7 +45,7 @@ _NO_CHANGE: Cell = ("?", "yellow", "you, with no change")
 class _Axis:
     def __init__(self, report: Report, columns: int) -> None:
         spans = [(it.spans[0][0], it.spans[-1][1]) for it in report.slices if it.spans]
-        self._spans = merged([*spans, *(it for work in report.works for it in work.acceptance)])
+        self._spans = merged(spans)
         self._starts = [start for start, _ in self._spans]
         self._before = [0.0, *accumulate(end - start for start, end in self._spans)]
         self.columns, self.seconds = columns, self._before[-1]
@@ -88,9 +88,8 @@ def _trimmed(row: list[Cell]) -> list[Cell]:
 def _effects(report: Report, axis: _Axis) -> list[Cell]:
     """What most of each column's time went on."""
     columns = [defaultdict[Activity, float](float) for _ in range(axis.columns)]
-    accepting = [[(start, end, Activity.CHECKS)] for work in report.works for start, end in work.acceptance]
     scale, last = axis.columns / axis.seconds, axis.columns - 1
-    for spans in filter(None, [*(it.spans for it in report.slices), *accepting]):
+    for spans in filter(None, (it.spans for it in report.slices)):
         offset = axis.place(spans[0][0]) - spans[0][0] * scale  # nothing is left out within a slice
         for start, end, activity in spans:
             left, right = start * scale + offset, end * scale + offset
@@ -109,7 +108,7 @@ def _deliveries(report: Report, axis: _Axis) -> list[tuple[str, list[Cell]]]:
     lanes: dict[str, list[Slice]] = {}
     for it in sorted((it for it in report.slices if it.role is not Role.SCRIPT), key=lambda it: not it.delivers):
         lanes.setdefault(it.todo or it.agent if it.delivers else f"({it.role})", []).append(it)
-    if len(lanes) < 2 or len(lanes) > _MOST_LANES or not report.subject:
+    if len(lanes.keys() - {f"({Role.ACCEPTANCE})"}) < 2 or len(lanes) > _MOST_LANES or not report.subject:
         lanes = {}
     rows: list[tuple[str, list[Cell]]] = []
     for name, slices in [("delivery", [it for it in report.slices if it.delivers]), *lanes.items()]:

@@ -40,10 +40,11 @@ def lines(rows: Sequence[Mapping[str, Any]]) -> list[Line]:
 
 
 def _cells(row: Mapping[str, Any]) -> tuple[str, ...]:
-    cache = row["cache"]
+    cache, mode = row["cache"], row["setup"]["mode"]
+    marks = ["agents"] * (row["role"] == "agent") + [mode] * (mode not in (None, "auto"))
     return (
         row["day"],
-        (row["setup"]["model"] or "unknown") + " (agents)" * (row["role"] == "agent"),
+        (row["setup"]["model"] or "unknown") + f" ({', '.join(marks)})" * bool(marks),
         f"{row['steps']:,}",
         "-" if row["read_to_edit"] is None else f"{row['read_to_edit']:.1f}",
         f"{row['edits_without_read']:,} of {row['edits']:,}",
