@@ -1,5 +1,7 @@
 """Cases that would take hours, or a crash, to run: their events are appended to a real journal under a set clock."""
 
+import re
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -263,3 +265,9 @@ def test_a_trend_names_what_moved_what_changed_and_why_the_cache_missed(past):
     page = "\n".join("".join(text for text, _ in line) for line in report_trend.lines(rows))
     assert "model that answered big → tiny" in page and "/home" not in page
     assert len(report.of_period(past.journal, past.now - 3600, None).slices) == 1
+
+
+def test_each_test_that_the_docs_name_for_a_criterion_exists():
+    tests = Path(__file__).parent.parent
+    named = re.findall(r"`([\w/]+\.py)::(\w+)`", (tests.parent / "docs/strides.md").read_text())
+    assert named and [it for it in named if f"def {it[1]}(" not in (tests / it[0]).read_text()] == []
