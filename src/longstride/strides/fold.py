@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from longstride.agent.session import OUTSIDER, Reason
 from longstride.journal import events as ev
-from longstride.journal.records import Outcome, Proof, Reply, Status, Verdict
+from longstride.journal.records import Fate, Outcome, Proof, Reply, Status, Verdict
 from longstride.settings import CEILINGS, Profile, Settings
 from longstride.strides.slices import (
     DELIVERED,
@@ -470,7 +470,7 @@ class Fold:
         self.agents[event.agent], self._out[event.agent] = None, event.number
 
     def _tried(self, event: ev.Tried) -> None:
-        if event.candidate.kept:
+        if event.candidate.fate is Fate.KEPT:
             self.unused.discard(event.candidate.agent or "")
 
 
