@@ -114,7 +114,7 @@ def test_a_crash_and_an_edit_keep_finished_work(project):
     eventually(lambda: project.has("began"))
     process.kill()
     process.wait()
-    assert flow.resume(text="await agent('QUICK')\nagent('UNAWAITED')\n1 / 0").code == 1
+    assert flow.resume(text="await agent('QUICK')\n1 / 0").code == 1
     broken = flow.resume(text="await agent('QUICK'")
     assert broken.code == 2 and "Line 1" in broken.err
     run = flow.resume(text="agent('UNAWAITED')\n[await agent('QUICK'), await agent('SLOW')]")
@@ -161,5 +161,5 @@ def test_a_model_s_workflow_runs_once_the_user_approves_it(project):
     assert project.answer("no").outcome == "waiting" and "Line 3" in team.told("TOP")
     project.answer("allow")
     run = project.answer("yes")
-    assert team.told("TOP").endswith('["A is done.", "B is done.", "yes"]')
+    assert '["A is done.", "B is done.", "yes"]' in team.told("TOP")
     assert (run.outcome, run.result["steps"], len(project.model.requests)) == ("unverified", 6, 6)

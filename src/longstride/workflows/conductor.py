@@ -37,9 +37,10 @@ async def conduct(run: Run) -> Stop:
     except ValueError as error:
         return _failed(run, f"Its value, the last expression, must be JSON: {one_line(str(error), 200)}")
     run.append(ev.Returned(value, tuple(failed)))
-    if failed and functions.reports and not any(it.outcome in FINISHED for it in functions.reports):
-        errors = all(it.outcome is Outcome.ERROR for it in functions.reports)
-        return _failed(run, f"No agent finished. {failed[0]['error']}", Outcome.ERROR if errors else Outcome.FAILED)
+    outcomes = {it.outcome for it in functions.reports}
+    if failed and outcomes.isdisjoint(FINISHED) and (outcomes or len(failed) == functions.items):
+        outcome = Outcome.ERROR if outcomes == {Outcome.ERROR} else Outcome.FAILED
+        return _failed(run, f"No agent finished. {failed[0]['error']}", outcome)
     lines = [value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)]
     if failed and run.depth:
         lines += [

@@ -5,7 +5,6 @@ import json
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from functools import partial
 from typing import Annotated, Any
 
 import msgspec
@@ -74,10 +73,11 @@ class Functions(interpreter.Host):
         self._run, self._team, self._past = run, run.team, Past(run)
         self.most_agents = run.session.settings.max_agents or MOST_AGENTS
         self.outstanding: set[asyncio.Future[Any]] = set()
+        self.items = 0
         self.failed: list[dict[str, Any]] = []
         self.reports: list[ev.Reported] = []
         self._counts, self._agents, self._phase = Counter[str](), 0, ""
-        self._warm: list[asyncio.Future[None]] = []
+        self._warm: list[tuple[asyncio.Event, asyncio.Future[Any]]] = []
 
     def knows(self, name: str) -> bool:
         return name in _TAKES or name in _OF_THE_PRELUDE
@@ -215,17 +215,17 @@ class Functions(interpreter.Host):
     def _pipeline_begins(self, items: int) -> int:
         if items > (most := max(MOST_ITEMS, self.most_agents)):
             raise Raised(f"A pipeline takes {most:,} items. Give each agent several.")
-        self._warm.append(asyncio.Future())
-        self._team.reply_began.append(partial(self._first_item_ended, len(self._warm) - 1))
+        self.items, began = self.items + items, asyncio.Event()
+        self._warm.append((began, self._beside(self._at_work(_within(began, WARM_UP)))))
+        self._team.reply_began.append(began.set)
         return len(self._warm) - 1
 
     def _cache_is_warm(self, group: int) -> "asyncio.Future[Any]":
         """The first item goes ahead, so that the others find the start of their prompt in the provider's cache."""
-        return self._beside(self._at_work(_within(self._warm[group], WARM_UP)))
+        return self._warm[group][1]
 
     def _first_item_ended(self, group: int) -> None:
-        if not self._warm[group].done():
-            self._warm[group].set_result(None)
+        self._warm[group][0].set()
 
     def _item_failed(self, index: int, item: Any, kind: str, message: str) -> None:
         try:
@@ -319,5 +319,6 @@ class Functions(interpreter.Host):
         return f"{content}-{self._counts[content]}"
 
 
-async def _within(event: "asyncio.Future[None]", seconds: float) -> None:
-    await asyncio.wait([event], timeout=seconds)
+async def _within(event: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(event.wait(), seconds)
