@@ -4,6 +4,7 @@ python benchmarks/orchestration.py [programs] [workflow] [--agents N]
 """
 
 import argparse
+import json
 import random
 import sys
 import tempfile
@@ -33,28 +34,42 @@ def files():
         rows = "".join(f"{dice.choice('abcde')},{dice.randrange(1000)}\n" for _ in range(200))
         made[f"data/day{n}.csv"] = f"shop,amount\n{rows}"
     for n in range(12):
-        made[f"chain/{n}.json"] = '{"next": %s, "notes": "%s"}\n' % (n + 1 if n < 11 else "null", "x " * 600)  # noqa: UP031
+        made[f"chain/{n}.json"] = json.dumps({"next": n + 1 if n < 11 else None, "notes": "x " * 600})
     return made
 
 
-def in_replies(calls, each=CALLS_A_REPLY):
-    return [sum(calls[at : at + each], say("")) for at in range(0, len(calls), each)]
+def in_replies(calls):
+    return [sum(calls[at : at + CALLS_A_REPLY], say("")) for at in range(0, len(calls), CALLS_A_REPLY)]
+
+
+SUMS = """
+totals = {}
+for hit in search(glob="*.csv"):
+    for row in read(hit["path"]).split()[1:]:
+        shop, amount = row.split(",")
+        totals[shop] = totals.get(shop, 0) + int(amount)
+print(totals)
+"""
+RANKS = """
+print(sorted([(read(hit["path"]).count("def "), hit["path"]) for hit in search(glob="*.py")])[-5:])
+"""
+CHAIN = """
+import json
+at = 0
+while (to := json.loads(read(f"chain/{at}.json"))["next"]) is not None:
+    at = to
+print(at)
+"""
+
+
+def reads(pattern, count):
+    return [call("read", path=pattern.format(n)) for n in range(count)]
 
 
 TASKS = {
-    "sum a column over 60 files": (
-        [call("search", glob="*.csv"), *in_replies([call("read", path=f"data/day{n}.csv") for n in range(60)])],
-        "totals = {}\nfor hit in search(glob='*.csv'):\n    for row in read(hit['path']).split()[1:]:\n"
-        "        shop, amount = row.split(',')\n        totals[shop] = totals.get(shop, 0) + int(amount)\nprint(totals)",
-    ),
-    "rank 120 modules by their functions": (
-        [call("search", glob="*.py"), *in_replies([call("read", path=f"src/m{n}.py") for n in range(120)])],
-        "sizes = [(read(it['path']).count('def '), it['path']) for it in search(glob='*.py')]\nprint(sorted(sizes)[-5:])",
-    ),
-    "follow a chain of 12 files": (
-        in_replies([call("read", path=f"chain/{n}.json") for n in range(12)], each=1),
-        "import json\nat = 0\nwhile (to := json.loads(read(f'chain/{at}.json'))['next']) is not None:\n    at = to\nprint(at)",
-    ),
+    "sum a column over 60 files": ([call("search", glob="*.csv"), *in_replies(reads("data/day{}.csv", 60))], SUMS),
+    "rank 120 modules by size": ([call("search", glob="*.py"), *in_replies(reads("src/m{}.py", 120))], RANKS),
+    "follow a chain of 12 files": (reads("chain/{}.json", 12), CHAIN),
 }
 
 

@@ -32,10 +32,11 @@ class Home:
 
     def folder(self, *names: str) -> Path:
         """A folder of the state, made if need be. Its first level is closed to other users, and so all below it."""
+        if os.path.isdir(path := self.state.joinpath(*names)):
+            return path
         try:
             self.state.mkdir(mode=0o700, parents=True, exist_ok=True)
             (self.state / names[0]).mkdir(mode=0o700, exist_ok=True)
-            path = self.state.joinpath(*names)
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
         except (FileExistsError, NotADirectoryError, PermissionError) as error:
             raise UsageError(

@@ -135,8 +135,9 @@ async def _perform(run: Run, admitted: _Admitted) -> None:
     changes = hooked or tool.reach is Reach.WRITE or (tool.reach is Reach.COMMAND and not only_looks)
     if isinstance(action, rules.Running) and action.hosts:
         run.passing_hosts[context.number] = action.hosts
+    synced = changes or tool.reach is not Reach.READ
     async with watched(run, intent, context.level) if changes else nullcontext(Watch()) as watch:
-        run.append(ev.EffectStarted(call.id, watch.before, intent))
+        run.append(ev.EffectStarted(call.id, watch.before, intent), synced=synced)
         with pulse(run, beating=changes and (hooked or not intent)):
             observation = observation or await _attempt(tool, context)
             if hooked:
@@ -144,7 +145,7 @@ async def _perform(run: Run, admitted: _Admitted) -> None:
     if context.number not in run.workspace.jobs:
         run.passing_hosts.pop(context.number, None)
     note = admitted.admission.note * (not context.for_program)
-    run.append(_receipt(run, call, _noting(observation, note, *watch.notes), watch.after))
+    run.append(_receipt(run, call, _noting(observation, note, *watch.notes), watch.after), synced=synced)
 
 
 async def _admit(run: Run, call: Call, tool: Tool, action: rules.Action) -> authority.Admission | Observation:

@@ -39,9 +39,7 @@ def preface(run: "Run", settings: Settings) -> str:
         wording.terms(settings),
     ]
     parts = [
-        rules.user_rules(run.journal.home, run.observer.notice),
-        *rules.opening_rules(place, run.observer.notice),
-        _skills(run),
+        *_conventions(run),
         _ROLES + listed if (listed := roles.listing(run.team.roles)) else "",
         _NOTES + "\n".join(notes) if (notes := _notes(run)) else "",
         run.overseer.briefing,
@@ -67,6 +65,17 @@ def memory_of(run: "Run", since: float = 0) -> "Memory":
     return Memory(
         run.journal.home, place.project, owner, run.secrets.mask, files=place.root, report=report, since=since
     )
+
+
+def _conventions(run: "Run") -> list[str]:
+    """Agents that share a workspace share these for the turn, whatever one of them does to the files."""
+    if run.host and run.host.team.conventions:
+        return run.host.team.conventions
+    home, place, notice = run.journal.home, run.workspace.place, run.observer.notice
+    parts = [rules.user_rules(home, notice), *rules.opening_rules(place, notice), _skills(run)]
+    if run.host:
+        run.host.team.conventions = parts
+    return parts
 
 
 def _skills(run: "Run") -> str:

@@ -27,6 +27,9 @@ if TYPE_CHECKING:
     from longstride.models.client import Model
     from longstride.proof.scene import Scene, Work
 
+# Made again for nothing, if a power cut takes them. An agent's paid replies and its effects are never among these.
+_CHEAP = ev.Called | ev.Delegated | ev.Charged | ev.Reported
+_CHEAP_FOR_AN_AGENT = _CHEAP | ev.SessionStarted | ev.RunStarted | ev.RunEnded
 _ON = {Variant.CURRENT: "", Variant.ORIGINAL: " with the original tests", Variant.BASELINE: " on the starting files"}
 
 
@@ -97,8 +100,10 @@ class Run:
         self.streamed.clear()
         self.overseer.begin(self)
 
-    def append(self, *events: ev.Event) -> None:
-        at = self.journal.append(self.session.stream, events, after=self.session.length)
+    def append(self, *events: ev.Event, synced: bool = True) -> None:
+        cheap = _CHEAP_FOR_AN_AGENT if self.depth else _CHEAP
+        synced = synced and not all(isinstance(event, cheap) for event in events)
+        at = self.journal.append(self.session.stream, events, after=self.session.length, synced=synced)
         if not self.session.length:
             self.observer.opened(self.session.id)
         for event in events:

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import shutil
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, Self
 
@@ -165,6 +165,8 @@ class Sitting:
         if message is not None or not session.length:
             message = checked(message or "", "message" if session.length else "task")
         model = await self._worker()
+        if self.settings.adapt and not (session.length or self._overseer.parent or self._overseer.goal):
+            self._wanted = adapted(self.journal, self.settings, self._observer.notice)
         earlier, run = self._run, await self._fitting_run()
         if self.settings.publish:
             await run.workspace.shell()
@@ -352,6 +354,20 @@ class Sitting:
         abouts = self.session.gates if ended.outcome is Outcome.WAITING else ()
         gates = [gate for about in abouts if (gate := authority.gate_about(run, about)) and not gate.answer]
         return result_of(self.session, ended, gates)
+
+
+def adapted(journal: Journal, settings: Settings, notice: Callable[[str], None]) -> Settings:
+    """With the promoted profile, if the user asks for that and names none. A session keeps the one it began with."""
+    from longstride.agent.promotions import promoted
+
+    if settings.profile or not settings.adapt:
+        return settings
+    if not settings.work_class:
+        notice("--adapt needs a --work-class, so the profile is the default one.")
+    elif profile := promoted(journal, settings):
+        notice(f"The profile is {profile.name}, which was promoted for this model and {settings.work_class} work.")
+        return msgspec.structs.replace(settings, profile=profile)
+    return settings
 
 
 def _model_of(settings: Settings) -> list[object]:

@@ -32,6 +32,7 @@ class Team:
         self._run = run
         self.halt: Stop | None = None
         """Why no agent may take another step in this turn."""
+        self.conventions: list[str] = []
         self.landing = asyncio.Lock()
         self.reply_began: list[Callable[[], object]] = []
         """Each is called once, when the model next begins a reply to any of them."""
@@ -52,7 +53,7 @@ class Team:
     def begin(self) -> None:
         """A turn. A script asks again for those of its agents that it still wants; a model's simply go on."""
         session = self._run.session
-        self.halt, self._fault, self._since = None, None, time.time()
+        self.halt, self._fault, self._since, self.conventions = None, None, time.time(), []
         usual = AT_ONCE_IN_A_SCRIPT if session.script else AT_ONCE
         self.permits = asyncio.Semaphore(session.settings.agents_at_once or usual)
         if session.script:

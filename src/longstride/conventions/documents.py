@@ -46,8 +46,12 @@ def unreported(problem: str) -> None:
 
 def entries(folder: Path) -> list[Path]:
     """Nothing, if it is not a folder that can be read."""
+    return [folder / name for name in sorted(_names_in(folder))]
+
+
+def _names_in(folder: Path) -> list[str]:
     try:
-        return [folder / name for name in sorted(os.listdir(folder))]
+        return os.listdir(folder)
     except OSError:
         return []
 
@@ -56,7 +60,7 @@ def named(folder: Path, *names: str) -> list[Path]:
     """What is at this path below `folder`, in any letter case."""
     found = [folder]
     for name in names:
-        found = [path for above in found for path in entries(above) if path.name.lower() == name]
+        found = sorted(above / it for above in found for it in _names_in(above) if it.lower() == name)
     return found
 
 

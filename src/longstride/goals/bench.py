@@ -44,7 +44,7 @@ class Stand(Run):
         super().__init__(site.journal, session, slot.place, settings, site.environ, Observer())
         self._site, self._slot, self._denied = site, slot, dict[str, None]()
 
-    def append(self, *events: ev.Event) -> None:
+    def append(self, *events: ev.Event, synced: bool = True) -> None:
         place, goal = self._site.place, self._site.goal.id
         self._denied |= {it.host: None for it in events if isinstance(it, ev.HostDecided) and not it.allowed}
         if not self.session.length:

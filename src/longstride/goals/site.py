@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from msgspec import structs
 
+from longstride.agent.sitting import adapted
 from longstride.goals import flags
 from longstride.goals.branch import Repository
 from longstride.goals.ledger import Ledger
@@ -76,7 +77,7 @@ class Site:
         """For one session or proof."""
         terms = self.goal.options, self.goal.budget
         if not self._settings or self._settings[0] != terms:
-            self._settings = terms, flags.settings_under(self.configured, *terms)
+            self._settings = terms, adapted(self.journal, flags.settings_under(self.configured, *terms), self.notice)
         return structs.replace(self._settings[1], checks=tuple(dict.fromkeys(checks)), **changes)
 
     async def git(self, work: Callable[[Snapshots], T]) -> T:

@@ -81,6 +81,7 @@ class Journal:
             self._db = sqlite3.connect(self.path, timeout=60, isolation_level=None)
             self._db.execute("PRAGMA journal_mode = WAL")
             self._db.execute("PRAGMA synchronous = FULL")
+            self._synced = True
             migrate(self._db)
 
     def __enter__(self) -> Self:
@@ -92,14 +93,20 @@ class Journal:
         self._leave()
         self.home.leave(self)
 
-    def append(self, stream: Stream, events: Sequence[Fact], *, after: int | None) -> float:
+    def append(self, stream: Stream, events: Sequence[Fact], *, after: int | None, synced: bool = True) -> float:
         """Add all of `events` or none, and return their time.
 
         `after` is the length that the writer believes the stream to have, which fences out a stale writer.
         It is `None` only where the order of events from different writers does not matter.
+
+        Events that are not `synced` survive any crash of ours. A power cut can take them, with all that follows, until
+        the next synced ones are stored. So they are those that cost nothing to make again.
         """
         at = time.time()
         with self._explained(), self._db:
+            if synced != self._synced:
+                self._db.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
+                self._synced = synced
             self._db.execute("BEGIN IMMEDIATE")
             head = self._db.execute("SELECT length, hash FROM streams WHERE id = ?", (stream.id,)).fetchone()
             length, last = head or (0, "")

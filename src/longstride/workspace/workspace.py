@@ -59,6 +59,8 @@ class Workspace:
         self._git = ThreadPoolExecutor(1)
         self._opened = False
         self._host: Workspace | None = None
+        self._for_guests: dict[Mode, Rules] = {}
+        """Those who join it differ in nothing else, and there may be a thousand."""
 
     def join(self, host: "Workspace") -> None:
         """Sessions that work on the same files at once have a sandbox each, but one view of those files."""
@@ -66,8 +68,11 @@ class Workspace:
 
     async def configure(self, settings: Settings) -> None:
         await self.end_commands()
-        self._settings, self._apart = settings, None
-        self._rules = rules_for(self.place, self.home, self.environ, settings).giving(Access.READ, [self.outputs])
+        self._settings, self._apart, self._for_guests = settings, None, {}
+        known = self._host._for_guests if self._host else {}
+        if settings.mode not in known:
+            known[settings.mode] = rules_for(self.place, self.home, self.environ, settings)
+        self._rules = known[settings.mode].giving(Access.READ, [self.outputs])
 
     @property
     def rules(self) -> Rules:
