@@ -11,7 +11,11 @@ def test_a_profile_changes_how_a_goal_is_cut_and_when_it_reports(project, profil
     project.configure(f'report_every = 0.01\n[[hooks]]\non = "goal"\ncommand = "(cat; echo) >> {heard}"\n')
 
     def kinds():
-        return {json.loads(line)["kind"] for line in heard.read_text().split("\n")[:-1] if line} if heard.exists() else set()
+        return (
+            {json.loads(line)["kind"] for line in heard.read_text().split("\n")[:-1] if line}
+            if heard.exists()
+            else set()
+        )
 
     def once_reported(request):
         eventually(lambda: "report" in kinds() or not other)

@@ -81,11 +81,15 @@ async def run(
     interpreter = _Interpreter(code, host)
     try:
         await interpreter.turn(partial(interpreter.open, seed, most_calls, prelude, dict(inputs)))
-        return await interpreter.to_the_end()
+        value = await interpreter.to_the_end()
     except monty.MontyError as error:
-        raise ScriptError(_explained(error, interpreter.line)) from None
+        if not interpreter.flooded:
+            raise ScriptError(_explained(error, interpreter.line)) from None
     finally:
         await interpreter.close()
+    if interpreter.flooded:
+        raise ScriptError(f"It printed more than {LONGEST_OUTPUT:,} characters, and was stopped there.")
+    return value
 
 
 def parse(code: str) -> None:
@@ -147,9 +151,8 @@ class _Interpreter:
         return result
 
     async def close(self) -> None:
-        if self._computing and self._worker:  # we were cancelled, and it may be in an endless loop
-            with suppress(ProcessLookupError):
-                os.kill(self._worker, signal.SIGKILL)
+        if self._computing:  # we were cancelled, and it may be in an endless loop
+            self._kill()
         await asyncio.get_running_loop().run_in_executor(self._thread, self._held.close)
         self._thread.shutdown(wait=False)
 
@@ -216,9 +219,20 @@ class _Interpreter:
 
     def _print(self, _: str, text: str) -> None:
         self._printed_size += len(text)
-        if self._printed_size > LONGEST_OUTPUT:
-            raise MemoryError(f"it printed more than {LONGEST_OUTPUT:,} characters")
-        self._printed.append(text)
+        if self.flooded:
+            self._kill()  # Monty would let it run on after an error here
+        else:
+            self._printed.append(text)
+
+    @property
+    def flooded(self) -> bool:
+        return self._printed_size > LONGEST_OUTPUT
+
+    def _kill(self) -> None:
+        if worker := self._worker:
+            self._worker = None
+            with suppress(ProcessLookupError):
+                os.kill(worker, signal.SIGKILL)
 
 
 def _named(name: str) -> Callable[..., None]:

@@ -28,7 +28,7 @@ LONGEST_SLEEP = 600
 async def run(code: str, context: Context) -> Observation:
     program, failure = _Program(context), ""
     try:
-        value = await interpreter.run(code, program, seed=context.call, most_calls=10 * MOST_CALLS)
+        value = await interpreter.run(code, program, seed=context.call, most_calls=3 * MOST_CALLS)
         if not program.output and value is not None:
             program.output.append(value if isinstance(value, str) else repr(value))
     except ScriptError as error:

@@ -109,7 +109,8 @@ class Runner:
     async def _until_stop(self, *, plan_only: bool) -> Next:
         while True:
             self._keep_time()
-            self._report()
+            if self._working_since:
+                self._report()
             next = self._decide()
             self._cancel_what_must_stop(next)
             if self.site.goal.untold and not self._fault:
