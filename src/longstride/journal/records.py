@@ -279,3 +279,7 @@ class Candidate(Record, frozen=True):
     branch: str | None = None
     whole: str | None = None
     """The baseline alone has these two. This is `tree` with the files that are kept from the model."""
+
+    @property
+    def kept(self) -> bool:
+        return self.fate in (Fate.BASELINE, Fate.KEPT)

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from statistics import median
 from typing import Any
 
 from longstride.journal.records import Candidate, Fate, Scores
-from longstride.text import one_line
+from longstride.text import one_line, some
 from longstride.workflows.optimizer.history import History
-from longstride.workflows.optimizer.noise import noise, score
-from longstride.workflows.optimizer.numbers import shown
+from longstride.workflows.optimizer.noise import is_steady, noise, score
+from longstride.workflows.optimizer.numbers import rough, shown
 
 Line = tuple[str, str]
 """Text and its style."""
@@ -33,7 +34,7 @@ def fields_of(it: Candidate) -> dict[str, Any]:
     return {
         "round": it.round,
         "parent": it.parent,
-        "kept": it.fate in (Fate.BASELINE, Fate.KEPT),
+        "kept": it.kept,
         "fate": str(it.fate),
         "why": it.why or None,
         "hypothesis": it.hypothesis or None,
@@ -51,11 +52,13 @@ def fields_of(it: Candidate) -> dict[str, Any]:
 
 def lines_of(it: Candidate) -> list[Line]:
     facts = [_score(it.metric)] if it.metric else []
+    facts += [f"noise {rough(noise(it.metric))}"] if it.metric and not it.round else []
     facts += [f"held out {_score(it.held_out)}"] if it.held_out else []
-    if it.fate is Fate.BASELINE and it.metric:
-        return [(f"baseline  {', '.join([*facts, f'noise {shown(noise(it.metric))}'])}", "bold")]
+    if it.fate is Fate.BASELINE:
+        return [(f"baseline  {', '.join(facts)}", "bold")]
     kept = it.fate is Fate.KEPT
-    head = f"{it.round} {'kept' if kept else 'dropped'}  {', '.join(facts)}".rstrip()
+    parts = [f"{it.round} {'kept' if kept else 'dropped'}", ", ".join(facts), some(list(it.changed), 3)]
+    head = "  ".join(filter(None, parts))
     told = [(f"  {one_line(line)}", "") for line in it.hypothesis.splitlines()[:1]]
     return [(head, "green" if kept else "yellow"), *told, (f"  {one_line(it.why, 200)}", "dim")]
 
@@ -108,11 +111,14 @@ def plot(history: History) -> list[str]:
 
 
 def gain(history: History) -> str:
-    baseline, best = history.kept[0].metric, history.kept[-1].metric
-    assert baseline and best
-    before, after = score(baseline), score(best)
-    share = f" ({(after - before) / abs(before):+.1%})" if before else ""
-    return f"From {_score(baseline)} to {_score(best)}{share}."
+    """A machine drifts between rounds, so the share comes from what was measured side by side."""
+    baseline, *kept = (it.metric for it in history.kept if it.metric)
+    sides = [(score(it), median(it.against)) for it in kept]
+    words = f"From {_score(baseline)} to {_score(kept[-1])}"
+    if min(map(min, sides)) <= 0:
+        return f"{words}."
+    share = math.prod(ours / theirs for ours, theirs in sides) - 1
+    return f"{words}: {share:+.1%}{'' if all(map(is_steady, kept)) else ', as measured side by side'}."
 
 
 def _score(scores: Scores) -> str:

@@ -23,6 +23,7 @@ _MEASURES = re.compile(r"(?i)(?:^|[/_.-])(?:bench(?:es|marks?)?|perf|prof|metric
 _BENCH_FOLDER = re.compile(r"(?i)bench(?:es|marks?)?|perf")
 _FROM_OUTSIDE = re.compile(r"(?:^|[\s;&|(/])(?:time|perf|valgrind|hyperfine)\s|\bdate\s+\+|EPOCHREALTIME|\|\s*wc\b")
 _IMPORT = re.compile(r"(?m)^\s*(?:from|import)\s[^\n;#]*|\brequire\([^)]*\)")
+_SOURCES = (".", "source")
 _MODULE = re.compile(r"(\w+)(?:/__init__|/__main__)?(?:\.[\w-]+)?\.(?:py|so)")
 _chooses_the_runner = layouts.matcher((".python-version", ".tool-versions", ".nvmrc", ".node-version", ".npmrc"))
 
@@ -44,6 +45,7 @@ class Meter:
         self.imported = {
             word for it in traced.scripts for word in re.findall(r"\w+", " ".join(_IMPORT.findall(text(base, it))))
         }
+        self.imported |= {Path(call.script).stem for call in traced.calls if call.script and call.words[0] in _SOURCES}
         scripts = {it for it in traced.scripts if _MEASURES.search(it) or not self._is_measured(it)}
         scripts |= {it for it in self.named & base.paths.keys() if _MEASURES.search(it) or layouts.is_test(it)}
         self.files = {it for path in scripts | traced.recipes for it in _followed(path, base) if self._may_guard(it)}

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 
 from longstride.errors import UsageError
 from longstride.journal import events as ev
-from longstride.journal.records import Candidate, Fate, Script
+from longstride.journal.records import Candidate, Script
 from longstride.journal.store import Journal
 from longstride.settings import Amount, Command, Count
 from longstride.text import one_line
@@ -75,7 +75,7 @@ class History:
     @property
     def kept(self) -> list[Candidate]:
         """From the baseline to the best."""
-        return [it for it in self.candidates if it.fate in (Fate.BASELINE, Fate.KEPT)]
+        return [it for it in self.candidates if it.kept]
 
     @property
     def rounds_done(self) -> int:

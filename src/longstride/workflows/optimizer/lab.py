@@ -89,7 +89,8 @@ class Lab:
             announce=lambda check, _: self._run.observer.busy(f"checking {check.name or check.command}"),
         )
         proof, _ = await prover.prove(Work(baseline, checking=[(self._slot.ready_at, math.inf)]), {})
-        return structs.replace(proof, problems=tuple(map(without_pointers, proof.problems)))
+        problems = tuple(map(without_pointers, proof.problems))
+        return structs.replace(proof, problems=problems, passed_at_start=False)  # which here goes without saying
 
     async def _lay_out(self, tree: str) -> None:
         """Each time, so that no run finds what the one before it has stored or rewritten."""

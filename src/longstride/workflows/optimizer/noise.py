@@ -1,5 +1,6 @@
 """Telling a difference from noise."""
 
+import math
 from collections.abc import Awaitable, Callable, Sequence
 from statistics import median
 
@@ -14,18 +15,15 @@ def score(scores: Scores) -> float:
 
 
 def noise(scores: Scores) -> float:
-    """The wider range of the two sides, each without the fifth of its values that lie farthest out."""
-
-    def spread(values: Sequence[float]) -> float:
-        middle = median(values)
-        return _range(sorted(values, key=lambda it: abs(it - middle))[: len(values) - len(values) // 5])
-
-    return max(map(spread, filter(None, (scores.values, scores.against))))
+    """The range of the middle half of the measurements. From pairs, it leaves out the drift that both sides share."""
+    values = sorted(_differences(scores) or scores.values)
+    quarter = len(values) // 4
+    return _range(values[quarter : len(values) - quarter]) / (math.sqrt(2) if scores.against else 1)
 
 
 def lead(scores: Scores, sign: int) -> float:
     """How far the candidate is above its parent; with a `sign` of -1, below."""
-    return sign * (median(scores.values) - median(scores.against))
+    return sign * median(_differences(scores))
 
 
 def stands_out(scores: Scores, sign: int) -> bool:
@@ -44,24 +42,29 @@ async def compare(candidate: Sample, parent: Sample, known: Scores, repeats: int
             return scores
         if await parent() == known.values[0] and await candidate() == first:  # or it was only a coarse clock
             return Scores((first, first), scores.against * 2, known.unit)
-    scores = await _in_turn(candidate, parent, known.unit, repeats, sign)
-    # Of many rounds one will be lucky, so a narrow result must come again, in measurements of its own.
-    narrow = lead(scores, sign) <= 2 * (_range(scores.values) + _range(scores.against))
-    if narrow and stands_out(scores, sign):
-        return await _in_turn(candidate, parent, known.unit, repeats, sign)
-    return scores
-
-
-async def _in_turn(candidate: Sample, parent: Sample, unit: str, repeats: int, sign: int) -> Scores:
-    """They take turns to go first, so that a machine's drift falls on both alike."""
     ours: list[float] = []
     theirs: list[float] = []
-    for turn in range(repeats):
-        for values, sample in ((ours, candidate), (theirs, parent))[:: -1 if turn % 2 else 1]:
+    while True:
+        # They take turns to go first, so that a machine's drift falls on both alike.
+        for values, sample in ((ours, candidate), (theirs, parent))[:: -1 if len(ours) % 2 else 1]:
             values.append(await sample())
-        if turn + 1 >= _ENOUGH_TO_LOSE and max(sign * it for it in ours) < min(sign * it for it in theirs):
-            break
-    return Scores(tuple(ours), tuple(theirs), unit)
+        if _is_settled(scores := Scores(tuple(ours), tuple(theirs), known.unit), repeats, sign):
+            return scores
+
+
+def _is_settled(scores: Scores, repeats: int, sign: int) -> bool:
+    """Of many rounds one will be lucky, so a narrow lead must last through three times the measurements."""
+    ours, theirs = ([sign * it for it in values] for values in (scores.values, scores.against))
+    if len(ours) >= _ENOUGH_TO_LOSE and max(ours) < min(theirs):
+        return True
+    if len(ours) % repeats:
+        return False
+    wide = min(ours) - max(theirs) > _range(ours) + _range(theirs)
+    return wide or lead(scores, sign) <= noise(scores) / 2 or len(ours) == 3 * repeats
+
+
+def _differences(scores: Scores) -> list[float]:
+    return [ours - theirs for ours, theirs in zip(scores.values, scores.against, strict=False)]
 
 
 def _range(values: Sequence[float]) -> float:

@@ -63,3 +63,7 @@ def shown(value: float, unit: str = "") -> str:
     """Whole numbers in full, since one byte may be all that tells two sizes apart."""
     whole = abs(value) < 1e15 and (value == round(value) or abs(value) >= 1e5)
     return f"{value:{',.0f' if whole else '.5g'}} {unit}".strip()
+
+
+def rough(value: float) -> str:
+    return shown(float(f"{value:.2g}"))

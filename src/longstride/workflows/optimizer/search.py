@@ -18,7 +18,7 @@ from longstride.workflows.optimizer import commits, noise, wording
 from longstride.workflows.optimizer.guard import Guard
 from longstride.workflows.optimizer.history import History
 from longstride.workflows.optimizer.lab import Lab, without_pointers
-from longstride.workflows.optimizer.numbers import NoScore, shown
+from longstride.workflows.optimizer.numbers import NoScore, rough, shown
 from longstride.workspace.setup import SetupFailed
 from longstride.workspace.snapshots import Snapshots
 
@@ -70,11 +70,20 @@ class Search:
                 return Stop(Outcome.ERROR, f"Round {len(history.candidates)} is not over. {report.text}")
             with run.team.at_work():
                 await self._judge(report)
+        with run.team.at_work():
+            return await self._conclude()
+
+    async def _conclude(self) -> Stop:
+        run, history, proof = self._run, self._history, self._run.session.proof
         if len(history.kept) == 1:
             return Stop(Outcome.FAILED, f"Nothing beat the baseline in {count(history.rounds_done, 'round')}.")
-        proven = run.session.proof and run.session.proof.verdict is Verdict.PROVEN
-        answer = commits.how_to_take(history, run.workspace.place)
-        return Stop(Outcome.VERIFIED if proven else Outcome.UNVERIFIED, answer=answer)
+        declared = {it.command for it in (*self._settings.checks, *self._settings.hidden_checks)}
+        if not proof or declared - {it.command for it in proof.runs}:  # a resume has brought new checks
+            run.append(ev.Proved(proof := await self._lab.prove(history.kept[-1].tree or "", self._tree)))
+        if proof.verdict not in _STANDING:
+            return Stop(Outcome.FAILED, "\n".join(["The best does not pass the checks.", *proof.problems]))
+        outcome = Outcome.VERIFIED if proof.verdict is Verdict.PROVEN else Outcome.UNVERIFIED
+        return Stop(outcome, answer=commits.how_to_take(history, run.workspace.place))
 
     async def _begin(self) -> None:
         run, terms, repository = self._run, self._terms, self._repository
@@ -330,11 +339,11 @@ def _verdict(scores: Scores, better: int) -> str:
     lead, spread, parent = noise.lead(scores, better), noise.noise(scores), noise.score(Scores(scores.against))
     figures = f"{shown(noise.score(scores), scores.unit)} against {shown(parent, scores.unit)}"
     if abs(lead) <= spread:
-        return f"{figures}: " + (f"within the noise of {shown(spread)}." if spread else "the same.")
+        return f"{figures}: " + (f"within the noise of {rough(spread)}." if spread else "the same.")
     share = f" by {100 * abs(lead / parent):.3g}%" if parent else ""
     return (
         f"{figures}: {'better' if lead > 0 else 'worse'}{share}"
-        + f", with noise of {shown(spread)}" * bool(spread)
+        + f", with noise of {rough(spread)}" * bool(spread)
         + "."
     )
 

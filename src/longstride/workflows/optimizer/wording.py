@@ -1,12 +1,13 @@
 """What a round's agent is told. Nothing here may be given the held-out command, its files or its scores."""
 
+import re
 from collections.abc import Sequence
 
 from longstride.journal.records import Candidate, Fate, Scores
 from longstride.text import count, one_line, some
 from longstride.workflows.optimizer.history import History
 from longstride.workflows.optimizer.noise import noise, score
-from longstride.workflows.optimizer.numbers import shown
+from longstride.workflows.optimizer.numbers import rough, shown
 
 LONGEST_PROFILE = 4000
 _LONGEST_NOTES = 6000
@@ -16,8 +17,8 @@ You are one round of a search. Your files are the best so far. Try one hypothesi
 the behaviour the same. The score is the last number that `{metric}` prints. When you finish, the runtime runs the \
 checks and measures your files against the best, so you need not measure with care, or undo a change that failed.
 Your work is dropped if it changes existing tests, a runner's settings{protected}, or shadows what they use. \
-Make the gain real and general: do not fit the code to the metric's inputs, or store results between runs. \
-Leave no scratch files.
+Make the gain real and general: do not change the metric's inputs, fit the code to them, or store results \
+between runs. Leave no scratch files.
 Answer in at most three lines, for later rounds to read: first what you changed, then what you learnt."""
 _HELD_OUT = "It did not hold up."
 
@@ -29,21 +30,29 @@ def briefing(history: History, protected: Sequence[str]) -> str:
     rules = _RULES.format(
         direction="higher" if terms.maximize else "lower",
         metric=terms.metric,
-        protected=f" or any of {some(list(protected), 20)}" * bool(protected),
+        protected=f" or the metric's files ({some(list(protected), 20)})" * bool(protected),
     )
     standing = (
         f"This is round {len(history.candidates)} of {terms.rounds}. The baseline scores {_score(baseline.metric)}"
     )
     standing += f", and your files, from round {best.round}, {_score(best.metric)}" * bool(best.round)
-    standing += f". A gain must exceed the noise, about {shown(spread)}." if (spread := noise(best.metric)) else "."
+    spread = noise(Scores(best.metric.values))
+    standing += f". A gain must exceed the noise, about {rough(spread)}." if spread else "."
     profile = f"## `{terms.profile}` on your files\n{best.profile}" * bool(best.profile)
     return "\n".join(filter(None, [rules, standing, _notes(history.candidates[1:]), profile]))
 
 
 def trimmed(profile: str) -> str:
-    """Profilers put what matters first."""
-    lines = "\n".join(line.rstrip()[:200] for line in profile.splitlines() if line.strip())
+    """Profilers put what matters first, and then many rows of next to nothing."""
+    rows = [(line.rstrip()[:200], _times_in(line[:200])) for line in profile.splitlines() if line.strip()]
+    least = max((max(times) for _, times in rows if len(times) > 1), default=0) / 200
+    lines = "\n".join(line for line, times in rows if len(times) < 2 or max(times) >= least)
     return lines if len(lines) <= LONGEST_PROFILE else lines[:LONGEST_PROFILE].rpartition("\n")[0] + "\n[cut]"
+
+
+def _times_in(line: str) -> list[float]:
+    """Only those with no unit, since others cannot be compared."""
+    return list(map(float, re.findall(r"(?<!\S)[0-9]+\.[0-9]+(?=\s+[0-9]|\s+\S{7})", line)))
 
 
 def _notes(rounds: Sequence[Candidate]) -> str:
@@ -59,18 +68,14 @@ def _notes(rounds: Sequence[Candidate]) -> str:
             notes[candidate.round] = _note(candidate)
     left_out = len(rounds) - len(notes)
     lines = [*[f"[cut] {count(left_out, 'older round')}"] * bool(left_out), *(notes[it] for it in sorted(notes))]
-    return "\n".join(["## Earlier rounds", *lines]) if rounds else ""
+    return "\n".join(["## Earlier rounds: only those that were kept are in your files", *lines]) if rounds else ""
 
 
 def _note(it: Candidate) -> str:
-    facts = [
-        f"from {it.parent}",
-        *([_score(it.metric)] if it.metric else []),
-        *filter(None, [some(list(it.changed), 4)]),
-    ]
+    facts = "; ".join(filter(None, [f"from {it.parent}", some(list(it.changed), 4)]))
     why = _HELD_OUT if it.fate is Fate.HELD_OUT else one_line(it.why, 300)
-    verdict = "kept" if it.fate is Fate.KEPT else f"dropped: {why}"
-    return f"{it.round} ({'; '.join(facts)}) {verdict}" + f"\n  {one_line(it.hypothesis, 500)}" * bool(it.hypothesis)
+    verdict = "kept" if it.fate is Fate.KEPT else "dropped"
+    return f"{it.round} ({facts}) {verdict}. {why}" + f"\n  {one_line(it.hypothesis, 500)}" * bool(it.hypothesis)
 
 
 def _score(scores: Scores) -> str:
