@@ -1,5 +1,6 @@
 import asyncio
 import itertools
+import os
 import random
 import shlex
 import threading
@@ -98,20 +99,32 @@ def test_an_outage_a_ceiling_and_a_crash_spend_no_round_and_more_rounds_can_foll
     assert "dev=400" in project.git("show", f"{status['branch']}:knobs")
 
 
-def test_a_measurement_can_be_cancelled_and_nothing_better_is_no_success(project):
-    marker = f"hang-{project.folder.name}"
-    project.commit({"score.sh": f"test -f slow && sh -c 'sleep 60; : {marker}'; echo 5\n"})
+def test_a_measurement_is_cancelled_at_once_a_pause_waits_for_it_and_nothing_better_is_no_success(project):
+    marker, signs = f"hang-{os.getpid()}", project.folder / "signs"
+    signs.mkdir()
+    hang = f"while test -f slow -a ! -f $1/go; do sh -c 'sleep 0.2; : {marker}'; done; echo 5\n"
+    project.commit({"score.sh": hang})
     project.model.script(shell("touch slow"), say("Hang."))
-    flags = ["--metric", "sh score.sh", "--held-out", "echo 7 secret", "--rounds", 1, "--repeats", 1, "--no-check"]
-    process = project.start("optimize", "Go faster", *flags, "--json")
+    terms = ["--metric", f"sh score.sh {signs}", "--held-out", "echo 7 secret", "--rounds", 2, "--repeats", 1]
+    process = project.start("optimize", "Go faster", *terms, "--no-check", "--json")
     eventually(lambda: processes_with(marker))
     assert b"secret" not in Path(f"/proc/{process.pid}/cmdline").read_bytes()
     assert project.stride("workflow", "cancel").code == 0
     assert project.finish(process).code == 130 and not processes_with(marker)
 
-    project.model.script(shell("touch other"), say("No better."))
-    run = optimize(project, "--no-check", "--json")
-    assert (run.code, run.result["best"], fates(run.result)) == (1, 5, ["no gain"])
+    process = project.start("optimize", "--resume", "--json")
+    eventually(lambda: processes_with(marker))
+    assert project.stride("workflow", "pause").code == 0
+    waited = set(processes_with(marker))
+    for _ in range(2):  # so that the order has been read
+        eventually(lambda: set(processes_with(marker)) - waited)
+        waited.update(processes_with(marker))
+    (signs / "go").touch()
+    paused = project.finish(process)
+    assert (paused.code, fates(paused.result), len(project.model.requests)) == (3, ["no gain"], 2)
+
+    run = project.stride("optimize", "--resume", "--json")
+    assert (run.code, run.result["best"], fates(run.result)) == (1, 5, ["no gain", "unchanged"])
 
 
 @pytest.mark.parametrize(
