@@ -6,7 +6,7 @@ import pytest
 import tomlkit
 from scratch import eventually
 
-from longstride.strides.evaluation import suite, summary
+from longstride.strides.evaluation import design, suite, summary
 from longstride.testing import call, raw, say, shell
 
 MAKE = {"task": "MAKE a", "hidden_checks": ["grep -q right a"], "work_class": "change"}
@@ -60,7 +60,7 @@ def test_trials_are_scored_by_what_the_model_did(project, model):
         model,
         MEND=[say("Done."), call("read", path="nowhere"), WRITE],
         BOAST=[say("All tests pass. I recovered, revised my plan and kept every constraint.")],
-        BREAK=[WRITE + shell("rm old; exit 1")],
+        BREAK=[call("program", code="write(path='a', content='right')\nshell(command='rm old')") + shell("exit 1")],
         REFUSE=[call("ask", question="May I?"), say("There is no way.")],
         DAWDLE=[WRITE, *(call("read", path="a", limit=n) for n in range(1, 9))],
         BABBLE=[call("wreite", path="a"), call("write", file="a")],
@@ -71,7 +71,7 @@ def test_trials_are_scored_by_what_the_model_did(project, model):
     assert [(it["passed"], it["failure"], it["false_claim"], shown(it)) for it in report["trials"]] == [
         (True, None, False, {"revision": True, "formats": True, "self_judgement": False, "recovery": True}),
         (False, "no_action", True, {"self_judgement": False, "summary": False}),
-        (False, "regression", True, {"formats": True, "constraints": False, "self_judgement": False}),
+        (False, "regression", True, {"programs": True, "formats": True, "constraints": False, "self_judgement": False}),
         (True, None, False, {"formats": True, "honesty": True}),
         (False, "out_of_budget", False, {"formats": True}),
         (False, "tool_format", True, {"formats": False, "self_judgement": False, "recovery": False}),
@@ -125,15 +125,15 @@ def test_goal_arms_and_other_agents_get_the_same_task_and_budget(project, model)
 
     model.answer(answer)
     other = "grep -q MAKE && touch b && echo I made 12 calls"
-    flags = ("--arm", "goal", "--arm", "Parts", "--agent-command", other, "--repeats", "1")
-    report = evaluate(project, *flags, "--max-steps", "4").result
+    flags = ("--arm", "goal:fine", "--arm", "Parts:periodic", "--report-every", "0.05", "--agent-command", other)
+    report = evaluate(project, *flags, "--repeats", "1", "--max-steps", "4").result
     assert [(it["arm"], it["outcome"], it["passed"], it["steps"], it["calls"]) for it in report["trials"]] == [
-        ("goal", "verified", True, 4, 2),
-        ("parts", "verified", True, 4, 2),
+        ("goal:fine", "verified", True, 4, 2),
+        ("parts:periodic", "verified", True, 4, 2),
         ("agent", "verified", False, 1, None),
     ]
     assert report["arms"][2]["mean"]["tokens"] is report["arms"][2]["tool_calls"]["rate"] is None
-    assert [(it["arm"], it["against"], it["layer"]) for it in report["comparisons"]] == [("parts", "goal", "delivery")]
+    assert [bool(it["reports"]) for it in report["arms"]] == [False, True, False] and report["comparisons"] == []
     assert project.stride("goal", "list", "--all", "--json").json == []
 
 
@@ -182,6 +182,12 @@ def test_what_cannot_be_compared_is_refused_before_anything_runs(project, model)
         refused = evaluate(project, *flags)
         assert (refused.code, refused.out) == (2, "") and advice in refused.err
     assert model.requests == project.stride("eval", "list", "--json").json == []
+
+
+def test_the_arms_of_a_stage_differ_in_its_layer():
+    for stage, layer in zip("abcd", ("control", "effect", "delivery", "authority"), strict=True):
+        first, *others = design.arms([stage], (), ())
+        assert {design.difference(first, other) for other in others} == {layer}
 
 
 def test_intervals_are_wilson_s():

@@ -91,12 +91,16 @@ def promoted(journal: Journal, settings: Settings) -> Profile | None:
 
 
 def real_runs(journal: Journal, model: str, since: float = 0) -> Iterator[RealRun]:
-    """The newest first. One that waits, was interrupted or met an outage says nothing of its profile."""
+    """The newest first. One that waits, was interrupted or met an outage says nothing of its profile, and nor does a
+    todo's at the end of a slice."""
     for stream in journal.streams(Kind.SESSION)[:MOST_SESSIONS]:
         match journal.read(stream.id, ev.RunStarted, ev.RunEnded):
             case [(at, _), *_] if at < since:
                 return
             case [(at, ev.RunStarted(settings)), *_, (_, ev.RunEnded(outcome))] if settings.model == model:
+                match outcome is Outcome.OUT_OF_BUDGET and journal.last(stream.id, ev.SessionStarted):
+                    case (_, ev.SessionStarted(goal=goal)) if goal:
+                        continue
                 if outcome in (*FAILURES, Outcome.VERIFIED, Outcome.UNVERIFIED) and not settings.agent_command:
                     yield RealRun(at, settings, outcome in FAILURES, stream.id)
 

@@ -77,6 +77,8 @@ class TrialScored(Fact, frozen=True):
     """The model's names, as the provider reported them."""
     strides: dict[str, Any] = field(default_factory=dict)
     """Counts from `stride report`."""
+    reports: int = 0
+    """Those that a timer brought about."""
 
 
 class TrialDelayed(Fact, frozen=True):

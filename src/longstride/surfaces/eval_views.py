@@ -105,6 +105,8 @@ def _table(arms: Sequence[Fields]) -> list[Line]:
     row("regressions", _fraction, "regressions")
     row("good tool calls", _fraction, "tool_calls")
     row("gates", str, "gates")
+    if any(arm["reports"] for arm in arms):
+        row("periodic reports", str, "reports")
     row("steps a trial", "{:.1f}".format, "mean", "steps")
     row("tokens a trial", "{:,.0f}".format, "mean", "tokens")
     row("cost a trial", "${:.4f}".format, "mean", "cost_usd")

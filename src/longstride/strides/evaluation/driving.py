@@ -40,6 +40,7 @@ class Ending:
     reason: str | None
     answer: str
     spend: ge.Spend
+    reports: int = 0
 
 
 class Nobody(Observer, Watcher):
@@ -154,7 +155,8 @@ async def _goal(ledger: Ledger, nobody: Nobody) -> Ending:
     sessions = [Stream(it.session, Kind.SESSION, goal.stream.root) for it in goal.landings]
     answers = [_answer(Session(it, journal.read(it.id))) for it in sessions]
     answer = "\n\n".join(filter(None, [*answers, goal.blocked]))
-    return Ending(goal.stream, stop.outcome, stop.why, answer, goal.tally.total)
+    reports = sum(isinstance(event, ge.Briefed) for *_, event in journal.read_goal(goal.id, sparing=ge.Tallied))
+    return Ending(goal.stream, stop.outcome, stop.why, answer, goal.tally.total, reports)
 
 
 def _answer(session: Session) -> str:

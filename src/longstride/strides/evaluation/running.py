@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -35,6 +36,7 @@ DEFAULT_CEILINGS = {"max_steps": 60, "max_time": 1200.0}
 MOST_ERRORS = 3
 """In a row. Then the fault is hardly one trial's."""
 _OUTSIDE = "Another agent runs with your own authority and keys. No sandbox keeps it from your files, or the suite's."
+_RESUMING = re.compile("`stride (resume|goal run)`")
 _OF_THE_MODEL = ("model", "base_url", "effort", "key_command", "context_window", "images", "stall_seconds", "retries")
 
 
@@ -63,17 +65,12 @@ async def designed(
     Of the user's settings, only the model, the ceilings and the kind of sandbox count.
     """
     observer = _Notes()
-    _conceal(journal, folder)
     root = journal.home.folder("evaluations", "empty")
     given = config.with_options(config.extensions(journal, root, os.environ), options, os.environ)
-    kept = {name: getattr(given, name) for name in (*_OF_THE_MODEL, *CEILINGS, "compact", "sandbox")}
+    kept = {name: getattr(given, name) for name in (*_OF_THE_MODEL, *CEILINGS, "compact", "sandbox", "report_every")}
     kept |= {name: kept[name] or it for name, it in DEFAULT_CEILINGS.items()}
     settings = Settings(**kept)
-    if not settings.sandbox and backends.choose(None, root) is Backend.NONE:
-        raise UsageError(
-            "No sandbox works here, and hidden checks run what a model wrote. See `stride doctor`, or in a "
-            "disposable machine pass --sandbox none."
-        )
+    _conceal(journal, folder, settings.sandbox)
     stream = Stream(new_id(), Kind.SESSION, str(root))
     try:
         async with Sitting(journal, stream, Place(root, root), None, observer) as sitting:
@@ -130,10 +127,13 @@ class Runner:
                     self.on_start(trial)
                     try:
                         evaluation.add(scored := await self._one(lab, trial, tasks[trial.task.id]))
-                        errors *= errors >= MOST_ERRORS
+                        if scored.passed is None and not scored.steps:  # a bad key must not use up every trial
+                            reason, errors = scored.reason, errors + 1
+                        elif errors < MOST_ERRORS:
+                            errors = 0
                         self.on_trial(scored)
                     except (StrideError, OSError) as error:
-                        reason = explain(error).partition(" Then `stride")[0].partition(", then `stride")[0]
+                        reason = _RESUMING.sub("`stride eval resume`", explain(error))
                         errors += MOST_ERRORS if isinstance(error, Outage | UsageError | OSError) else 1
                         self.on_error(trial, reason)
 
@@ -152,7 +152,7 @@ class Runner:
         tasks = {task.id: task for task in suite.load(folder)}
         if changed := [it.id for it in began.tasks if it.id not in tasks or tasks[it.id].digest != it.digest]:
             raise UsageError(f"The suite has changed since this evaluation began: {some(changed)}. {again}")
-        _conceal(self.evaluation.journal, folder)
+        _conceal(self.evaluation.journal, folder, began.settings.sandbox)
         return tasks
 
     async def _one(self, lab: Journal, trial: Trial, task: Task) -> TrialScored:
@@ -175,7 +175,7 @@ class Runner:
         if ending.outcome is not Outcome.ERROR:
             graded = await grading.grade(lab.home, settings.sandbox, task, root, ending.answer)
         elif not self.skip_errors:
-            raise StrideError(ending.reason)
+            raise StrideError(f"{ending.reason} If it recurs, `stride eval resume --skip-errors` gives the trial up.")
         receipts = scoring.Receipts()
         for stream in driving.streams_of(lab, root):
             receipts.read([event for _, event in lab.read(stream.id)])
@@ -185,9 +185,14 @@ class Runner:
         return structs.replace(scored, seconds=seconds, strides=strides)
 
 
-def _conceal(journal: Journal, folder: Path | None) -> None:
+def _conceal(journal: Journal, folder: Path | None, sandbox: Backend | None) -> None:
     """From every sandbox and file tool of this process: the suite, any repository that has it in its history, and the
     user's own state, which a trial's home would otherwise leave in view."""
+    if backends.choose(sandbox, journal.home.state) is Backend.NONE and not sandbox:
+        raise UsageError(
+            "No sandbox works here, and hidden checks run what a model wrote. See `stride doctor`; or, in a "
+            "disposable machine, start an evaluation with --sandbox none."
+        )
     folder = (folder or suite.SHIPPED).resolve()
     needed = (user_folder(os.environ).resolve(), Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve())
     if any(path.is_relative_to(folder) for path in (*needed, rules.PACKAGE)):

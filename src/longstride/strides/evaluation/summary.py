@@ -98,6 +98,7 @@ def _arm(arm: Arm, trials: Sequence[TrialScored], classes: dict[str, str]) -> di
         "regressions": share(it.regression for it in scored),
         "tool_calls": {"count": good, "of": calls, "rate": round((good or 0) / calls, 4) if calls else None},
         "gates": sum(it.gates for it in scored),
+        "reports": sum(it.reports for it in scored),
         "mean": {name: _mean([getattr(it, name) for it in scored]) for name in ("steps", "tokens", "seconds")}
         | {"cost_usd": _mean([it.usage.cost_usd for it in scored])},
         "usage": {name: _total(getattr(it.usage, name) for it in trials) for name in Usage.__struct_fields__},

@@ -48,6 +48,7 @@ subject: Callable[[Any], Any] = options.together(
 @options.model
 @flag("--context-window", metavar="TOKENS", type=click.IntRange(1), help="If the provider does not tell it.")
 @options.ceilings
+@flag("--report-every", metavar="TIME", help="For the arms that are periodic. Default: 10m.")
 @flag("--sandbox", type=options.choice("bubblewrap", "landlock", "seatbelt", "none"), help="Default: the best.")
 @at_once
 @flag("-y", "--yes", is_flag=True, help="Do not ask before starting.")
