@@ -128,8 +128,7 @@ def test_a_model_that_programs_confuse_gets_single_calls_through_the_real_loop(p
     assert "run:single against run (effect): +100 points" in page and "`stride adapt` shows it" in page
     assert ["program" in it.tools for it in model.requests[:4]] == [True, False, False, True]
     assert "Promoted single" in project.stride("adapt", "promote").out
-    with Journal(Home.find(project.env)) as journal:
-        assert (answer("--profile", promoted(journal, WORK).name), answer()) == ("right", "wrong")
+    assert (answer("--adapt"), answer()) == ("right", "wrong")
     assert project.stride("adapt", "rollback").code == 0 and project.stride("adapt", "promote").code == 1
     [subject] = project.stride("adapt", "--json").json
     assert (subject["profile"], [it["action"] for it in subject["history"]]) == ("default", ["promoted", "rolled_back"])

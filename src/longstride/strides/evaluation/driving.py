@@ -139,7 +139,7 @@ async def _session(
         if outcome is None or outcome not in _SETTLED:
             result = await sitting.turn(None if session.length else task.task)
             outcome, reason = result.outcome, result.reason
-    spend = ge.Spend(session.steps, session.tokens, session.seconds, session.usage)
+    spend = ge.Spend(session.all_steps, session.tokens, session.seconds, session.usage)
     return Ending(stream, outcome, reason, _answer(session), spend)
 
 
