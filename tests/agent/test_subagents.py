@@ -62,6 +62,18 @@ def test_writers_side_by_side_lose_no_update(project):
     assert project.stride("undo").code == 0 and project.git("status", "--porcelain") == "?? draft.txt\n"
 
 
+def test_agents_land_outside_git_and_under_hooks(project):
+    project.sh("rm -rf .git")
+    project.configure('[[hooks]]\non = "after_tool"\ncommand = "true"\n')
+    team = Team(
+        project,
+        TOP=[agent("ONE") + agent("TWO", fork=True), call("check"), call("program", code="write('three', '')")],
+        ONE=[shell("touch one")],
+        TWO=[shell("touch two")],
+    )
+    assert team.run("--check", "test -d tests").result["changed"] == ["one", "three", "two"]
+
+
 def test_work_that_breaks_a_passing_check_does_not_land(project):
     team = Team(project, TOP=[agent("BREAK", background=True)], BREAK=[shell("rm calc.py")])
     run = team.run("--check", "test -f calc.py")

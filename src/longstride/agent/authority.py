@@ -19,7 +19,7 @@ from longstride.policy.gates import Gate, answer_gate, load_gate, open_gate
 from longstride.policy.hosts import REGISTRIES, registries
 from longstride.settings import Backend, Mode, Moment
 
-CANCELLED, ENDED = _CALLED_OFF = ("The run was cancelled.", "The session has ended.")
+ENDED = "The session has ended."
 _SCOPES = {Decision.ONCE: "once", Decision.SESSION: "for this session", Decision.ALWAYS: "from now on"}
 
 
@@ -68,7 +68,7 @@ async def admit(run: Run, call: str, action: rules.Action) -> Admission | Observ
 
 def _was_called_off(gate: Gate | None) -> bool:
     """It left the inbox with no word on the matter, so a run that is resumed asks again."""
-    return bool(gate and gate.answer and gate.answer.decision is Decision.WITHDRAWN and gate.answer.text in _CALLED_OFF)
+    return bool(gate and gate.answer and gate.answer.decision is Decision.WITHDRAWN and gate.answer.text == ENDED)
 
 
 def lacking(run: Run, needs: list[Permission]) -> tuple[Permission, ...]:

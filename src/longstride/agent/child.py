@@ -47,14 +47,14 @@ class Child(Overseer, Observer):
             while member.open and not team.halt and member.id not in team.cancelled():
                 with team.at_work():
                     gates = await self._next_task()
-                while gates and all((it := load_gate(self.parent.journal, id)) and not it.answer for id in gates):
+                while gates and all(_is_open(self.parent, id) for id in gates):
                     await asyncio.sleep(POLL)
         if member.open and member.id in team.cancelled():
             team.write_off(member, by_user=True)
 
     async def _next_task(self) -> list[str]:
         """Gives the gates that it has stopped at."""
-        parent, member, task = self.parent, self._member, self._member.task
+        task = self._member.task
         self.assignment, self.script, self.judges = task.number, task.script, task.brief.isolated
         self._unlanded = None
         try:
@@ -62,16 +62,21 @@ class Child(Overseer, Observer):
         except (StrideError, OSError) as error:
             self._report(Outcome.ERROR, ending.explain(error))
             return []
+        finally:
+            self._pass_on_gates()
         gates = [gate["id"] for gate in result.gates]
         if result.outcome in (*FINISHED, Outcome.FAILED, Outcome.ERROR):
             said = result.answer if result.outcome in FINISHED else wording.gave_up(self._session, result.reason)
             self._report(result.outcome, said or "", tuple(result.changed))
-        elif gates:
-            if new := [ev.Gated(id, f"{member.id} {id}") for id in gates if id not in parent.session.gates.values()]:
-                parent.append(*new)
-        elif result.outcome is not Outcome.WAITING or result.reason:  # else its gate was answered just now
+        elif result.outcome is not Outcome.WAITING or result.reason:  # else it is only a gate
             self._team.halt = self._team.halt or Stop(result.outcome, result.reason)
         return gates
+
+    def _pass_on_gates(self) -> None:
+        """Also when it is stopped while the user is being asked, so that its parent can take the question back."""
+        for id in self._session.gates.values():
+            if (about := f"{self._member.id} {id}") not in self.parent.session.gates and _is_open(self.parent, id):
+                self.parent.append(ev.Gated(id, about))
 
     async def _turn(self, task: ev.Delegated) -> Result:
         parent, brief, settings = self.parent, task.brief, self._settings()
@@ -195,6 +200,10 @@ class Child(Overseer, Observer):
 
     async def ask(self, gate: Gate) -> ev.GateAnswered | None:
         return await self.parent.ask(gate)
+
+
+def _is_open(run: Run, id: str) -> bool:
+    return bool((gate := load_gate(run.journal, id)) and not gate.answer)
 
 
 def account_for(parent: Run, member: Member, session: Session) -> None:

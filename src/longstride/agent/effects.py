@@ -128,7 +128,7 @@ async def _perform(run: Run, admitted: _Admitted) -> None:
     context = run.toolbox.context(run.session.effects + 1, call.id)
     context = replace(context, level=rules.level(action), answer=admitted.admission.answer)
     hooked, observation = bool(run.toolbox.hooks.matching("after_tool", tool.as_called()[0])), None
-    if hooked and tool.reach in (Reach.PROGRAM, Reach.AGENT):  # their parts are watched one by one, and so is the hook
+    if hooked and tool.reach in (Reach.RUNTIME, Reach.PROGRAM, Reach.AGENT):  # they watch their own parts
         run.append(ev.EffectStarted(call.id))
         observation = await _attempt(tool, context)
     only_looks = isinstance(action, rules.Running) and action.reading.read_only and run.workspace.idle

@@ -7,7 +7,7 @@ from contextlib import suppress
 import msgspec
 
 from longstride.agent import authority, opening, recovery
-from longstride.agent.overseer import Stop
+from longstride.agent.overseer import CALLED_OFF, Stop
 from longstride.agent.run import Run
 from longstride.agent.session import Session
 from longstride.errors import StrideError
@@ -44,7 +44,7 @@ async def end(run: Run, stop: Stop, handoff: Sequence[ev.Event] = ()) -> ev.RunE
         if session.begun:
             recovery.mark_alive(run)
             await recovery.settle(run)
-        if stop.outcome in (Outcome.VERIFIED, Outcome.UNVERIFIED, Outcome.FAILED):
+        if stop.outcome in (Outcome.VERIFIED, Outcome.UNVERIFIED, Outcome.FAILED) or stop is CALLED_OFF:
             for about in session.gates:
                 authority.withdraw(run, about, authority.ENDED)
         if session.spans:

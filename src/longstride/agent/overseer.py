@@ -25,6 +25,8 @@ class Stop:
     """A script's."""
 
 
+CALLED_OFF = Stop(Outcome.CANCELLED, "It was cancelled.")
+"""By an order. Unlike an interruption, it takes the run's questions out of the inbox."""
 CONDUCTORS: dict[str, Callable[["Run"], Awaitable[Stop]]] = {}
 """What takes the model's place for each kind of script. A higher package registers its own."""
 

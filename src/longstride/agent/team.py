@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from longstride.agent import mail, wording
-from longstride.agent.overseer import Halt, Reservations, Stop, Waiting, out_of
+from longstride.agent.overseer import CALLED_OFF, Halt, Reservations, Stop, Waiting, out_of
 from longstride.agent.roster import Member
 from longstride.agent.session import Reason
 from longstride.conventions import roles
@@ -218,7 +218,7 @@ class Team:
                 elif order.agent or at < self._since:
                     continue
                 elif order.order is Order.CANCEL:
-                    self.fail(Halt(Stop(Outcome.CANCELLED, "It was cancelled.")))
+                    self.fail(Halt(CALLED_OFF))
                 else:
                     self.halt = self.halt or Stop(Outcome.WAITING, "It was paused.")
             await asyncio.sleep(POLL)

@@ -45,8 +45,8 @@ class Program(Tool):
 @register(Reach.AGENT)
 class Agent(Tool):
     """Give a self-contained task to a subagent; only its answer enters your context. `role` is explore or review (both
-    read-only), or implement. `fork` gives it this conversation. Several in one reply run side by side; a `background`
-    one reports later."""
+    read-only), or implement. `fork` gives it this conversation. Several in one reply run side by side, and their
+    changes are merged; a `background` one reports later."""
 
     task: str
     role: str = ""

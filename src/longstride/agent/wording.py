@@ -63,7 +63,7 @@ OUTSIDER_INTERRUPTED = "## An earlier run\nIt was interrupted, and may have left
 
 SUBAGENT = (
     "# Your part\nAnother agent or a script gives you this task, and sees only your final answer, so make that "
-    "complete and brief. It cannot allow what the user has not. Do this task alone: the rest is for others."
+    "complete and brief. It cannot allow what the user has not. Do only this task: the rest is for others."
 )
 ISOLATED = (
     "You work in a checkout of your own, beside other agents. Do not commit: the runtime takes your changes to the "
@@ -193,11 +193,17 @@ def already_ran(made: Sequence["Inner"]) -> str:
     done = [(it, it.observation) for it in made if it.observation and it.observation.status is not Status.NOT_RUN]
     effects = [(it, told) for it, told in done if it.call.name not in ("read", "search")]
     lines = [
-        f"line {it.line}: {it.call.name} {one_line(it.call.arguments, 80)} [{told.status}] {one_line(told.summary, 60)}"
+        f"line {it.line}: {_subject(it.call)} [{told.status}] {one_line(told.summary, 60)}"
         for it, told in effects[-10:]
     ]
     lead = ". Nothing is undone" + "; the last of those were" * (len(effects) > 10) + ":" if lines else "."
     return "\n".join([f"It had run {tally(it for it, _ in done)}{lead}", *lines])
+
+
+def _subject(call: Call) -> str:
+    """A file tool's summary names its file."""
+    arguments = json_object(call.arguments) or {}
+    return one_line(f"{call.name} {arguments.get('command') or arguments.get('name') or ''}", 90)
 
 
 def interrupted(session: "Session", call: str) -> Observation:

@@ -101,7 +101,10 @@ class Functions(interpreter.Host):
     async def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], line: int) -> Any:
         self._team.insist_on_no_fault()
         if name in _OF_THE_PRELUDE:
-            return getattr(self, name)(*args)
+            try:
+                return getattr(self, name)(*args)
+            except (TypeError, IndexError) as error:
+                raise Raised(f"`{name}` is for `pipeline` alone", TypeError) from error
         fields = _TAKES[name].__struct_fields__
         try:
             if len(args) > len(fields) or kwargs.keys() & fields[: len(args)]:
@@ -231,7 +234,7 @@ class Functions(interpreter.Host):
         try:
             item = values.as_json(item)
         except ValueError:
-            item = one_line(repr(item), 200)
+            item = f"a {type(item).__name__}"
         error = clip(valid(message if kind == "RuntimeError" else f"{kind}: {message}"), 1000)
         self.failed.append({"index": index, "item": item, "error": error, "phase": self._phase or None})
 

@@ -89,8 +89,8 @@ def stop(journal: Journal, stream: Stream, order: Order) -> bool:
             )
         elif ended is not Outcome.CANCELLED:
             journal.append(stream, [ev.RunEnded(Outcome.CANCELLED, reason="It was cancelled.")], after=session.length)
-    for id in session.gates.values() if order is Order.CANCEL else ():
+    for id in session.gates.values() if idle else ():
         if (gate := load_gate(journal, id)) and not gate.answer:
             with suppress(Conflict):
-                answer_gate(journal, gate, ev.GateAnswered(Decision.WITHDRAWN, authority.CANCELLED))
+                answer_gate(journal, gate, ev.GateAnswered(Decision.WITHDRAWN, authority.ENDED))
     return not idle
