@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from longstride.agent.result import result_of
 from longstride.agent.session import Reason, Session
@@ -16,9 +16,10 @@ from longstride.models import keystore
 from longstride.policy.gates import load_gate
 from longstride.policy.secrets import Secrets
 from longstride.surfaces import summary
-from longstride.text import clip, code, count, fenced, one_line, valid
+from longstride.text import clip, code, count, fenced, one_line, some, valid
 
 _SHORT_RESULT = 1200
+_INNER_CALLS = 30
 _SENT_BACK = {
     Reason.FAILED_CLAIM: "The agent said it was done, but it is not. Sent back.",
     Reason.ALTERED: "The checks pass only thanks to changed tests or ignored files. Sent back.",
@@ -43,9 +44,24 @@ def headline(call: Call, width: int = 100) -> str:
         if name == "use" and (inner := arguments.get("name")):
             name, arguments = str(inner), arguments.get("arguments") or {}
             arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
-        telling = [arguments[key] for key in _TELLING if arguments.get(key)]
+        telling = _telling(name, arguments) or [arguments[key] for key in _TELLING if arguments.get(key)]
         subject = " ".join(map(str, telling or [it for it in arguments.values() if isinstance(it, str | int)]))
     return one_line(valid(f"{name} {subject}"), width)
+
+
+def _telling(name: str, arguments: dict[str, Any]) -> list[str]:
+    """For the tools whose arguments are too long to tell anything."""
+    if name == "program" and (lines := arguments.get("code", "").strip().splitlines()):
+        first = next((it for it in lines if it.strip() and not it.startswith(("import ", "from "))), lines[0])
+        return [one_line(first.lstrip("# "), 50), *[f"({count(len(lines), 'line')})"] * (len(lines) > 1)]
+    if name == "agent":
+        return [f"{arguments['role']}:" if arguments.get("role") else "", str(arguments.get("task", ""))]
+    if name == "workflow":
+        script = f"a script of {count(len(arguments.get('script', '').strip().splitlines()), 'line')}"
+        resumed = arguments.get("resume") and f"resume {arguments['resume']}"
+        pairs = (f"{key}={it}" for key, it in (arguments.get("args") or {}).items())
+        return [arguments.get("saved") or resumed or script, *pairs]
+    return []
 
 
 def aside(event: ev.Event) -> Aside | None:
@@ -83,7 +99,9 @@ def secrets_of(stream: Stream) -> Secrets:
 def transcript(journal: Journal, stream: Stream, entries: Sequence[Entry], *, markdown: bool, full: bool) -> str:
     blocks = [f"# Session {stream.id}" if markdown else f"Session {stream.id} in {stream.root}"]
     for title, subject, body in _blocks(journal, stream, entries, full=full):
-        if markdown:
+        if not title:
+            blocks[-1] += f"\n\n{fenced(body)}" if markdown else "".join(f"\n      {it}" for it in body.splitlines())
+        elif markdown:
             head = f"**{title}** {code(subject)}" if subject else f"## {title}"
             blocks.append(f"{head}\n\n{fenced(body)}" if body else head)
         else:
@@ -95,16 +113,39 @@ def transcript(journal: Journal, stream: Stream, entries: Sequence[Entry], *, ma
 def _blocks(
     journal: Journal, stream: Stream, entries: Sequence[Entry], *, full: bool
 ) -> Iterator[tuple[str, str, str]]:
-    """A title; a subject, if it is part of a step; and a body."""
-    session = Session(stream)
+    """A title; a subject, if it is part of a step; and a body. With no title, it is nested in the one before."""
+    session, made = Session(stream), list[str]()
     for entry in entries:
         ended = session.call(entry.event.call) if isinstance(entry.event, ev.EffectEnded) else None
+        inner = session.inner.get(ended.id) if ended else None
+        if made and not inner and isinstance(entry.event, ev.EffectEnded | ev.Gated | ev.RunEnded | ev.RunStarted):
+            yield _nested(made, full=full)
         session.apply(entry)
         match event := entry.event:
-            case ev.SessionStarted():
-                yield "Task", "", event.task
-            case ev.UserSaid(text):
-                yield "User", "", text
+            case ev.SessionStarted(task=task, parent=parent):
+                yield f"Task from session {parent}" if parent else "Task", "", task
+            case ev.Called(call, program) if call.id == f"{program}.1":
+                yield "program", headline(session.pending[program]).partition(" ")[2], code_of(session.pending[program])
+            case ev.EffectEnded(_, observation) if inner:
+                shown = f"{inner.call.name} {inner.call.arguments}" if full else headline(inner.call)
+                made.append(f"line {inner.line}, {observation.status}: {shown}  {one_line(observation.summary)}")
+            case ev.Delegated(id, task=task, brief=brief):
+                subject = f"{session.roster.members[id].name} ({brief.role}), session {id}"
+                yield "agent", subject, (task if full else clip(task, _SHORT_RESULT)) or "It is to try again."
+            case ev.Reported(id, _, outcome, text, changed):
+                told = "\n".join([text, f"changed: {some(list(changed))}" * bool(changed)]).strip()
+                yield outcome, f"agent {session.roster.members[id].name}", told if full else clip(told, _SHORT_RESULT)
+            case ev.Scripted(script):
+                given = f"# args = {json.dumps(script.args, ensure_ascii=False)}\n" * bool(script.args)
+                yield f"Script {script.name}", "", (given + script.text).strip()
+            case ev.Phased(name):
+                yield f"Phase {name}", "", ""
+            case ev.Returned(value, failed):
+                lines = [json.dumps(value, ensure_ascii=False, indent=2)]
+                lines += [f"failed: {one_line(str(it['item']))}: {it['error']}" for it in failed]
+                yield "Value", "", "\n".join(lines)
+            case ev.UserSaid(text, sender=sender):
+                yield "Its parent" if sender else "User", "", text
             case ev.RuntimeSaid(text):
                 yield "Runtime", "", text
             case ev.Replied(reply):
@@ -136,3 +177,20 @@ def _blocks(
                     "",
                     "\n".join([*summary.lines(result_of(session, event, [])), event.handoff or ""]).strip(),
                 )
+    if made:
+        yield _nested(made, full=full)
+
+
+def _nested(made: list[str], *, full: bool) -> tuple[str, str, str]:
+    """Takes a program's calls out of `made`."""
+    if not full and (more := len(made) - _INNER_CALLS) > 1:
+        made[_INNER_CALLS - 5 : -5] = [f"… {more:,} more calls, which --full shows"]
+    body = "\n".join(["It called:", *made])
+    made.clear()
+    return "", "", body
+
+
+def code_of(program: Call) -> str:
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        return valid(str(json.loads(program.arguments)["code"]).strip())
+    return program.arguments

@@ -1,6 +1,8 @@
 """The commands by which the user grants, refuses and reviews."""
 
 import sys
+from functools import cache, partial
+from typing import TYPE_CHECKING
 
 import click
 
@@ -9,25 +11,33 @@ from longstride.surfaces.cli.history import open_journal
 from longstride.surfaces.cli.output import emit, say
 from longstride.text import count
 
+if TYPE_CHECKING:
+    from longstride.journal.events import GateOpened
+    from longstride.journal.store import Journal
+
 
 @click.command()
 @options.as_json
 def inbox(as_json: bool) -> None:
     """List the open gates of every workspace."""
     from longstride.policy.gates import open_gates
+    from longstride.surfaces.agent_tree import Tree
     from longstride.surfaces.cli.progress import gate_pieces
 
     with open_journal() as journal:
-        gates = [gate.fields for gate in open_gates(journal)]
+        tree = cache(partial(Tree.read, journal))
+        gates = [gate.fields | {"resume": _going_on(journal, gate.opened)} for gate in open_gates(journal)]
+        askers = [gate["agent"] and tree(gate["session"]).asker(gate["agent"]) for gate in gates]
     if as_json:
         return emit(gates)
-    for gate in gates:
-        whose = f"goal {gate['goal']}" if gate["goal"] else f"session {gate['session']}"
+    for gate, asker in zip(gates, askers, strict=True):
+        kind = "run" if "workflow" in gate["resume"] else "session"
+        whose = f"{asker} of " * bool(asker) + (f"goal {gate['goal']}" if gate["goal"] else f"{kind} {gate['session']}")
         say(
             (gate["id"], "cyan"),
             (f"  {whose} in {gate['workspace']}\n", "dim"),
             *gate_pieces(gate, most_lines=None),
-            "\n",
+            (f"\n  Then `{gate['resume']}` goes on.\n", "dim"),
         )
     return say("Answer with `stride answer GATE TEXT`." if gates else "Nothing is waiting for you.")
 
@@ -44,10 +54,19 @@ def answer(gate: str, text: tuple[str, ...]) -> None:
         found = load_gate(journal, journal.find(Kind.GATE, gate, listing="stride inbox").id)
         assert found
         answer_gate(journal, found, understand(found, " ".join(text)))
-    if goal := found.opened.goal:
-        say(f"Answered. The goal goes on by itself if it is watched, and otherwise with `stride goal run {goal}`.")
+        command = _going_on(journal, found.opened)
+    if found.opened.goal:
+        say(f"Answered. The goal goes on by itself if it is watched, and otherwise with `{command}`.")
     else:
-        say(f"Answered. `stride resume {found.opened.session}` goes on.")
+        say(f"Answered. {'If the work has stopped, ' * bool(found.opened.agent)}`{command}` goes on.")
+
+
+def _going_on(journal: "Journal", gate: "GateOpened") -> str:
+    from longstride.journal.store import Kind
+
+    if gate.goal:
+        return f"stride goal run {gate.goal}"
+    return f"stride {'workflow ' * bool(journal.streams(Kind.WORKFLOW, prefix=gate.session))}resume {gate.session}"
 
 
 @click.command()

@@ -25,10 +25,17 @@ def open_journal() -> "Journal":
 
 
 @contextmanager
-def _found(session: str | None, cwd: str | None) -> Iterator[tuple["Journal", "Stream"]]:
+def _found(session: str | None, cwd: str | None, *, runs: bool = True) -> Iterator[tuple["Journal", "Stream"]]:
+    """By default the latest that the user started here, which with `runs` may be a script's."""
     from longstride.agent.catalogue import find
+    from longstride.journal.store import Kind
+    from longstride.workspace.place import Place
 
     with open_journal() as journal:
+        root = Place.find(cwd).root if session is None and runs else None
+        if root and (scripted := journal.streams(Kind.WORKFLOW, root)):
+            own = {scripted[0].id, *journal.sessions_by_goal(root).get(None, ())}
+            session = next(it.id for it in journal.streams(root=root) if it.id in own)
         yield journal, find(journal, session, cwd)
 
 
@@ -67,13 +74,18 @@ def show(session: str | None, markdown: bool, full: bool, cwd: str | None, as_js
     """Print a session's transcript."""
     import json
 
-    from longstride.surfaces.cli.lines import line_of
+    from longstride.surfaces.agent_tree import Tree
+    from longstride.surfaces.cli.lines import line_in
     from longstride.surfaces.transcript import secrets_of, transcript
 
     with _found(session, cwd) as (journal, stream):
         entries, mask = journal.read(stream.id), secrets_of(stream).mask
         if as_json:
-            emit(json.loads(mask(json.dumps(list(filter(None, (line_of(event) for _, event in entries)))))))
+            tree, lines = Tree(stream.id), []
+            for _, event in entries:
+                tree.apply(stream.id, event)
+                lines.append(line_in(tree, tree.top, event))
+            emit(json.loads(mask(json.dumps(list(filter(None, lines))))))
         else:
             say(mask(transcript(journal, stream, entries, markdown=markdown, full=full)))
 
@@ -144,7 +156,7 @@ def fork(session: str | None, step: int | None, restore: bool, cwd: str | None, 
     """Start a new session from a step of another, and print its id."""
     from longstride.agent import rewind
 
-    with _found(session, cwd) as (journal, stream):
+    with _found(session, cwd, runs=False) as (journal, stream):
         if restore and step is not None:
             _undo(journal, stream, step, redo=False)
         child, differing = rewind.fork(journal, stream, step=step)
@@ -154,4 +166,33 @@ def fork(session: str | None, step: int | None, restore: bool, cwd: str | None, 
     say(f'`stride resume {child} --message "…"` goes on from there.', err=True)
 
 
-COMMANDS = (sessions, show, diff, undo, fork)
+@click.command()
+@click.argument("words", metavar="[SESSION] | cancel NAME [SESSION]", nargs=-1)
+@options.folder
+@options.as_json
+def agents(words: tuple[str, ...], cwd: str | None, as_json: bool) -> None:
+    """Print the agents of a session or a run as a tree, or cancel one for good."""
+    import json
+
+    from longstride.surfaces import agent_tree
+    from longstride.surfaces.transcript import secrets_of
+
+    cancels = words[:1] == ("cancel",)
+    if len(words) not in ((2, 3) if cancels else (0, 1)):
+        raise click.UsageError("It is `stride agents [SESSION]`, or `stride agents cancel NAME [SESSION]`.")
+    with _found(next(iter(words[2 * cancels :]), None), cwd) as (journal, stream):
+        tree, mask = agent_tree.Tree.read(journal, stream.id), secrets_of(stream).mask
+        if cancels:
+            agent_tree.cancel(journal, stream, node := tree.find(words[1]))
+            told = f"Cancelled {node.name}. What it had done to your own files stays."
+            return emit(json.loads(mask(json.dumps(node.fields)))) if as_json else say(told)
+    if as_json:
+        return emit(json.loads(mask(json.dumps([it.fields for it in tree.top.children]))))
+    for it in tree.top.below():
+        name = "  " * it.depth, agent_tree.MARKS[it.state], (f" {it.name}", "cyan")
+        facts = f"  {it.state}{f': {one_line(mask(it.doing), 40)}' * bool(it.doing)}, {it.spent}, session {it.session}"
+        say(*name, f" {it.role}  {one_line(mask(it.gist), 50)}", (facts, "dim"))
+    return None if tree.top.children else say(f"Session {stream.id} has started no agent.")
+
+
+COMMANDS = (sessions, agents, show, diff, undo, fork)

@@ -10,7 +10,6 @@ from typing import Any
 
 from longstride.agent.observer import Observer
 from longstride.agent.result import Result
-from longstride.agent.roster import Member
 from longstride.errors import UsageError
 from longstride.journal import events as ev
 from longstride.surfaces.cli.history import open_journal
@@ -20,9 +19,6 @@ from longstride.surfaces.cli.progress import Progress, show_answer
 from longstride.text import count, one_line, valid
 from longstride.workflows.status import Status, reworded
 
-MOST_LINES = 60
-"""About single agents, checks and phases. From then on there is one for each `EVERY` agents."""
-EVERY = 100
 MOST_PHASES = 12
 MOST_FAILED = 10
 
@@ -48,43 +44,25 @@ class ScriptLines(Lines):
 class ScriptProgress(Progress):
     status: Status
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._lines = self._reports = 0
-
     def opened(self, session: str) -> None:
         self.status = _so_far(session)
         super().opened(session)
 
     def event(self, event: ev.Event) -> None:
         self.status.apply(event)
-        match event:
-            case ev.RunStarted(settings):
-                worker = settings.model if not settings.agent_command else "another agent"
-                self.print((f"run {self.status.run} · {self.status.script.name} · {worker}", "dim"))
-                self.busy("")
-            case ev.Phased(name) if self._has_room():
-                self.print((name, "bold"))
-            case ev.Reported():
-                self._reports += 1
-                if self._has_room():
-                    super().event(event)
-                elif not self._reports % EVERY:
-                    self.print((f"  {tally(dataclasses.asdict(self.status.total))}", "dim"))
-            case ev.CheckRan() | ev.HostDecided() if self._has_room():
-                super().event(event)
-        if isinstance(event, ev.Proved | ev.Delegated):
+        super().event(event)
+        if isinstance(event, ev.RunStarted | ev.Proved | ev.Phased):
             self.busy("")
 
-    def of_agent(self, lineage: tuple[Member, ...], event: ev.Event) -> None:
-        """With so many agents, `stride agents` and `stride show` are the place for their steps."""
+    def title(self) -> str:
+        return f"run {self.status.run} · {self.status.script.name}"
 
     def notice(self, text: str) -> None:
         self.print(text)
 
     def live_lines(self) -> list[str]:
         latest = list(islice(reversed(self.status.phases.values()), 6))
-        return phase_lines([dataclasses.asdict(it) for it in reversed(latest) if it.agents])
+        return phase_lines([dataclasses.asdict(it) for it in reversed(latest)]) + super().live_lines()
 
     def ended(self, result: Result) -> None:
         self.rest()
@@ -100,12 +78,6 @@ class ScriptProgress(Progress):
 
     def worded(self, advice: str) -> str:
         return reworded(advice, self.status.run)
-
-    def _has_room(self) -> bool:
-        self._lines += 1
-        if self._lines == MOST_LINES + 1:
-            self.print((f"  … `stride agents {self.status.run}` lists every agent.", "dim"))
-        return self._lines <= MOST_LINES
 
 
 def view(as_json: bool, kind: str = "workflow") -> Observer:
