@@ -44,7 +44,7 @@ def headline(call: Call, width: int = 100) -> str:
         if name == "use" and (inner := arguments.get("name")):
             name, arguments = str(inner), arguments.get("arguments") or {}
             arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
-        telling = _telling(name, arguments) or [arguments[key] for key in _TELLING if arguments.get(key)]
+        telling: list[Any] = _telling(name, arguments) or [arguments[key] for key in _TELLING if arguments.get(key)]
         subject = " ".join(map(str, telling or [it for it in arguments.values() if isinstance(it, str | int)]))
     return one_line(valid(f"{name} {subject}"), width)
 
@@ -133,8 +133,8 @@ def _blocks(
                 subject = f"{session.roster.members[id].name} ({brief.role}), session {id}"
                 yield "agent", subject, (task if full else clip(task, _SHORT_RESULT)) or "It is to try again."
             case ev.Reported(id, _, outcome, text, changed):
-                told = "\n".join([text, f"changed: {some(list(changed))}" * bool(changed)]).strip()
-                yield outcome, f"agent {session.roster.members[id].name}", told if full else clip(told, _SHORT_RESULT)
+                said = "\n".join([text, f"changed: {some(list(changed))}" * bool(changed)]).strip()
+                yield outcome, f"agent {session.roster.members[id].name}", said if full else clip(said, _SHORT_RESULT)
             case ev.Scripted(script):
                 given = f"# args = {json.dumps(script.args, ensure_ascii=False)}\n" * bool(script.args)
                 yield f"Script {script.name}", "", (given + script.text).strip()

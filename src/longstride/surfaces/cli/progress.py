@@ -185,7 +185,7 @@ class Progress(Follower):
         self.rest()
         termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed ahead is no answer to this
         self.print("\n", self._asks(gate.fields), *gate_pieces(gate.fields, most_lines=None))
-        self._held = held = []
+        self._held = held = list[tuple[Piece, ...]]()
         try:
             return await _typed_answer(gate)
         finally:
