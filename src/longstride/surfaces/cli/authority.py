@@ -25,20 +25,16 @@ def inbox(as_json: bool) -> None:
     from longstride.surfaces.cli.progress import gate_pieces
 
     with open_journal() as journal:
-        tree = cache(partial(Tree.read, journal))
-        gates = [gate.fields | {"resume": _going_on(journal, gate.opened)} for gate in open_gates(journal)]
-        askers = [gate["agent"] and tree(gate["session"]).asker(gate["agent"]) for gate in gates]
-    if as_json:
-        return emit(gates)
-    for gate, asker in zip(gates, askers, strict=True):
-        kind = "run" if "workflow" in gate["resume"] else "session"
-        whose = f"{asker} of " * bool(asker) + (f"goal {gate['goal']}" if gate["goal"] else f"{kind} {gate['session']}")
-        say(
-            (gate["id"], "cyan"),
-            (f"  {whose} in {gate['workspace']}\n", "dim"),
-            *gate_pieces(gate, most_lines=None),
-            (f"\n  Then `{gate['resume']}` goes on.\n", "dim"),
-        )
+        gates, tree = open_gates(journal), cache(partial(Tree.read, journal))
+        if as_json:
+            return emit([gate.fields for gate in gates])
+        for gate in gates:
+            opened, command = gate.opened, _going_on(journal, gate.opened)
+            asker = opened.agent and tree(opened.session).asker(opened.agent)
+            kind = "goal" if opened.goal else "run" if "workflow" in command else "session"
+            whose = f"{asker} of " * bool(asker) + f"{kind} {opened.goal or opened.session}"
+            say((gate.id, "cyan"), (f"  {whose} in {opened.root}", "dim"))
+            say(*gate_pieces(gate.fields, most_lines=None), (f"\n  Then `{command}` goes on.\n", "dim"))
     return say("Answer with `stride answer GATE TEXT`." if gates else "Nothing is waiting for you.")
 
 
