@@ -128,20 +128,20 @@ def show_value(value: Any) -> None:
     if isinstance(value, str):
         show_answer(value)
     else:
-        say("\n".join(_outline(value)) if sys.stdout.isatty() else json.dumps(value, ensure_ascii=False, indent=2))
+        say("\n".join(outline(value)) if sys.stdout.isatty() else json.dumps(value, ensure_ascii=False, indent=2))
 
 
-def _outline(value: Any) -> Iterator[str]:
+def outline(value: Any) -> Iterator[str]:
     if isinstance(value, dict) and value:
         for key, part in value.items():
-            lines = list(_outline(part))
+            lines = list(outline(part))
             if len(lines) == 1 and not (part and isinstance(part, dict | list)):
                 yield f"{key}: {lines[0]}"
             else:
                 yield from (f"{key}:", *(f"  {line}" for line in lines))
     elif isinstance(value, list) and value:
         for part in value:
-            yield from (f"{'  ' if number else '- '}{line}" for number, line in enumerate(_outline(part)))
+            yield from (f"{'  ' if number else '- '}{line}" for number, line in enumerate(outline(part)))
     else:
         yield from (value.splitlines() or [""]) if isinstance(value, str) else [json.dumps(value)]
 

@@ -18,7 +18,7 @@ from textual.containers import Horizontal
 from textual.strip import Strip
 
 from longstride.errors import StrideError, UsageError
-from longstride.surfaces.tui import bars, clipboard, commands, completion, going_back
+from longstride.surfaces.tui import bars, clipboard, commands, completion, going_back, team
 from longstride.surfaces.tui.desk import Desk, Work
 from longstride.surfaces.tui.editor import Editor
 from longstride.surfaces.tui.feed import Feed
@@ -202,6 +202,7 @@ class StrideApp(App[None], inherit_bindings=False):
         if question:
             return question.rows(width, max(5, height // 2 - 1)) + bars.queued(width, desk.queued)
         rows = bars.activity(width, desk.doing, desk.since, desk.sitting.latest_output()[-3:]) if desk.work else []
+        rows += team.in_the_background(width, desk.story.tree.top, max(height // 8, 1))
         items = desk.sitting.session.checklist
         if self._whole_checklist or (desk.story.checklist_is_current and any(it.state != "done" for it in items)):
             most = height - 12 if self._whole_checklist else height // 6 if desk.work else 1

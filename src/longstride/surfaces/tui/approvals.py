@@ -20,14 +20,14 @@ _APPROVED = "I approve the plan. Carry it out."
 _EDITED = "I have edited the plan. Carry out this version:\n\n{plan}"
 
 
-async def answer(desk: "Desk", gate: Gate, *, may_be_left: bool = False) -> GateAnswered | None:
+async def answer(desk: "Desk", gate: Gate, *, may_be_left: bool = False, modes: bool = True) -> GateAnswered | None:
     """`None` if another process answered it first, which the run then finds in the journal."""
     options = [
         Option(word, _LABELS[word], meaning.removeprefix("for this session: "))
         for choice, meaning in gate.choices.items()
         if (word := choice.split()[0]) in _LABELS
     ]
-    if len(options) > 2 and desk.sitting.settings.mode is Mode.ASK:
+    if modes and any(it.startswith("mode ") for it in gate.choices) and desk.sitting.settings.mode is Mode.ASK:
         options.append(Option("mode auto", "Switch to auto mode", "ask only for what the sandbox denies"))
     question = Question(options=options, typed="Or say what to do instead" if options else "Your answer", guarded=True)
 

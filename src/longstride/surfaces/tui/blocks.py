@@ -25,7 +25,7 @@ _VERDICTS = {
     "unproven": ("○", "yellow"),
 }
 _BAR = ("┃ ", PROOF)
-_INSIDE = ("  │ ", "dim")
+INSIDE = ("  │ ", "dim")
 _PREVIEW = 10
 _LONG_MESSAGE = 20
 _DECISIONS = {
@@ -79,8 +79,8 @@ class Note(Block):
 
     def draw(self, width: int, opened: bool) -> list[Strip]:
         mark = {"red": "✗ ", "yellow": "▲ ", "green": "✓ "}.get(self.style, "· ")
-        head = beside((mark, self.style), prose(width - 2, (self.text, self.style), _handle(self, opened)))
-        return head + (beside(_INSIDE, verbatim(width - 4, self.detail), _INSIDE) if opened and self.opens else [])
+        head = beside((mark, self.style), prose(width - 2, (self.text, self.style), handle(self, opened)))
+        return head + (beside(INSIDE, verbatim(width - 4, self.detail), INSIDE) if opened and self.opens else [])
 
 
 class Said(Block):
@@ -119,9 +119,14 @@ class Effect(Block):
     def __init__(self, call: Call) -> None:
         self.call = call
 
+    @property
+    def mark(self) -> Piece:
+        if self.observation:
+            return _MARKS.get(self.observation.status, ("–", "yellow"))
+        return ("◐", ACCENT) if self.running else ("○", "dim")
+
     def draw(self, width: int, opened: bool) -> list[Strip]:
         seen, (name, _, subject) = self.observation, headline(self.call, 400).partition(" ")
-        mark = _MARKS.get(seen.status, ("–", "yellow")) if seen else ("◐", ACCENT) if self.running else ("○", "dim")
         told, edits = seen.summary if seen else "", name in ("edit", "write")
         if seen and seen.summary == wording.denied("").summary:
             told = "denied"
@@ -132,15 +137,13 @@ class Effect(Block):
         patch = self.patch() if self.patch and (opened or (edits and self.recent)) else ""
         told += ", changed files" * bool(self.patch and not edits)
         told = one_line(told, max(width // 3, width - len(name + subject) - 10))
-        tail = row((f"  {told}".rstrip(), "dim"), _handle(self, opened))
-        head = fitted(row("  ", mark, " ", (name, "bold"), f" {subject}".rstrip()), width - tail.cell_length)
+        tail = row((f"  {told}".rstrip(), "dim"), handle(self, opened))
+        head = fitted(row("  ", self.mark, " ", (name, "bold"), f" {subject}".rstrip()), width - tail.cell_length)
         if opened:
             said = [] if edits and patch else self._given(width - 4)
-            below = beside(_INSIDE, said + self._result(width - 4) + paint.diff(width - 4, patch), _INSIDE)
+            below = beside(INSIDE, said + self._result(width - 4) + paint.diff(width - 4, patch), INSIDE)
         else:
-            below = beside("  ", paint.diff(width - 2, patch, brief=True))
-            if len(below) > _PREVIEW + 1:
-                below[_PREVIEW:] = [row((f"      … {len(below) - _PREVIEW:,} more", "dim"))]
+            below = beside("  ", preview(paint.diff(width - 2, patch, brief=True)))
         return [Strip.join([head, tail]), *below]
 
     def _given(self, width: int) -> list[Strip]:
@@ -175,7 +178,7 @@ class Command(Block):
         if self.opens and not opened:
             rows = [row((f"… {len(rows) - _LONG_MESSAGE:,} earlier lines ▸", "dim")), *rows[-_LONG_MESSAGE:]]
         head = beside(("! ", f"bold {ACCENT}"), verbatim(width - 2, self.command, "bold"))
-        return head + beside(_INSIDE, rows, _INSIDE)
+        return head + beside(INSIDE, rows, INSIDE)
 
 
 class Checked(Block):
@@ -186,7 +189,7 @@ class Checked(Block):
 
     def draw(self, width: int, opened: bool) -> list[Strip]:
         mark = _MARKS[Status.OK if self.run.passed else Status.FAILED]
-        tail = fitted(row((f"  {summary.ran(self.run)}", "dim"), _handle(self, opened)), width * 2 // 3)
+        tail = fitted(row((f"  {summary.ran(self.run)}", "dim"), handle(self, opened)), width * 2 // 3)
         head = row(_BAR, mark, (" check ", f"bold {PROOF}"), one_line(self.run.command, 400))
         whole = (
             [*verbatim(width - 4, f"$ {self.run.command}", "dim"), *verbatim(width - 4, self._output())]
@@ -218,8 +221,8 @@ class Asked(Block):
 
     opens = True
 
-    def __init__(self, load: Callable[[], Gate | None]) -> None:
-        self._load = load
+    def __init__(self, load: Callable[[], Gate | None], asker: str = "") -> None:
+        self._load, self._asker = load, asker
 
     def draw(self, width: int, opened: bool) -> list[Strip]:
         if not (gate := self._load()):
@@ -228,6 +231,9 @@ class Asked(Block):
         shown = beside("  ", [*paint.diff(width - 2, detail), paint.BLANK]) if detail else []
         if question.startswith(inside := f"May the agent change {gate.opened.root}/"):
             question = f"May the agent change {question.removeprefix(inside)}"
+        if self._asker:
+            ours = question.startswith("May the agent ")
+            question = question.replace("the agent", self._asker, 1) if ours else f"From {self._asker}: {question}"
         if not answer:
             asked = beside(("? ", "bold yellow"), prose(width - 2, (question, "bold")))
             return shown + asked if "\n" in detail else asked + shown[:-1]  # a long one must not push it out of sight
@@ -238,5 +244,11 @@ class Asked(Block):
         return beside(("? ", "yellow"), asked + beside(("→ ", "dim"), told)) + shown[:-1] * opened
 
 
-def _handle(block: Block, opened: bool) -> Piece:
+def preview(diff: list[Strip]) -> list[Strip]:
+    if len(diff) <= _PREVIEW + 1:
+        return diff
+    return [*diff[:_PREVIEW], row((f"    … {len(diff) - _PREVIEW:,} more", "dim"))]
+
+
+def handle(block: Block, opened: bool) -> Piece:
     return (" ▾" if opened else " ▸") * block.opens, "dim"

@@ -266,6 +266,18 @@ async def _goal(desk: "Desk", arguments: str) -> None:
     await goals.command(desk, arguments)
 
 
+async def _agents(desk: "Desk", arguments: str) -> None:
+    from longstride.surfaces.tui import agents
+
+    await agents.agents(desk, arguments)
+
+
+async def _workflow(desk: "Desk", arguments: str) -> None:
+    from longstride.surfaces.tui import agents
+
+    await agents.workflow(desk, arguments)
+
+
 async def _jobs(desk: "Desk", arguments: str) -> None:
     jobs = {str(job.id): job for job in desk.sitting.jobs}
     if not jobs:
@@ -295,6 +307,7 @@ COMMANDS = {
     "help": Command(_help, "", "the commands and the keys"),
     "plan": Command(_plan, "[TASK]", "explore first, and approve a plan"),
     "goal": Command(_goal, "[TEXT|ACTION]", "hand over a larger piece of work; alone, how it stands"),
+    "workflow": Command(_workflow, "[NAME [K=V…]]", "run a workflow; alone, list them", "running the workflow"),
     "mode": Command(_mode, "[MODE]", "what the agent may do without asking"),
     "model": Command(connecting.switch, "[MODEL [URL]]", "go on with another model, of any provider"),
     "effort": Command(_effort, "[LEVEL]", "how hard the model thinks"),
@@ -308,6 +321,7 @@ COMMANDS = {
     "resume": Command(_resume, "[SESSION]", "go on with another session", "opening"),
     "status": Command(_status, "", "the settings in force, and what was spent"),
     "memory": Command(_memory, "[NOTE]", "review the notes and proposals, or add a note"),
+    "agents": Command(_agents, "[[cancel] NAME]", "the agent's own agents, to read or to cancel one"),
     "jobs": Command(_jobs, "", "what the agent has left running, to stop it"),
     "init": Command(_init, "", "have the agent write the project's AGENTS.md"),
     "export": Command(going_back.export, "[FILE]", "write the transcript as Markdown"),

@@ -6,8 +6,10 @@ from collections.abc import Callable, Coroutine, Mapping
 from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from longstride import workflows  # noqa: F401  (for its tool)
 from longstride.agent.observer import Observer
 from longstride.agent.result import Result
+from longstride.agent.roster import Member
 from longstride.agent.sitting import Sitting, checked
 from longstride.errors import StrideError, UsageError
 from longstride.journal import events as ev
@@ -286,11 +288,18 @@ class Desk(Observer):
         match event:
             case ev.EffectStarted(call) if call in self.sitting.session.pending:
                 self.busy(f"running {headline(self.sitting.session.pending[call]).partition(' ')[0]}")
+            case ev.Delegated():
+                self.busy("waiting for its agents")
             case ev.UserSaid():
                 self.queued = [it.text for it in self.sitting.unread]
             case ev.Replied() if self.sitting.session.steps == 1 or not self.window:
                 self.measure()
         self._changed()
+
+    def of_agent(self, lineage: tuple[Member, ...], event: ev.Event) -> None:
+        self.story.of_agent(lineage[-1].id, event)
+        if isinstance(event, ev.RunEnded):  # else the next frame is soon enough
+            self._changed()
 
     def text(self, delta: str) -> None:
         self.story.stream(delta)
@@ -315,6 +324,7 @@ class Desk(Observer):
 
     async def ask(self, gate: Gate) -> ev.GateAnswered | None:
         self.app.call_user(one_line(gate.opened.question, 200), urgent=True)
+        self.story.asked(gate.id, self.story.tree.asker(gate.opened.agent))
         answer = await approvals.answer(self, gate)
         if answer and answer.decision is Decision.MODE:
             self.sitting.configure({"mode": answer.text})

@@ -26,7 +26,7 @@ from longstride.text import count, one_line, some
 if TYPE_CHECKING:
     from longstride.surfaces.tui.desk import Desk
 
-_INHERITED = ("model", "base_url", "effort", "mode", "sandbox", "allow_hosts", "allow_local", "add_dirs", "lend")
+INHERITED = ("model", "base_url", "effort", "mode", "sandbox", "allow_hosts", "allow_local", "add_dirs", "lend")
 _AS_A_COMMAND = re.compile(r"`stride (goal (?:run|diff|apply|steer))`")
 _POLL = 0.5
 
@@ -76,7 +76,7 @@ async def _new(desk: "Desk", text: str) -> None:
     settings, place = desk.sitting.settings, desk.sitting.place
     if settings.mode is Mode.READ_ONLY:
         raise UsageError("A goal's agents must change files, and this session is read-only. /mode changes that.")
-    given = {name: msgspec.to_builtins(it) for name in _INHERITED if (it := getattr(settings, name))}
+    given = {name: msgspec.to_builtins(it) for name in INHERITED if (it := getattr(settings, name))}
     control.vet(place, draft := files.with_terms(files.Draft(ge.Terms(checks=settings.checks)), {}, text))
     options, draft = await flags.first(desk.journal, place, draft, given)
     ledger = control.create(desk.journal, place, draft, options)

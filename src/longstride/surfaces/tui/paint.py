@@ -75,8 +75,9 @@ def verbatim(width: int, text: str, style: str = "") -> list[Strip]:
     return rows + _left_out(lines)
 
 
-def diff(width: int, patch: str, *, brief: bool = False) -> list[Strip]:
-    """A unified diff, with line numbers. A `brief` one has only the changed lines and their neighbours."""
+def diff(width: int, patch: str, *, brief: bool = False, names: bool = False) -> list[Strip]:
+    """A unified diff, with line numbers. A `brief` one has only the changed lines and their neighbours,
+    and if asked the files' `names`."""
     rows: list[Strip] = []
     old = new = 0
     lines, in_hunk = patch.removesuffix("\n").split("\n") if patch else [], False
@@ -90,12 +91,12 @@ def diff(width: int, patch: str, *, brief: bool = False) -> list[Strip]:
                 parts = [row((part, style)) for part in _chopped(line[1:].removesuffix("\r"), width - 8)]
                 rows += beside((f"{old if line[0] == '-' else new:>5} ", "dim"), beside((f"{line[0]} ", style), parts))
             old, new = old + (line[0] != "+"), new + (line[0] != "-")
+        elif line.startswith("diff --git ") and (names or not brief):
+            both = line.removeprefix("diff --git ")
+            rows += [BLANK] * bool(at) + verbatim(width, both[len(both) // 2 + 1 :].replace("b/", "", 1), "bold")
+            in_hunk = False
         elif brief:
             pass
-        elif line.startswith("diff --git "):
-            names = line.removeprefix("diff --git ")
-            rows += [BLANK] * bool(at) + verbatim(width, names[len(names) // 2 + 1 :].replace("b/", "", 1), "bold")
-            in_hunk = False
         elif in_hunk or not re.match(r"index \w+\.\.\w+|(---|\+\+\+) ", line):
             rows += verbatim(width, line.removesuffix(" mode 100644"), "dim" * bool(_ABOUT_THE_FILE.match(line)))
     return rows + _left_out(lines)

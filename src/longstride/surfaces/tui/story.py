@@ -15,8 +15,10 @@ from longstride.policy.gates import load_gate
 from longstride.policy.secrets import Secrets
 from longstride.settings import Mode, Settings
 from longstride.surfaces import summary
+from longstride.surfaces.agent_tree import Node, Tree
 from longstride.surfaces.transcript import aside, secrets_of
 from longstride.surfaces.tui.blocks import Answer, Asked, Block, Checked, Command, Effect, Note, Said, Verdict
+from longstride.surfaces.tui.team import Altered, Delegation, Program
 from longstride.text import count, some
 
 USER_RAN = re.compile(re.escape(wording.USER_RAN).replace(r"\{command\}", "(.*?)").replace(r"\{result\}", "(.*)"), re.S)
@@ -51,11 +53,16 @@ class Story:
         self._proof: Proof | None = None
         self._steps, self._changed = 0, False
         self._live = False
+        self.tree = Tree(session.id)
+        self._delegations: dict[Node, list[Delegation]] = {}
+        self._spans: dict[str, list[tuple[str, str]]] = {}
         for event in events:
             self.apply(event)
+        self.tree.read_agents(journal)
+        self.tree.stop()
         self._live = True
         for block in self.blocks[-_RECENT:]:
-            if isinstance(block, Effect):
+            if isinstance(block, Effect | Altered):
                 block.recent = True
 
     def stream(self, delta: str) -> None:
@@ -74,8 +81,24 @@ class Story:
             del self.blocks[self.blocks.index(self._streaming, max(len(self.blocks) - 1000, 0))]
             self._streaming = None
 
+    def of_agent(self, session: str, event: ev.Event) -> None:
+        self.tree.apply(session, event)
+        self.moved(self.tree.nodes[session])
+
+    def moved(self, agent: Node) -> None:
+        while agent.parent and agent.parent.parent:
+            agent = agent.parent
+        for block in self._delegations.get(agent, ()):
+            block.changed()
+
+    def asked(self, gate: str, asker: str = "") -> None:
+        if gate not in self.gates:
+            self.gates[gate] = Asked(partial(load_gate, self._journal, gate), asker)
+            self.blocks.append(self.gates[gate])
+
     def apply(self, event: ev.Event) -> None:
-        add = self.blocks.append
+        add, top = self.blocks.append, self.tree.top
+        self.tree.apply(top.session, event)
         match event:
             case ev.Replied(reply):
                 self.drop_stream()
@@ -84,19 +107,32 @@ class Story:
                 if reply.text.strip():
                     self.answer = reply.text
                     add(Answer(reply.text))
-                self._effects = {call.id: Effect(call) for call in reply.calls}
+                self._effects = {it.id: (Program if it.name == "program" else Effect)(it) for it in reply.calls}
+                self._spans = {}
                 self.blocks += self._effects.values()
+            case ev.EffectStarted(call) | ev.EffectEnded(call) if call in top.programs:
+                self._within(top.programs[call], event)
+            case ev.Delegated(id, number, key):
+                self._delegated(self.tree.nodes[id], number, key)
+            case ev.Reported(id) | ev.Charged(id):
+                self.moved(self.tree.nodes[id])
+            case ev.Changed(before, after, id, landed=landed) if before != after:
+                who = self.tree.nodes[id].name if id else "a check"
+                block = Altered(
+                    f"{who} {'landed its work' if landed else 'changed files'}", partial(self._patch, before, after)
+                )
+                block.recent = self._live
+                add(block)
+                self._changed_files()
             case ev.EffectStarted(call, tree) if effect := self._effects.get(call):
                 self._trees[call], effect.running = tree, True
                 effect.changed()
-            case ev.EffectEnded(call, observation, after) if effect := self._effects.get(call):
+            case ev.EffectEnded(call, observation, ended) if effect := self._effects.get(call):
                 effect.observation = observation
                 self.checklist_is_current |= effect.call.name == "checklist"
-                if (before := self._trees.pop(call, None)) and after and before != after:
-                    effect.patch, effect.recent = partial(self._patch, before, after), self._live
-                    self._changed = True
-                    for turn in self.turns[-1:]:
-                        turn.changed = True
+                if (began := self._trees.pop(call, None)) and ended and began != ended:
+                    effect.patch, effect.recent = partial(self._patch, began, ended), self._live
+                    self._changed_files()
                 effect.changed()
             case ev.SessionStarted(task=text, images=images) | ev.UserSaid(text, images):
                 self.checklist_is_current &= not self._finished
@@ -110,9 +146,8 @@ class Story:
                 self._settled(settings)
             case ev.RuntimeSaid(text, Reason.COMMAND) if ran := USER_RAN.fullmatch(text):
                 add(Command(ran[1], ran[2]))
-            case ev.Gated(gate):
-                self.gates[gate] = Asked(partial(load_gate, self._journal, gate))
-                add(self.gates[gate])
+            case ev.Gated(gate, about):
+                self.asked(gate, self.tree.asker(about.partition(" ")[0]))
             case ev.CheckRan(run):
                 self._checked(run)
             case ev.Proved(proof, claim):
@@ -132,6 +167,33 @@ class Story:
             case _ if told := aside(event):
                 self._steps += isinstance(event, ev.Compacted)
                 add(Note(told.line, "yellow" if told.warns else "dim", told.detail))
+
+    def _within(self, call: str, event: ev.EffectStarted | ev.EffectEnded) -> None:
+        """A program's calls have no blocks, and what they change is its diff."""
+        if not isinstance(program := self._effects.get(call), Program):
+            return
+        if isinstance(event, ev.EffectStarted):
+            self._trees[event.call], program.inner = event.tree, self.tree.top.running
+            program.calls += 1
+        elif (before := self._trees.pop(event.call, None)) and event.tree and before != event.tree:
+            spans = self._spans.setdefault(call, [])
+            spans.append((spans.pop()[0] if spans and spans[-1][1] == before else before, event.tree))
+            program.patch = lambda: "".join(self._patch(*span) for span in spans)
+            self._changed_files()
+        program.changed()
+
+    def _delegated(self, agent: Node, number: int, call: str) -> None:
+        """The agent takes the place of the call that asked."""
+        self._delegations.setdefault(agent, []).append(block := Delegation(agent, number))
+        effect = self._effects.pop(call, None)
+        at = next((n for n in reversed(range(len(self.blocks))) if self.blocks[n] is effect), len(self.blocks))
+        self.blocks[at : at + 1] = [block]
+        self.moved(agent)
+
+    def _changed_files(self) -> None:
+        self._changed = True
+        for turn in self.turns[-1:]:
+            turn.changed = True
 
     def _ended(self, ended: ev.RunEnded) -> None:
         self.drop_stream()
