@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from longstride.agent import authority, mail
+from longstride.agent import mail
 from longstride.agent.observer import Observer
 from longstride.agent.roster import FINISHED, Member
 from longstride.errors import UsageError
@@ -257,4 +257,4 @@ def cancel(journal: Journal, stream: Stream, node: Node) -> None:
     node.lately, sessions = State.CANCELLED, {it.session for it in (node, *node.below())}
     for gate in (it for it in open_gates(journal) if it.opened.agent in sessions):
         with suppress(Conflict):
-            answer_gate(journal, gate, ev.GateAnswered(Decision.WITHDRAWN, authority.CANCELLED))
+            answer_gate(journal, gate, ev.GateAnswered(Decision.WITHDRAWN, "The agent was cancelled."))

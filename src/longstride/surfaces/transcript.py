@@ -132,9 +132,15 @@ def _blocks(
             case ev.Delegated(id, task=task, brief=brief):
                 subject = f"{session.roster.members[id].name} ({brief.role}), session {id}"
                 yield "agent", subject, (task if full else clip(task, _SHORT_RESULT)) or "It is to try again."
+            case ev.Reported(id, number) if session.roster.members[id].tasks[number - 1].key in session.pending:
+                pass  # it is the result of the call that waits for it
             case ev.Reported(id, _, outcome, text, changed):
                 said = "\n".join([text, f"changed: {some(list(changed))}" * bool(changed)]).strip()
-                yield outcome, f"agent {session.roster.members[id].name}", said if full else clip(said, _SHORT_RESULT)
+                yield (
+                    "report",
+                    f"{session.roster.members[id].name}, {outcome}",
+                    said if full else clip(said, _SHORT_RESULT),
+                )
             case ev.Scripted(script):
                 given = f"# args = {json.dumps(script.args, ensure_ascii=False)}\n" * bool(script.args)
                 yield f"Script {script.name}", "", (given + script.text).strip()

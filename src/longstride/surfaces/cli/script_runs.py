@@ -120,7 +120,7 @@ def failed_lines(fields: dict[str, Any], most: int | None = None) -> list[Piece]
         item = it["item"] if isinstance(it["item"], str) else json.dumps(it["item"], ensure_ascii=False)
         lines.append(f"  {one_line(item, 60)}: {one_line(it['error'], 300)}")
     more = f"`stride workflow status {fields['run']}` lists all. " * (len(failed) > len(lines) - 1)
-    return [*lines, (f"  {more}`stride workflow resume {fields['run']}` tries their agents again.", "dim")]
+    return [*lines, (f"  {more}`stride workflow resume {fields['run']}` tries again.", "dim")]
 
 
 def show_value(value: Any) -> None:

@@ -82,7 +82,7 @@ async def workflow(desk: "Desk", arguments: str) -> None:
         }
         desk.add(Drawn(lambda width: bars.table(width, known, paint.ACCENT)))
         return desk.note('/workflow NAME key="value" runs one, and /workflow resume goes on with the latest run.')
-    given = {name: msgspec.to_builtins(it) for name in INHERITED if (it := getattr(settings, name))}
+    given = {name: msgspec.to_builtins(it) for name in (*INHERITED, "no_check") if (it := getattr(settings, name))}
     run = words.pop(0) if name == "resume" and words and "=" not in words[0] else None
     args, view = script_runs.args_of(words), _InTheApp(desk)
     if name == "resume":
