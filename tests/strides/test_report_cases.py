@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from longstride.agent.session import Reason
 from longstride.home import Home
 from longstride.journal import events as ev
 from longstride.journal import goal_events as ge
@@ -251,8 +252,15 @@ def test_a_trend_names_what_moved_what_changed_and_why_the_cache_missed(past):
     past.add(session, 86400, ev.RunStarted(SETTINGS, version="2", prompt="p2", tools="t"), miss, hasty, causes)
     past.add(session, 86400, ev.RunStarted(Settings(model=SETTINGS.model, mode=Mode.ASK), 0, "2", "p2", "t"))
     past.add(
-        session, replied("read"), read(), ev.RuntimeSaid("", "advice"), replied(), ev.Proved(proof(Verdict.FAILING))
+        session,
+        replied("read"),
+        read(),
+        ev.RuntimeSaid("", Reason.ADVICE),
+        replied(),
+        ev.Proved(proof(Verdict.FAILING)),
     )
+    no_claims = [[replied(), ev.RuntimeSaid("", it)] for it in (Reason.CUT, Reason.LEAK, Reason.FORM)]
+    past.add(session, no_claims, ev.RuntimeSaid("", Reason.HANDOFF), replied())
     old, good, bad, last = rows = report.of_period(past.journal, 0, None).trend
     assert (old["setup"]["version"], old["cache"]["hits"], good["changed"]) == (None, None, {})
     assert (good["read_to_edit"], good["edits_without_read"], good["cache"]["misses"]) == (1, 0, {"first_request": 1})
@@ -261,7 +269,7 @@ def test_a_trend_names_what_moved_what_changed_and_why_the_cache_missed(past):
     assert bad["cache"]["misses"] == dict.fromkeys(
         ("compaction_or_pruning", "long_pause", "mode_or_model_change", "prompt_or_tools_change", "unknown"), 1
     )
-    assert (last["stalls"], last["false_claims"], last["moved"]) == (1, 1, {})  # too few to say
+    assert (last["stalls"], last["false_claims"], last["claims"], last["moved"]) == (1, 1, 1, {})
     page = "\n".join("".join(text for text, _ in line) for line in report_trend.lines(rows))
     assert "model that answered big → tiny" in page and "/home" not in page
     assert len(report.of_period(past.journal, past.now - 3600, None).slices) == 1

@@ -6,7 +6,6 @@ from typing import Any
 
 from msgspec import Struct
 
-from longstride.agent.session import OUTSIDER, Reason
 from longstride.journal import events as ev
 from longstride.journal.records import Fate, Outcome, Proof, Reply, Status, Verdict
 from longstride.settings import CEILINGS, Profile, Settings
@@ -31,6 +30,8 @@ AUTHORITY = (
 """The settings that say what must be proved, and what may be touched or spent."""
 _authority_of = attrgetter(*AUTHORITY)
 _cache_key_of = attrgetter("model", "base_url", "effort", "mode", "plan")
+# These and the reasons of `RuntimeSaid` are spelt as they are stored: to import the agent would double start-up.
+OUTSIDER = "other_agent"
 _READS = ("read", "search")
 _DELEGATING = ("agent", "agents", "workflow")
 _COMMANDS = ("shell", "job", "check")
@@ -113,6 +114,9 @@ class Fold:
             if self._out and self._is_relayed(event):
                 self._seq, self._at, helped = self._seq + 1, at, True
                 self._relayed(event)
+                if open and open.role is Role.SCRIPT and not self._out:  # its wait ends with its last agent
+                    open.spans.append((since, at, Activity.DELEGATED))
+                    since, helped = at, False
                 continue
             if open and kind is ev.RunStarted:
                 self._close(open, Settlement.INTERRUPTED)
@@ -274,17 +278,19 @@ class Fold:
             self.touches.append(Touch(self._mark, "steering" if under_way else "message", True))
 
     def _runtime_said(self, event: ev.RuntimeSaid) -> None:
-        if event.reason == Reason.ADVICE:
+        if event.reason == "advice":
             self._slice.counts.stalls += 1
-        elif event.reason in (Reason.CUT, Reason.LEAK, Reason.FORM) and self._claimed:
+        elif event.reason in ("cut", "leak", "form") and self._claimed:
             self._slice.counts.claims -= 1
             self._claimed = False
-        elif event.reason == Reason.HANDOFF:
+        elif event.reason == "hand-off":
             self._claimed = True  # so that the reply is not taken for another claim
 
     def _replied(self, event: ev.Replied) -> None:
-        reply, it = event.reply, self._slice
-        self._pending = {call.id: _Pending(call.name.strip().lower()) for call in reply.calls}
+        reply, it = event.reply, self._open or self._slice
+        self._pending = {}
+        for call in reply.calls:
+            self._pending[call.id] = _Pending(call.name.strip().lower())
         self._debt, self._failed, self._asked = [], False, False
         if it.foreign:
             return
@@ -322,7 +328,7 @@ class Fold:
         if sent and cached is not None:
             it.counts.cache_requests += 1
             # Only what was sent before could have been cached.
-            if cached < min(sent, last[1] if last else sent) / 2:
+            if 2 * cached < sent and (not last or 2 * cached < last[1]):
                 paused = last and self._asked_at(it) - last[0] > CACHE_LIFE
                 it.misses[(self._spoilt or ("long_pause" if paused else "unknown")) if last else "first_request"] += 1
         self._request, self._spoilt = (self._at, sent or 0), None
@@ -346,7 +352,7 @@ class Fold:
         call.started = event
 
     def _effect_ended(self, event: ev.EffectEnded) -> None:
-        it, result = self._slice, event.observation
+        it, result = self._open or self._slice, event.observation
         counts, status = it.counts, result.status
         if not (call := self._pending.pop(event.call, None)):
             counts.duplicated += 1

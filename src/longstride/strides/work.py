@@ -9,7 +9,6 @@ from typing import NamedTuple
 from longstride.journal import events as ev
 from longstride.journal.records import Decision, Outcome
 from longstride.journal.store import Journal, Kind, Stream
-from longstride.policy.permissions import Need
 from longstride.strides.fold import Fold
 from longstride.strides.slices import Mark, Role, Slice, Touch
 
@@ -149,6 +148,8 @@ def answer_to(journal: Journal, gate: str, asked: Mark) -> Touch | None:
         case [(_, ev.GateOpened(permissions=permissions)), (at, ev.GateAnswered(decision, text))]:
             if decision is Decision.WITHDRAWN or text.startswith(_BY_A_HOOK) or (decision is Decision.ONCE and text):
                 return None
+            from longstride.policy.permissions import Need
+
             of_terms = decision is Decision.ONCE and any(it.kind in (Need.TESTS, Need.GOAL) for it in permissions)
             kinds = {Decision.TEXT: "question", Decision.DENY: "denial", Decision.MODE: "mode"}
             kind = "terms" if of_terms else kinds.get(decision, "grant" if decision in _LASTING else "approval")

@@ -9,11 +9,11 @@ from longstride.strides.advice import Advice
 from longstride.strides.report import Report
 from longstride.strides.signals import Signal
 from longstride.surfaces import report_timeline
-from longstride.surfaces.goal_views import COLOURS, Line, duration
-from longstride.surfaces.report_timeline import LABEL
+from longstride.surfaces.report_timeline import LABEL, Line
 from longstride.text import count, some
 
 Fields = Mapping[str, Any]
+_COLOURS = {"verified": "green", "failed": "red", "error": "red", "out_of_budget": "red"}
 _ACTIVITIES = {"other_agent": "the other agent", "person": "waiting for you"}
 # By kind and reason: what is counted, what was seen, and what to change.
 _SIGNALS = {
@@ -116,14 +116,17 @@ def _heading(report: Report, period: str) -> Line:
     if report.subject:
         outcome = report.works[0].outcome
         title = f"{report.subject.kind.capitalize()} {report.subject.id}  "
-        return [(title, "bold"), (outcome or "not ended", COLOURS.get(outcome, "yellow"))]
+        return [(title, "bold"), (outcome or "not ended", _COLOURS.get(outcome or "", "yellow"))]
     kinds = Counter(it.stream.kind for it in report.works)
     outcomes = _listed(report.metrics["end_to_end"]["success"]["outcome"])
     return [(f"{', '.join(count(n, kind) for kind, n in kinds.items())} in {period}  ", "bold"), (outcomes, "")]
 
 
 def _span(seconds: float) -> str:
-    return f"{seconds:.1f}s" if seconds < 10 else duration(seconds)
+    if seconds < 100:
+        return f"{seconds:.1f}s" if seconds < 10 else f"{seconds:.0f}s"
+    minutes = round(seconds / 60)
+    return f"{minutes // 60}h {minutes % 60:02}m" if minutes >= 60 else f"{minutes}m"
 
 
 def _listed(tally: Mapping[str, int]) -> str:

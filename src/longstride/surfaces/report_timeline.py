@@ -8,11 +8,11 @@ from itertools import accumulate, groupby
 from longstride.strides.metrics import merged
 from longstride.strides.report import Report
 from longstride.strides.slices import Activity, Role, Settlement, Slice
-from longstride.surfaces.goal_views import Line
 from longstride.text import one_line
 
 LABEL = 14
 _MOST_LANES = 10
+Line = list[tuple[str, str]]
 Cell = tuple[str, str, str]
 """A character, its style, and its meaning."""
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from longstride.surfaces.goal_views import Line
+from longstride.surfaces.report_timeline import Line
 
 _HEADS = ("day", "model", "steps", "reads/edit", "unread edits", "cache hits", "stalls", "false claims")
 _HABITS = {
