@@ -16,6 +16,8 @@ from longstride.errors import UsageError
 class Home:
     state: Path
     config: Path
+    hidden: tuple[Path, ...] = ()
+    """What else no agent of this home may see."""
     _in_use: dict[str, Callable[[], object]] = field(default_factory=dict, compare=False, repr=False)
     _users: set[int] = field(default_factory=set, compare=False, repr=False)
 

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from enum import StrEnum
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
@@ -166,6 +166,12 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     search_url: str | None = None
     webhook: str | None = None
     """Told of a goal's gates and endings."""
+
+
+def as_declared(settings: Settings, commands: Iterable[str]) -> tuple[Check, ...]:
+    """Checks for these commands. One that the user has declared keeps its time limit and its grants."""
+    declared = {check.command: check for check in settings.checks}
+    return tuple(declared.get(command) or Check(command) for command in dict.fromkeys(commands))
 
 
 CEILINGS = ("max_steps", "max_tokens", "max_cost", "max_time")

@@ -22,7 +22,7 @@ from longstride.journal import events as ev
 from longstride.journal.records import Outcome, Proof, Verdict
 from longstride.policy import config
 from longstride.policy.gates import Gate, load_gate
-from longstride.settings import Check, Mode, Settings
+from longstride.settings import Mode, Settings, as_declared
 from longstride.text import clip
 
 if TYPE_CHECKING:
@@ -119,10 +119,9 @@ class Child(Overseer, Observer):
         settings = structs.replace(
             parent.session.settings,
             mode=self.allowed_mode(),
-            checks=tuple(map(Check, brief.checks)),
+            checks=as_declared(parent.root.session.settings, brief.checks),
             hidden_checks=(),
             no_check=not brief.checks,
-            protect=(*parent.session.settings.protect, *brief.protect),
             plan=False,
             publish=(),
             max_time=None,

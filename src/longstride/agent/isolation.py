@@ -14,12 +14,11 @@ from longstride.agent.run import Run
 from longstride.agent.session import Session
 from longstride.journal import events as ev
 from longstride.journal.records import Proof, Verdict
-from longstride.settings import Check, Mode
+from longstride.settings import Mode, as_declared
 from longstride.text import some, valid
 from longstride.workspace import setup, slots, undo
 from longstride.workspace.git import commit_of
 from longstride.workspace.place import Place
-from longstride.workspace.snapshots import Snapshots
 
 if TYPE_CHECKING:
     from longstride.proof.scene import Scene
@@ -73,7 +72,7 @@ class Checkout:
                     return proof, scene
                 assert session.baseline
                 # Not what the checks have added, such as their reports.
-                tree = await run.workspace.with_snapshots(lambda it: _without_ignored(it, scene.tree))  # noqa: B023
+                tree = await run.workspace.with_snapshots(lambda it: it.without_ignored(scene.tree))  # noqa: B023
                 conflicts, in_the_way = await bring_in(parent, self._member.id, session.baseline, tree)
                 if in_the_way:
                     return sent_back(proof.tree, wording.IN_THE_WAY.format(names=some(in_the_way)))
@@ -84,7 +83,7 @@ class Checkout:
     async def prove(self, run: Run, approvals: Mapping[str, str], also: Sequence[str]) -> tuple[Proof, "Scene"]:
         """With no check of its own, it must leave those of the whole task no worse than it found them."""
         brief, top = self._member.brief, self._parent.root.session.settings
-        own = tuple(map(Check, dict.fromkeys([*brief.checks, *also])))
+        own = as_declared(top, [*brief.checks, *also])
         settings = structs.replace(run.session.settings, checks=own or top.checks, no_check=top.no_check)
         await run.snapshot()
         # Where it lands under a guard alone, changed tests are for the proof of the whole task to weigh.
@@ -93,11 +92,8 @@ class Checkout:
 
     async def unlanded(self, session: Session) -> str | None:
         """Its files, as they would land."""
-
-        def without_ignored(tree: str) -> str:
-            return _without_ignored(self._slot.snapshots(), tree)
-
-        return await asyncio.to_thread(without_ignored, tree) if (tree := files_of(session)) else None
+        tree = files_of(session)
+        return tree and await asyncio.to_thread(lambda: self._slot.snapshots().without_ignored(tree))
 
     def _landed_meanwhile(self) -> list[str]:
         """The checks of those that worked beside it, which it must not break."""
@@ -133,8 +129,9 @@ class Checkout:
 
 
 async def project_files(run: Run) -> str:
+    """Snapshots keep `.env` and other ignored files for undo. A checkout has its own copies, which never land."""
     whole = await run.snapshot()
-    return await run.workspace.with_snapshots(lambda snapshots: _without_ignored(snapshots, whole))
+    return await run.workspace.with_snapshots(lambda snapshots: snapshots.without_ignored(whole))
 
 
 def files_of(session: Session) -> str | None:
@@ -170,8 +167,3 @@ def release(parent: Run, member: Member) -> None:
 
 def _owner(parent: Run, member: Member) -> str:
     return f"agent-{'-'.join(parent.lineage)}-{member.id}"
-
-
-def _without_ignored(snapshots: Snapshots, tree: str) -> str:
-    """Snapshots keep `.env` and other ignored files for undo. A checkout has its own copies, which never land."""
-    return snapshots.edited(tree, dict.fromkeys(snapshots.ignored_but_taken()))

@@ -4,7 +4,6 @@ from longstride.goals import branch, rules
 from longstride.goals.site import Site
 from longstride.goals.state import Goal
 from longstride.journal import goal_events as ge
-from longstride.proof import bases
 from longstride.workspace.snapshots import Snapshots
 from longstride.workspace.undo import carried_over
 
@@ -18,19 +17,10 @@ async def begin(site: Site, *, next_round: bool) -> None:
 
     def take(snapshots: Snapshots) -> ge.Began | None:
         snapshots.open()
-        base, whole = site.repository.head(), snapshots.take()
-        # Snapshots keep `.env` files for undo. They are no part of the project, and must never be committed.
-        private = dict.fromkeys(snapshots.ignored_but_taken())
-        tree = snapshots.edited(whole, private)
+        base, tree = site.repository.head(), site.repository.working_tree()
         if last and (last.base, last.start.tree) == (base, tree):
             return ge.Began(last.round + 1, base, last.start, head, last.branch) if next_round and head else None
-        if base:
-            changes = snapshots.changes(snapshots.edited(bases.choose(snapshots, base, {})[1], private), tree)
-        else:
-            changes = {path: (None, it) for path, it in snapshots.files(tree).items()}
-        for path in site.repository.in_submodules(base, changes):
-            del changes[path]
-        commit = base if base and not changes else site.repository.commit(base, changes, UNCOMMITTED)
+        commit = site.repository.start(base, tree, UNCOMMITTED)
         start = ge.Head(tree, commit, tree)
         if not (last and head and next_round):
             return ge.Began(last.round if last else 1, base, start, start, goal.branch)

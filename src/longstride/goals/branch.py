@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from longstride.errors import StrideError
+from longstride.proof import bases
 from longstride.text import some
 from longstride.workspace.git import commit_of, git, joined, split
 from longstride.workspace.snapshots import EXECUTABLE, LINK, SUBMODULE, Changes, Snapshots
@@ -41,6 +42,24 @@ class Repository:
     def head(self) -> str | None:
         found = git("rev-parse", "--verify", "--quiet", "HEAD^{commit}", cwd=self._root, ok=(0, 1))
         return found.decode().strip() or None
+
+    def working_tree(self) -> str:
+        """Without the `.env` files that snapshots keep for undo, which must never be committed."""
+        return self._snapshots.without_ignored(self._snapshots.take())
+
+    def tree_of(self, commit: str | None) -> str:
+        """As a snapshot. With no commit, it is empty."""
+        snapshots = self._snapshots
+        if commit:
+            return snapshots.without_ignored(bases.choose(snapshots, commit, {})[1])
+        return snapshots.edited(tree := snapshots.take(), dict.fromkeys(snapshots.files(tree)))
+
+    def start(self, head: str | None, tree: str, message: str) -> str:
+        """The commit that a branch begins with: `head`, or one above it with the uncommitted work in `tree`."""
+        changes = self._snapshots.changes(self.tree_of(head), tree)
+        for path in self.in_submodules(head, changes):
+            del changes[path]
+        return head if head and not changes else self.commit(head, changes, message)
 
     def in_submodules(self, commit: str | None, paths: Collection[str]) -> list[str]:
         if not (commit and (self._root / ".gitmodules").exists()):

@@ -228,7 +228,6 @@ class Brief(Record, frozen=True):
     start: str | None = None
     """The tree that an isolated agent starts from, if not its parent's files."""
     checks: tuple[str, ...] = ()
-    protect: tuple[str, ...] = ()
     schema: Any = None
     phase: str = ""
     briefing: str = ""

@@ -22,7 +22,7 @@ from longstride.journal import events as ev
 from longstride.journal.blobs import digest
 from longstride.journal.records import Brief, Observation, Outcome, Variant, Verdict
 from longstride.policy.permissions import Action, Asking
-from longstride.settings import Check, Command, nearest
+from longstride.settings import Command, as_declared, nearest
 from longstride.text import clip, one_line, some, valid
 from longstride.tools.registry import ToolError
 from longstride.tools.shell import Shell
@@ -183,7 +183,8 @@ class Functions(interpreter.Host):
             before = await run.snapshot()
             if earlier := self._past.check(key, before):
                 return earlier.value
-            settings = msgspec.structs.replace(run.session.settings, checks=(Check(command),), hidden_checks=())
+            checks = as_declared(run.root.session.settings, [command])
+            settings = msgspec.structs.replace(run.session.settings, checks=checks, hidden_checks=())
             proof, _ = await run.prove(run.session.work, {}, claim=True, settings=settings)
             ran = next(it for it in proof.runs if it.variant is Variant.CURRENT)
             value = {

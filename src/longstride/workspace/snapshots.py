@@ -149,6 +149,9 @@ class Snapshots:
     def ignored_but_taken(self) -> set[str]:
         return set(split(self._git("ls-files", "-z", "-c", "-i", *self._excludes))) - self.tracked
 
+    def without_ignored(self, tree: str) -> str:
+        return self.edited(tree, dict.fromkeys(self.ignored_but_taken()))
+
     def _git(self, *args: str, input: bytes = b"", env: Mapping[str, str] = {}) -> bytes:
         return git(*args, cwd=self.place.root, env=self._env | dict(env), input=input)
 

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +70,7 @@ async def designed(
     kept = {name: getattr(given, name) for name in (*_OF_THE_MODEL, *CEILINGS, "compact", "sandbox", "report_every")}
     kept |= {name: kept[name] or it for name, it in DEFAULT_CEILINGS.items()}
     settings = Settings(**kept)
-    _conceal(journal, folder, settings.sandbox)
+    _to_hide(journal, folder, settings.sandbox)
     stream = Stream(new_id(), Kind.SESSION, str(root))
     try:
         async with Sitting(journal, stream, Place(root, root), None, observer) as sitting:
@@ -138,7 +138,9 @@ class Runner:
                         self.on_error(trial, reason)
 
             evaluation.journal.home.folder("evaluations")
-            with Journal(evaluation.home) as lab:
+            began = evaluation.began
+            hidden = _to_hide(evaluation.journal, Path(began.suite) if began.suite else None, began.settings.sandbox)
+            with Journal(replace(evaluation.home, hidden=hidden)) as lab:
                 async with asyncio.TaskGroup() as group:
                     for _ in range(jobs):
                         group.create_task(work())
@@ -152,7 +154,6 @@ class Runner:
         tasks = {task.id: task for task in suite.load(folder)}
         if changed := [it.id for it in began.tasks if it.id not in tasks or tasks[it.id].digest != it.digest]:
             raise UsageError(f"The suite has changed since this evaluation began: {some(changed)}. {again}")
-        _conceal(self.evaluation.journal, folder, began.settings.sandbox)
         return tasks
 
     async def _one(self, lab: Journal, trial: Trial, task: Task) -> TrialScored:
@@ -185,9 +186,8 @@ class Runner:
         return structs.replace(scored, seconds=seconds, strides=strides)
 
 
-def _conceal(journal: Journal, folder: Path | None, sandbox: Backend | None) -> None:
-    """From every sandbox and file tool of this process: the suite, any repository that has it in its history, and the
-    user's own state, which a trial's home would otherwise leave in view."""
+def _to_hide(journal: Journal, folder: Path | None, sandbox: Backend | None) -> tuple[Path, ...]:
+    """The suite, any repository that has it in its history, and the user's own state. Raises if that cannot be done."""
     if backends.choose(sandbox, journal.home.state) is Backend.NONE and not sandbox:
         raise UsageError(
             "No sandbox works here, and hidden checks run what a model wrote. See `stride doctor`; or, in a "
@@ -199,4 +199,4 @@ def _conceal(journal: Journal, folder: Path | None, sandbox: Backend | None) -> 
         raise UsageError(f"Trials cannot see into {folder}, and need what is there. Give the suite its own folder.")
     files = [path.resolve() for path in folder.glob("*.toml") if path.is_symlink()]
     paths = (folder, *files, Place.find(folder).common_dir, suite.SHIPPED, journal.home.state, journal.home.config)
-    rules.CREDENTIALS += [name for name in map(str, filter(None, paths)) if name not in rules.CREDENTIALS]
+    return tuple(path.resolve() for path in paths if path)

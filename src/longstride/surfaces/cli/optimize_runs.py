@@ -15,8 +15,7 @@ from longstride.surfaces.cli.progress import gate_pieces
 from longstride.surfaces.cli.script_runs import ScriptLines, ScriptProgress
 from longstride.surfaces.transcript import headline
 from longstride.text import count
-from longstride.workflows.optimizer import commits
-from longstride.workflows.optimizer.history import History
+from longstride.workflows.optimizer.history import History, how_to_take
 from longstride.workspace.place import Place
 
 
@@ -91,7 +90,7 @@ def _draw(history: History, place: Place) -> None:
     if plot := views.plot(history):
         say("\n".join(["", *plot]))
     if len(history.kept) > 1:
-        say("\n", (views.gain(history), "bold"), "\n", commits.how_to_take(history, place))
+        say("\n", (views.gain(history), "bold"), "\n", how_to_take(history, place))
 
 
 def _history(run: str) -> History:

@@ -1,5 +1,6 @@
 """An optimizer's run, as a fold of its events."""
 
+import shlex
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated, Self
@@ -13,6 +14,7 @@ from longstride.journal.records import Candidate, Script
 from longstride.journal.store import Journal
 from longstride.settings import Amount, Command, Count
 from longstride.text import one_line
+from longstride.workspace.place import Place
 
 KIND = "optimize"
 
@@ -80,3 +82,14 @@ class History:
     @property
     def rounds_done(self) -> int:
         return max(len(self.candidates) - 1, 0)
+
+
+def how_to_take(history: History, place: Place) -> str:
+    """As a patch, since a merge would not go over the uncommitted work that the branch starts with."""
+    baseline, best = history.kept[0], history.kept[-1]
+    assert baseline.commit and best.commit
+    git = "git" + f" -C {shlex.quote(str(place.root))}" * (place.cwd != place.root)
+    return (
+        f"The best is round {best.round}, on the branch {baseline.branch}. To bring it into your files:\n"
+        f"  {git} diff-tree -p --binary {baseline.commit[:10]} {best.commit[:10]} | {git} apply"
+    )

@@ -14,9 +14,9 @@ from longstride.journal.records import Brief, Candidate, Fate, Outcome, Proof, S
 from longstride.proof.trees import Tree
 from longstride.settings import Mode
 from longstride.text import clip, count, one_line, some, valid
-from longstride.workflows.optimizer import commits, noise, wording
+from longstride.workflows.optimizer import noise, wording
 from longstride.workflows.optimizer.guard import Guard
-from longstride.workflows.optimizer.history import History
+from longstride.workflows.optimizer.history import History, how_to_take
 from longstride.workflows.optimizer.lab import Lab, without_pointers
 from longstride.workflows.optimizer.numbers import NoScore, rough, shown
 from longstride.workspace.setup import SetupFailed
@@ -83,12 +83,12 @@ class Search:
         if proof.verdict not in _STANDING:
             return Stop(Outcome.FAILED, "\n".join(["The best does not pass the checks.", *proof.problems]))
         outcome = Outcome.VERIFIED if proof.verdict is Verdict.PROVEN else Outcome.UNVERIFIED
-        return Stop(outcome, answer=commits.how_to_take(history, run.workspace.place))
+        return Stop(outcome, answer=how_to_take(history, run.workspace.place))
 
     async def _begin(self) -> None:
         run, terms, repository = self._run, self._terms, self._repository
-        self._whole = await self._git(commits.working_tree)
-        head, committed = await self._git(lambda it: commits.at_head(it, repository))
+        head, self._whole = await self._git(lambda _: (repository.head(), repository.working_tree()))
+        committed = await self._git(lambda _: repository.tree_of(head))
         guard = self._guard = await self._git(self._guard_of)
         hidden = await self._git(lambda it: guard.to_hide({*it.files(committed), *it.tracked}))
         tree = self._tree = await self._git(lambda it: it.edited(self._whole, dict.fromkeys(hidden)))
@@ -107,7 +107,7 @@ class Search:
             profile = await self._profile(tree)
         except NoScore as fault:
             raise _no_baseline(f"The profiler `{terms.profile}` {fault}") from None
-        commit = await self._git(lambda it: commits.first(it, repository, head, committed, tree))
+        commit = await self._git(lambda _: repository.start(head, tree, "Uncommitted work, as the optimizer found it"))
         name = branch.name_for(run.workspace.place.root, self._history.script.text, run.session.id)
         baseline = Candidate(0, Fate.BASELINE, tree=tree, metric=metric, held_out=held_out, commit=commit)
         await self._store(structs.replace(baseline, profile=profile, branch=name, whole=self._whole), *proofs)
@@ -161,18 +161,12 @@ class Search:
             if stop := team.halt or ((flag := run.session.over_budget()) and out_of(flag)):
                 raise Halt(stop)
             protected = [*map(valid, self._guard.meter.listing), *self._settings.protect]
-            # An agent's checks have no grants. Those that need one run only in the lab.
-            plain = [
-                it
-                for it in self._settings.checks
-                if not (it.outside or it.allow_hosts or it.allow_local or it.add_dirs)
-            ]
             brief = Brief(
                 "implement",
                 isolated=True,
                 lands=False,
                 start=self._history.kept[-1].tree,
-                checks=tuple(it.command for it in plain),
+                checks=tuple(it.command for it in self._settings.checks),
                 phase=key,
                 briefing=run.secrets.mask(wording.briefing(self._history, protected)),
             )

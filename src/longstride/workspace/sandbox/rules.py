@@ -78,7 +78,7 @@ def base_rules(place: Place, home: Home, environ: Mapping[str, str], *, writable
     user = user_folder(environ).resolve()
     # To resolve is slow, and most of them are not there.
     hidden = [path.resolve() if os.path.lexists(f"{user}/{top}") else path for top, path in _credentials(user)]
-    hidden += [home.state, home.config.resolve()]
+    hidden += [home.state, home.config.resolve(), *home.hidden]
     moved = (claude_folder(environ).resolve(), codex_folder(environ).resolve())
     hidden += [folder for folder in moved if not user.is_relative_to(folder)]
     rules = Rules().giving(Access.HIDDEN, hidden)
