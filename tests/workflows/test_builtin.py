@@ -58,7 +58,7 @@ def test_review_keeps_what_is_confirmed_and_never_takes_a_failure_for_clean(proj
 
     play(project, {"": [{"findings": [], "obstacle": "Nothing has changed."}]})
     nothing = run(project, "review", angles="logic")
-    assert nothing.code == 1 and "Nothing was reviewed" in nothing.result["reason"]
+    assert nothing.code == 1 and "Nothing was reviewed. Nothing has changed." in nothing.result["reason"]
 
 
 def test_build_is_replanned_approved_reviewed_within_its_bound_and_learns(project):

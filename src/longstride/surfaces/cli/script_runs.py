@@ -75,6 +75,8 @@ class ScriptProgress(Progress):
         for line in [*phase_lines(fields["phases"], MOST_PHASES), *failed_lines(fields, MOST_FAILED)]:
             self.print(line)
         self.conclude(_reworded(result))
+        if result.outcome in ("waiting", "cancelled") and result.reason:
+            self.print(self.worded("`stride resume` goes on."))
 
     def worded(self, advice: str) -> str:
         return reworded(advice, self.status.run)

@@ -10,7 +10,7 @@ TEXT = {"type": "string", "pattern": "\\S"}
 TEXTS = {"type": "array", "items": TEXT}
 A_GOOD_CHECK = (
     "Its `check` is one shell command that fails now, and passes only when the work is done and nothing else is "
-    "broken. It may run tests that the plan adds."
+    "broken. It must also work with the test files that exist as they are now, so put new tests in a new file."
 )
 
 
@@ -39,7 +39,7 @@ async def approved_plan():
         said = await agent(
             f"{TASK}Read the code that this touches, and write a `plan` for the user to approve and another agent to "
             "carry out: a few numbered lines, with the files to change, the tests to add, and any choice that you "
-            f"made for the user. {wanted}{wishes}\nPlan the work.",
+            f"made for the user. Leave out your search. {wanted}{wishes}\nPlan the work.",
             role="explore",
             schema=record(plan=TEXT, check=TEXT),
         )

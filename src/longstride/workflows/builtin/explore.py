@@ -40,8 +40,8 @@ if not directions:
 
 async def try_out(direction):
     tried = await attempt(
-        f"{TASK}Other agents try other directions, so keep to yours. If it cannot work, say why and stop. "
-        f"Change no more than it needs.\nYour direction: {' '.join(direction.split())}",
+        f"{TASK}Other agents try other directions, so keep to yours: if it cannot work, say why, and do not turn "
+        f"to another. Change no more than it needs.\nYour direction: {' '.join(direction.split())}",
         checks=args["check"],
     )
     return {"direction": direction, **tried}

@@ -55,6 +55,7 @@ async def review(angle):
         schema=REVIEW,
     )
     if said["obstacle"].strip() and not said["findings"]:
+        obstacles.append(said["obstacle"])
         raise RuntimeError(said["obstacle"])
     return [{key: it[key] for key in FINDING["required"]} for it in said["findings"]]
 
@@ -66,8 +67,8 @@ async def merged(findings):
     listed = "\n".join(f"{number}: {json.dumps(it, ensure_ascii=False)}" for number, it in enumerate(findings))
     try:
         said = await agent(
-            f"{listed}\nGroup the numbers of those findings that are the same fault, so that one fix would mend all "
-            "of a group. Judge by their words alone, and leave out any that has no duplicate.",
+            "Findings are the same fault if one fix would mend them all. Judge by their words alone, with no tool. "
+            f"Give the numbers of each such group, and leave out any that has no duplicate.\n{listed}\nGroup those.",
             role="explore",
             schema=GROUPS,
         )
@@ -91,10 +92,11 @@ async def refute(finding):
 
 
 phase("review")
+obstacles = []
 reviews = await pipeline(angles, review)
 not_reviewed = [angle for angle, found in zip(angles, reviews) if found is None]
 if len(not_reviewed) == len(angles):
-    raise RuntimeError("Nothing was reviewed: each reviewer failed, or found no change.")
+    raise RuntimeError(f"Nothing was reviewed. {obstacles[0] if obstacles else 'Each reviewer failed.'}")
 
 phase("refute")
 claimed = [it for found in reviews for it in found or []]
