@@ -98,6 +98,8 @@ class Node:
     @property
     def gist(self) -> str:
         """A script's tasks share their start, so the end is what tells them apart."""
+        if (script := self.tasks[-1].script) and not script.path:
+            return f"a script of {count(len(script.text.strip().splitlines()), 'line')}"
         task = self.task.strip()
         return one_line(task.rpartition("\n")[2] if self.parent and self.parent.scripted else task, 200)
 
@@ -173,6 +175,7 @@ class Tree:
         node = self.nodes[session]
         match event:
             case ev.Replied(reply):
+                node.lately = State.WORKING
                 node.calls, node.programs, node.running = {call.id: call for call in reply.calls}, {}, None
             case ev.Called(call, program):
                 node.calls[call.id], node.programs[call.id] = call, program
@@ -180,6 +183,8 @@ class Tree:
                 node.lately, node.running = State.WORKING, node.calls.get(call)
             case ev.EffectEnded(call):
                 node.lately, node.running = State.WORKING, node.calls.get(node.programs.get(call, ""))
+            case ev.CheckRan():
+                node.lately = State.WORKING
             case ev.Gated():
                 node.lately = State.WAITING
             case ev.RunStarted():
@@ -217,6 +222,12 @@ class Tree:
             return found
         known = f"Its agents are: {some([it.name for it in agents])}." if agents else "It has started none."
         raise UsageError(f"Session {self.top.session} has no agent {one_line(name, 40)!r}. {known}")
+
+    def waits(self, session: str | None) -> Node | None:
+        """An agent that is resumed at its gate asks again with no new event."""
+        if node := self.nodes.get(session or ""):
+            node.lately = State.WAITING
+        return node
 
     def asker(self, session: str | None) -> str:
         node = self.nodes.get(session or "")

@@ -68,7 +68,8 @@ class ScriptProgress(Progress):
         self.rest()
         fields = self.status.fields
         if self.status.returned and fields["value"] is not None:
-            self.print()
+            if sys.stdout.isatty():
+                self.print()
             with suppress(OSError):
                 show_value(fields["value"])
         self.print()

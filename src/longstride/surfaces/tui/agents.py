@@ -114,6 +114,8 @@ class _InTheApp(Follower):
 
     async def ask(self, gate: Gate) -> ev.GateAnswered | None:
         self._desk.app.call_user(one_line(gate.opened.question, 200), urgent=True)
+        self.tree.waits(gate.opened.agent)
+        self._block.changed()
         self._desk.story.asked(gate.id, self.tree.asker(gate.opened.agent))
         return await approvals.answer(self._desk, gate, modes=False)
 

@@ -324,6 +324,8 @@ class Desk(Observer):
 
     async def ask(self, gate: Gate) -> ev.GateAnswered | None:
         self.app.call_user(one_line(gate.opened.question, 200), urgent=True)
+        if agent := self.story.tree.waits(gate.opened.agent):
+            self.story.moved(agent)
         self.story.asked(gate.id, self.story.tree.asker(gate.opened.agent))
         answer = await approvals.answer(self, gate)
         if answer and answer.decision is Decision.MODE:

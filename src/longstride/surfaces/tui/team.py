@@ -51,7 +51,7 @@ class Delegation(Block):
         report = node.reports[self._number - 1] if len(node.reports) >= self._number else None
         latest = self._number == len(node.tasks)
         state = state_of(report) if report else node.state
-        first, *more = agent_rows(width - 4, node, state=state, task=task.task, alone=not latest)
+        first, *more = agent_rows(width - 4, node, state=state, task="" if task.script else task.task, alone=not latest)
         rows = [Strip.join([row("  "), first, row(handle(self, opened))]), *beside("  ", more)]
         if opened:
             asked = task.script.text.strip() if task.script else task.task
