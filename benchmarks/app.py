@@ -87,7 +87,7 @@ def main():
     parser.add_argument("--steps", type=int, default=5000)
     parser.add_argument("--repeat", type=int, default=7)
     arguments = parser.parse_args()
-    compileall.compile_dir(Path(longstride.__file__).parent, quiet=1)
+    compileall.compile_dir(Path(longstride.__file__).parent, quiet=2)
     with tempfile.TemporaryDirectory() as folder, ScriptedModel() as model:
         project = Project(Path(folder).resolve(), model)
         generate(project, arguments.steps)

@@ -168,7 +168,7 @@ def main():
     parser.add_argument("--sandbox", default="bubblewrap")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
-    compileall.compile_dir(Path(longstride.__file__).parent, quiet=1)
+    compileall.compile_dir(Path(longstride.__file__).parent, quiet=2)
     for name in options.parts or parts:
         parts[name](options)
 

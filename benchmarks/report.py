@@ -114,7 +114,7 @@ def main():
     parser.add_argument("--events", type=int, nargs="+", default=[25_000, 100_000, 200_000])
     parser.add_argument("--repeat", type=int, default=5)
     arguments = parser.parse_args()
-    compileall.compile_dir(Path(longstride.__file__).parent, quiet=1)
+    compileall.compile_dir(Path(longstride.__file__).parent, quiet=2)
     print("| journal | events | page | --json | --trend |\n|---|---|---|---|---|")
     for shape in (one_session, programs, one_goal, period):
         for events in arguments.events:

@@ -59,7 +59,7 @@ def main():
     parser.add_argument("--sandbox", default="bubblewrap")
     parser.add_argument("--repeat", type=int, default=5)
     options = parser.parse_args()
-    compileall.compile_dir(Path(longstride.__file__).parent, quiet=1)
+    compileall.compile_dir(Path(longstride.__file__).parent, quiet=2)
 
     def runs(commands, **how):
         return [measure(commands, options.sandbox, **how) for _ in range(options.repeat)]

@@ -78,7 +78,7 @@ await agent(f"FIXER {{random.random()}} {{time.time()}}")
 """
     assert flow.run(script, "--no-check").code == 3 and flow.resume().code == 3
     run = flow.answer("Yes, ship")
-    assert (run.outcome, run.result["value"]) == ("verified", [False, None, "Yes, ship", True])
+    assert (run.outcome, run.result["value"]) == ("unverified", [False, None, "Yes, ship", True])  # an item failed
     assert len(project.model.requests) == 3 and run.result["changed"] == ["calc.py"]
     assert project.stride("undo", run.result["run"]).code == 0 and project.git("status", "--porcelain") == ""
 
@@ -105,6 +105,19 @@ await asyncio.gather(
     assert "spoiler` fails" in flow.team.told("TWO", 2)
     assert (run.outcome, run.result["changed"]) == ("verified", ["one", "two"])
     assert flow.run("1", "--check", "test -f three").outcome == "failed"
+
+
+@pytest.mark.parametrize(
+    ("script", "outcome"),
+    [
+        ("await check('true')", "verified"),
+        ("await check('true', proves=False)", "unverified"),
+        ("await check('false')\nawait check('true')", "unverified"),
+    ],
+)
+def test_a_script_s_checks_prove_it_only_if_all_of_them_pass(project, script, outcome):
+    run = Flow(project).run(script)
+    assert (run.outcome, run.result["value"]["passed"]) == (outcome, True)
 
 
 def test_a_crash_and_an_edit_keep_finished_work(project):

@@ -156,7 +156,7 @@ async def bring_in(run: Run, agent: str, base: str, work: str) -> tuple[list[str
 
 def adopted(proof: Proof) -> Proof:
     """An agent's, for its parent: it counts while the files stay so, but its checks took none of the parent's time."""
-    return structs.replace(proof, began=time.time())
+    return structs.replace(proof, began=time.time(), passed_at_start=False)
 
 
 def release(parent: Run, member: Member) -> None:

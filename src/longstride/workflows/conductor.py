@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from longstride.agent import authority, claims, interpreter
 from longstride.agent.overseer import Stop
@@ -28,7 +29,8 @@ async def conduct(run: Run) -> Stop:
         )
     except interpreter.ScriptError as error:
         by_the_provider = any(it.outcome is Outcome.ERROR and it.agent in str(error) for it in functions.reports)
-        return _failed(run, str(error), Outcome.ERROR if by_the_provider else Outcome.FAILED)
+        why = "\n".join([str(error), *_listed(functions.failed)])
+        return _failed(run, why, Outcome.ERROR if by_the_provider else Outcome.FAILED)
     await run.team.until(lambda: not functions.outstanding)  # calls that it never awaited
     for member in list(run.session.roster.open.values()):  # and those that an edit has taken out
         run.team.write_off(member, by_user=False)
@@ -42,13 +44,13 @@ async def conduct(run: Run) -> Stop:
         outcome = Outcome.ERROR if outcomes == {Outcome.ERROR} else Outcome.FAILED
         return _failed(run, f"No agent finished. {failed[0]['error']}", outcome)
     lines = [value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)]
-    if failed and run.depth:
-        lines += [
-            f"{count(len(failed), 'item')} failed:",
-            *(one_line(f"{it['item']}: {it['error']}", 300) for it in failed[:10]),
-        ]
-    stop = await _judged(run)
-    return Stop(stop.outcome, stop.reason, answer="\n".join(lines))
+    stop = await _judged(run, functions)
+    return Stop(stop.outcome, stop.reason, answer="\n".join(lines + _listed(failed) * bool(run.depth)))
+
+
+def _listed(failed: list[dict[str, Any]]) -> list[str]:
+    lines = [one_line(f"{one_line(str(it['item']), 80)}: {it['error']}", 300) for it in failed[:10]]
+    return [f"{count(len(failed), 'item')} failed:", *lines] if failed else []
 
 
 def _failed(run: Run, why: str, outcome: Outcome = Outcome.FAILED) -> Stop:
@@ -56,14 +58,16 @@ def _failed(run: Run, why: str, outcome: Outcome = Outcome.FAILED) -> Stop:
     return Stop(outcome, valid(f"{why}\nNo finished work is lost: mend that, and {how} goes on."))
 
 
-async def _judged(run: Run) -> Stop:
+async def _judged(run: Run, functions: Functions) -> Stop:
     """What it has changed is proved as any session's work is, though there is no agent to send a failure back to."""
     session, settings = run.session, run.session.settings
     declared = bool(settings.checks or settings.hidden_checks)
     if not (session.spans or session.proof or run.insists):
         return Stop(Outcome.UNVERIFIED)
     tree, own = await run.snapshot(), session.proof
-    proven = bool(own and own.verdict is Verdict.PROVEN and own.tree == tree)
+    # The script's own checks count only if nothing that it tried speaks against them.
+    doubted = functions.failed or any(on == tree and not passed for (on, _), passed in functions.checked.items())
+    proven = bool(own and own.verdict is Verdict.PROVEN and own.tree == tree and not doubted)
     if not (run.insists or (session.spans and (declared or not settings.no_check))):
         return Stop(Outcome.VERIFIED if proven else Outcome.UNVERIFIED)
     proof, scene = await run.prove(session.work, authority.approvals(run), claim=True)

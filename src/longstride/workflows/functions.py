@@ -52,10 +52,14 @@ class _Attempt(Struct, forbid_unknown_fields=True):
     phase: str | None = None
 
 
-_TAKES: dict[str, Any] = {"agent": _Agent, "attempt": _Attempt} | {
+class _Check(Struct, forbid_unknown_fields=True):
+    cmd: Command
+    proves: bool = True
+
+
+_TAKES: dict[str, Any] = {"agent": _Agent, "attempt": _Attempt, "check": _Check} | {
     name: msgspec.defstruct(name, [field], forbid_unknown_fields=True)
     for name, field in dict[str, tuple[str, Any]](
-        check=("cmd", Command),
         ask=("question", Text),
         land=("attempt", dict[str, Any]),
         phase=("name", Text),
@@ -74,6 +78,8 @@ class Functions(interpreter.Host):
         self.most_agents = run.session.settings.max_agents or MOST_AGENTS
         self.outstanding: set[asyncio.Future[Any]] = set()
         self.items = 0
+        self.checked: dict[tuple[str | None, str], bool] = {}
+        """Whether each command last passed, on each tree."""
         self.failed: list[dict[str, Any]] = []
         self.reports: list[ev.Reported] = []
         self._counts, self._agents, self._phase = Counter[str](), 0, ""
@@ -168,34 +174,37 @@ class Functions(interpreter.Host):
         base, tree = report.base, report.tree
         return self._once(self._key("land", report.agent), lambda: self._at_work(land(base, tree)))
 
-    def _do_check(self, cmd: str) -> "asyncio.Future[Any]":
-        key = self._key("check", cmd)
+    def _do_check(self, cmd: str, proves: bool) -> "asyncio.Future[Any]":
+        key = self._key("check", cmd, proves)
 
         async def checked() -> Any:
             await self._may_run(key, [cmd])
-            return await self._at_work(self._check(key, cmd))
+            recorded: ev.Recorded = await self._at_work(self._check(key, cmd, proves=proves))
+            if proves:
+                self.checked[recorded.tree, cmd] = recorded.value["passed"]
+            return recorded.value
 
         return self._beside(checked())
 
-    async def _check(self, key: str, command: str) -> Any:
+    async def _check(self, key: str, command: str, *, proves: bool) -> ev.Recorded:
         run = self._run
         async with self._team.landing:
             before = await run.snapshot()
             if earlier := self._past.check(key, before):
-                return earlier.value
+                return earlier
             checks = as_declared(run.root.session.settings, [command])
             settings = msgspec.structs.replace(run.session.settings, checks=checks, hidden_checks=())
-            proof, _ = await run.prove(run.session.work, {}, claim=True, settings=settings)
+            proof, _ = await run.prove(run.session.work, {}, claim=proves, settings=settings)
             ran = next(it for it in proof.runs if it.variant is Variant.CURRENT)
             value = {
-                "passed": proof.verdict is Verdict.PROVEN,
+                "passed": proof.verdict in (Verdict.PROVEN, Verdict.UNPROVEN),
                 "exit_code": ran.exit_code,
                 "output": run.journal.blobs.get(ran.output).decode(errors="replace"),
                 "problems": "\n\n".join(proof.problems),
             }
             changed = [ev.Changed(before, proof.tree)] * (proof.tree != before)
-            run.append(*changed, ev.Recorded(key, value, proof.tree))
-            return value
+            run.append(*changed, recorded := ev.Recorded(key, value, proof.tree))
+            return recorded
 
     def _do_ask(self, question: str) -> "asyncio.Future[Any]":
         return self._beside(self._admitted(self._key("ask", question), Asking(question)))

@@ -26,7 +26,7 @@ async def matching(patterns):
     """A script cannot look at the files itself, so it asks git. The mark tells a name from a complaint."""
     search = f"grep -lE --untracked -e {quoted(args['containing'])}" if args.get("containing") else ""
     listing = f"git -c core.quotePath=false {search or 'ls-files -co --exclude-standard'}"
-    ran = await check(f"{listing} -- {' '.join(quoted(it) for it in patterns)} | sed 's/^/file /'")
+    ran = await check(f"{listing} -- {' '.join(quoted(it) for it in patterns)} | sed 's/^/file /'", proves=False)
     lines = ran["output"].splitlines()
     for line in lines:
         if not line.startswith("file "):
