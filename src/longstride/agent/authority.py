@@ -15,7 +15,7 @@ from longstride.journal.records import Decision, Observation, Permission, Status
 from longstride.journal.store import Conflict, new_id
 from longstride.policy import permissions as rules
 from longstride.policy import scripts
-from longstride.policy.gates import Gate, answer_gate, load_gate, open_gate
+from longstride.policy.gates import BY_A_HOOK, Gate, answer_gate, load_gate, open_gate
 from longstride.policy.hosts import REGISTRIES, registries
 from longstride.settings import Backend, Mode, Moment
 
@@ -128,7 +128,7 @@ async def _put_to_hooks(run: Run, gate: Gate) -> Gate:
     fields = {"gate": gate.id, "question": opened.question, "detail": opened.detail, "answers": list(gate.choices)}
     if (reason := await hooks.fire(matching, fields)) is not None:
         with suppress(Conflict):
-            answer_gate(run.journal, gate, ev.GateAnswered(Decision.DENY, f"(through a hook) {reason}"))
+            answer_gate(run.journal, gate, ev.GateAnswered(Decision.DENY, f"{BY_A_HOOK} {reason}"))
     return load_gate(run.journal, gate.id) or gate
 
 

@@ -4,7 +4,8 @@ import fcntl
 import hashlib
 import os
 import tempfile
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -35,6 +36,13 @@ class Blobs:
 
     def get(self, name: str) -> bytes:
         return self._path(name).read_bytes()
+
+    def size_of(self, names: Iterable[str]) -> int | None:
+        """In bytes, each as often as it is named. `None` if one is gone."""
+        try:
+            return sum(times * self._path(name).stat().st_size for name, times in Counter(names).items())
+        except OSError:
+            return None
 
     def sweep(self, named: Collection[str], before: float, *, dry_run: bool) -> list[int]:
         """Remove those that are not `named` and were last put `before`, half-written ones too. Gives their sizes."""

@@ -6,8 +6,7 @@ import re
 import sqlite3
 import time
 import weakref
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
@@ -179,14 +178,6 @@ class Journal:
             ):
                 found.setdefault(goal, []).append(id)
         return found
-
-    def size_of(self, blobs: Iterable[str]) -> int | None:
-        """In bytes, each as often as it is named. `None` if one is gone."""
-        folder = self.home.folder("blobs")
-        try:
-            return sum(times * os.stat(f"{folder}/{it[:2]}/{it[2:]}").st_size for it, times in Counter(blobs).items())
-        except OSError:
-            return None
 
     def find(self, kind: Kind, prefix: str, *, listing: str) -> Stream:
         """The stream whose id starts so. `listing` is the command that shows the user which there are."""

@@ -13,6 +13,8 @@ from longstride.policy.grants import Grants
 from longstride.settings import Mode
 from longstride.text import valid
 
+BY_A_HOOK = "(through a hook)"
+"""Starts the text of a denial that no person gave. Stored answers have it, so it stays as it is."""
 _APPROVALS = {
     Decision.ONCE: r"(allow|yes|y)( once)?",
     Decision.SESSION: r"(allow )?(for )?(the |this )?session|s",

@@ -31,7 +31,7 @@ class Report:
         advised = list(zip(works, found, strict=True)) * advise
         self.cuts = [it for work, _ in advised for it in advice.for_todos(work)]
         self.wake_ups = [it for work, theirs in advised for it in advice.for_wake_ups(work, theirs)]
-        self._kept_out = journal.size_of(blob for it in self.slices if it.delivers for blob in it.values)
+        self._kept_out = journal.blobs.size_of(blob for it in self.slices if it.delivers for blob in it.values)
 
     @cached_property
     def metrics(self) -> dict[str, Any]:

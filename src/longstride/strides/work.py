@@ -9,11 +9,11 @@ from typing import NamedTuple
 from longstride.journal import events as ev
 from longstride.journal.records import Decision, Outcome
 from longstride.journal.store import Journal, Kind, Stream
+from longstride.policy.gates import BY_A_HOOK
 from longstride.strides.fold import Fold
 from longstride.strides.slices import Mark, Role, Slice, Touch
 
 _LASTING = (Decision.SESSION, Decision.ALWAYS, Decision.MODE)
-_BY_A_HOOK = "(through a hook)"
 
 
 class Landing(NamedTuple):
@@ -146,7 +146,7 @@ def answer_to(journal: Journal, gate: str, asked: Mark) -> Touch | None:
         case [(_, ev.GateOpened(permissions=permissions))]:
             return Touch(asked, "approval" if permissions else "question", False, asked=asked, open=True)
         case [(_, ev.GateOpened(permissions=permissions)), (at, ev.GateAnswered(decision, text))]:
-            if decision is Decision.WITHDRAWN or text.startswith(_BY_A_HOOK) or (decision is Decision.ONCE and text):
+            if decision is Decision.WITHDRAWN or text.startswith(BY_A_HOOK) or (decision is Decision.ONCE and text):
                 return None
             from longstride.policy.permissions import Need
 
