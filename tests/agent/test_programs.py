@@ -56,6 +56,7 @@ def test_an_error_names_its_line_and_what_had_run(project):
         program("import subprocess"),
         program("agent(task='Work')"),
         program("print('é' * 50_000)"),
+        program("2**20000"),
     )
     first, syntax, memory, flood, module, nested, long = (project.told(n) for n in range(1, 8))
     assert first.startswith("[failed] Line 4") and "KeyError" in first and "so far" in first
@@ -63,7 +64,7 @@ def test_an_error_names_its_line_and_what_had_run(project):
     assert "Line 2" in syntax and "SyntaxError" in syntax and not project.has("b.txt")
     assert "256 MB" in memory and "printed more than" in flood and len(flood) < 14_000
     assert "among them re, json" in module and "cannot start programs or agents" in nested
-    assert len(long.encode()) < 13_000 and "output:" in long
+    assert len(long.encode()) < 13_000 and "output:" in long and "too large" in project.told()
 
 
 def test_each_call_passes_the_policy_and_the_hooks(project):

@@ -132,6 +132,19 @@ def test_an_agent_s_gate_reaches_the_inbox_while_the_others_work(project):
     assert project.has("asked") and len(team.asked["READS"]) == 1
 
 
+def test_the_parent_s_gate_or_ceiling_cuts_no_agent_short(project):
+    def once_stopped(request):
+        eventually(lambda: events(project, "gate_opened"))
+        return shell("sleep 0.5; touch small; head -c 11000000 /dev/zero > large")
+
+    team = Team(project, TOP=[agent("KID", background=True), call("ask", question="Which?")], KID=[once_stopped])
+    run = team.run("--max-steps", 3)
+    assert (run.outcome, run.result["steps"]) == ("out_of_budget", 3)
+    assert project.resume("--max-steps", 9).result["changed"] == ["small"] and team.told("KID") == "[ok] exit 0"
+    project.answer("This")
+    assert "large did not come along" in team.told("TOP")
+
+
 def test_a_result_that_comes_just_before_the_parent_s_answer_is_not_lost(project):
     thinking = threading.Event()
 

@@ -1,7 +1,7 @@
 import threading
 
 import pytest
-from scratch import FIX, SUMS, eventually
+from scratch import FIX, SUMS, WEAKEN, WEAKENED, eventually
 from team import Team, after, events, setting
 
 from longstride.testing import call, raw, say, shell
@@ -120,6 +120,51 @@ def test_a_script_s_checks_prove_it_only_if_all_of_them_pass(project, script, ou
     assert (run.outcome, run.result["value"]["passed"]) == (outcome, True)
 
 
+def test_an_agent_s_check_vouches_neither_for_a_weakened_test_nor_for_what_it_broke(project):
+    flow = Flow(project, CHEAT=[WEAKEN], MAKE=[shell("touch a")], BREAK=[shell("rm a")])
+    run = flow.run("await agent('MAKE', checks='test -f a')\nawait agent('BREAK', checks='true')", "--no-check")
+    assert run.outcome == "unverified" and "`test -f a` fails" in run.result["reason"]
+    run = flow.run(f"await agent('CHEAT')\nawait agent('NEXT', checks={WEAKENED + ' # pytest'!r})", "--no-check")
+    assert run.outcome == "waiting" and "tests/test_calc.py" in run.result["gates"][0]["question"]
+
+
+def test_a_replay_gives_results_in_the_order_in_which_they_came(project):
+    def once_b_asks(request):
+        eventually(lambda: events(project, "gate_opened"))
+        return say("<task>")
+
+    flow = Flow(project, A=[once_b_asks])
+    script = """
+order = []
+async def one(name):
+    said = await agent(name)
+    order.append(name)
+    return [said, await ask("Deploy it?")]
+[await pipeline(["FIRST", "A", "B"], lambda it: one(it) if len(it) == 1 else it), order]
+"""
+    for gate, text in zip(flow.run(script).result["gates"], ("for B", "for A"), strict=True):
+        project.stride("answer", gate["id"], text)
+    assert flow.resume().result["value"] == [["FIRST", ["<task>", "for A"], ["B is done.", "for B"]], ["B", "A"]]
+
+
+def test_agents_that_overlap_in_place_can_be_undone(project):
+    def once_begun(request):
+        eventually(lambda: project.has("log"))
+        return shell("echo b >> log")
+
+    waits = "echo a >> log; until grep -q b log; do sleep 0.05; done; sleep 0.3; echo c >> log"
+    flow = Flow(project, A=[shell(waits)], B=[once_begun])
+    assert flow.run("await pipeline(['A', 'B'], agent)", "--no-check").result["changed"] == ["log"]
+    assert project.stride("undo").code == 0 and not project.has("log")
+    assert "was undone" in flow.resume().err
+
+
+def test_agents_at_gates_do_not_hold_up_the_rest(project):
+    flow = Flow(project, A=[call("ask", question="Which?")])
+    run = flow.run("await pipeline(['A', 'B', 'C'], agent)", "--jobs", 1)
+    assert (run.outcome, set(flow.team.asked)) == ("waiting", {"A", "B", "C"})
+
+
 def test_a_crash_and_an_edit_keep_finished_work(project):
     flow = Flow(project, SLOW=[shell("touch began; sleep 7801")])
     flow.file.write_text("[await agent('QUICK'), await agent('SLOW')]")
@@ -139,7 +184,8 @@ def test_a_crash_and_an_edit_keep_finished_work(project):
 @pytest.mark.parametrize(
     ("ending", "told"),
     [
-        ("{1, 2}", "must be JSON"),
+        ("[range(3)]", "must be JSON"),
+        ("await agent('X', schema={'required': ['a'], '$ref': '#/required'})", "schema is wrong"),
         ("[agent('FORGOTTEN')]", "`await` missing"),
         ("'x' * 10**10", "256 MB"),
         ("open('calc.py').read()", "no files or shell"),

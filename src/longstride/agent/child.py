@@ -19,11 +19,11 @@ from longstride.agent.sitting import Sitting
 from longstride.agent.team import POLL
 from longstride.errors import StrideError, UsageError
 from longstride.journal import events as ev
-from longstride.journal.records import Outcome, Proof, Verdict
+from longstride.journal.records import FileIntent, Outcome, Proof, Verdict
 from longstride.policy import config
 from longstride.policy.gates import Gate, load_gate
 from longstride.settings import Mode, Settings, as_declared
-from longstride.text import clip
+from longstride.text import clip, some
 
 if TYPE_CHECKING:
     from longstride.proof.scene import Scene
@@ -39,14 +39,18 @@ class Child(Overseer, Observer):
         self._session = Session(self._stream)
         self._checkout: Checkout | None = None
         self._unlanded: str | None = None
+        self._left_behind: tuple[str, ...] = ()
 
     async def work(self) -> None:
         """Until every task has its report, or the team must stop."""
         team, member = self._team, self._member
-        async with team.permits:
-            while member.open and not team.halt and member.id not in team.cancelled():
-                with team.at_work():
-                    gates = await self._next_task()
+        async with team.seats:
+            while member.open and not team.halt:
+                async with team.permits:
+                    if team.halt or member.id in team.cancelled():
+                        break
+                    with team.at_work():
+                        gates = await self._next_task()
                 while gates and all(_is_open(self.parent, id) for id in gates):
                     await asyncio.sleep(POLL)
         if member.open and member.id in team.cancelled():
@@ -56,7 +60,7 @@ class Child(Overseer, Observer):
         """Gives the gates that it has stopped at."""
         task = self._member.task
         self.assignment, self.script, self.judges = task.number, task.script, task.brief.isolated
-        self._unlanded = None
+        self._unlanded, self._left_behind = None, ()
         try:
             result = await self._turn(task)
         except (StrideError, OSError) as error:
@@ -93,6 +97,8 @@ class Child(Overseer, Observer):
             result = await self._to_an_outcome(sitting, task)
             if self._checkout and not (brief.lands and result.outcome in FINISHED):
                 self._unlanded = await self._checkout.unlanded(session)
+            elif self._checkout:
+                self._left_behind = await self._checkout.left_behind(result)
             return result
 
     async def _to_an_outcome(self, sitting: Sitting, task: ev.Delegated) -> Result:
@@ -135,8 +141,9 @@ class Child(Overseer, Observer):
         report = ev.Reported(member.id, member.task.number, outcome, self.parent.secrets.mask(text), changed)
         if self._unlanded:
             report = structs.replace(report, base=session.baseline, tree=self._unlanded)
-        elif self.parent.session.script and session.proof and outcome is Outcome.VERIFIED:
-            self.parent.append(ev.Proved(isolation.adopted(session.proof)))
+        if left := self._left_behind:
+            report = structs.replace(report, changed=tuple(it for it in changed if it not in left), left_behind=left)
+            self._team.notice(f"Agent {member.name} made {some(list(left))}, which is ignored or too large to land.")
         if len(member.tasks) == member.task.number:
             let_go(self.parent, member)
         self._team.report(report)
@@ -177,15 +184,29 @@ class Child(Overseer, Observer):
 
     def event(self, event: ev.Event) -> None:
         parent, member = self.parent, self._member
-        account_for(parent, member, self._session)
         if not member.brief.isolated:
             match event:
-                case ev.EffectStarted(tree=str(tree), file=file) | ev.Changed(after=tree, file=file):
-                    if file or not parent.session.is_changing_files:
-                        parent.append(ev.Changed(tree, tree, member.id, file))
+                case ev.EffectStarted(tree=str(tree), file=file):
+                    self._carry_up(tree, file)
+                    self._team.writers.add(self)
+                case ev.EffectEnded(tree=str(tree)) if self in self._team.writers:
+                    self._carry_up(tree)
+                    self._team.writers.discard(self)
+                case ev.RunEnded():
+                    self._team.writers.discard(self)
+                case ev.Changed(before, after, file=file) if before == after:
+                    self._carry_up(after, file)
                 case ev.Proved(proof):  # what the checks leave in the workspace is not the parent's doing either
                     parent.append(ev.Proved(proof, claim=False))
+        account_for(parent, member, self._session)
         parent.observer.of_agent((member,), event)
+
+    def _carry_up(self, tree: str, file: FileIntent | None = None) -> None:
+        """Effects side by side overlap, and undo needs one change after another. So each snapshot ends a link."""
+        parent, team, spans = self.parent, self._team, len(self._session.shared_spans)
+        before, team.tip = team.tip if team.writers else tree, tree
+        if before != tree or file or spans != self._member.spans or not parent.session.is_changing_files:
+            parent.append(ev.Changed(before, tree, self._member.id, file, spans=spans))
 
     def of_agent(self, lineage: tuple[Member, ...], event: ev.Event) -> None:
         self.parent.observer.of_agent((self._member, *lineage), event)
@@ -210,7 +231,8 @@ def account_for(parent: Run, member: Member, session: Session) -> None:
     events: list[ev.Event] = []
     if session.all_steps != member.steps:
         events.append(ev.Charged(member.id, session.all_steps, session.tokens, session.usage))
-    events += [ev.Changed(*span, member.id) for span in session.shared_spans[member.spans :]]
+    new = enumerate(session.shared_spans[member.spans :], member.spans + 1)
+    events += [ev.Changed(*span, member.id, spans=number) for number, span in new]
     if events:
         parent.append(*events)
 

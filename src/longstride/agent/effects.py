@@ -17,6 +17,7 @@ from longstride.conventions.rules import nested_rules
 from longstride.journal import events as ev
 from longstride.journal.records import Call, FileIntent, Observation, Status
 from longstride.policy import permissions as rules
+from longstride.settings import Mode
 from longstride.text import some, valid
 from longstride.tools import registry
 from longstride.tools.changes import content_hash
@@ -132,6 +133,7 @@ async def _perform(run: Run, admitted: _Admitted) -> None:
         run.append(ev.EffectStarted(call.id))
         observation = await _attempt(tool, context)
     only_looks = isinstance(action, rules.Running) and action.reading.read_only and run.workspace.idle
+    only_looks |= bool(run.host) and run.mode is Mode.READ_ONLY  # what changes meanwhile is another agent's doing
     changes = hooked or tool.reach is Reach.WRITE or (tool.reach is Reach.COMMAND and not only_looks)
     if isinstance(action, rules.Running) and action.hosts:
         run.passing_hosts[context.number] = action.hosts

@@ -4,11 +4,13 @@ Nothing in it varies from run to run, not even the clock or `random`. So a host 
 and answering each call from the journal.
 """
 
+import ast
 import asyncio
 import datetime
 import os
 import re
 import signal
+import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -73,18 +75,31 @@ class Host:
             self._woken.clear()
             await self._woken.wait()
 
+    async def next_of(self, awaited: "set[asyncio.Future[Any]]") -> "set[asyncio.Future[Any]]":
+        """Those whose results the script gets now. It can do nothing until then."""
+        await self.until(lambda: any(it.done() for it in awaited))
+        return {it for it in awaited if it.done()}
+
 
 async def run(
-    code: str, host: Host, *, seed: str, most_calls: int, prelude: str = "", inputs: Mapping[str, Any] = {}
+    code: str,
+    host: Host,
+    *,
+    seed: str,
+    most_calls: int,
+    prelude: str = "",
+    inputs: Mapping[str, Any] = {},
+    vetted_by: str = "",
 ) -> Any:
-    """Gives the value of its last expression."""
-    interpreter = _Interpreter(code, host)
+    """Gives the value of its last expression, after passing it through the prelude's function `vetted_by`."""
+    _measure(code)
+    interpreter = _Interpreter(_wrapped(code, vetted_by) if vetted_by else code, host)
     try:
         await interpreter.turn(partial(interpreter.open, seed, most_calls, prelude, dict(inputs)))
         value = await interpreter.to_the_end()
     except monty.MontyError as error:
         if not interpreter.flooded:
-            raise ScriptError(_explained(error, interpreter.line)) from None
+            raise ScriptError(_explained(error, code, interpreter.line)) from None
     finally:
         await interpreter.close()
     if interpreter.flooded:
@@ -100,7 +115,25 @@ def parse(code: str) -> None:
             session.feed_run("pass")
             session.feed_start(f"stop_here()\n{code}")
         except monty.MontyError as error:
-            raise ScriptError(_explained(error, 0, added_lines=1)) from None
+            raise ScriptError(_explained(error, code, 0, added_lines=1)) from None
+
+
+def _wrapped(code: str, function: str) -> str:
+    """Only inside can a value be judged: what has no counterpart out here arrives as its description."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            *_, last = ast.parse(code).body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # Monty's Python is newer than ours may be
+        return code
+    if not (isinstance(last, ast.Expr) and last.end_lineno and last.end_col_offset is not None):
+        return code
+    lines = code.encode().splitlines(keepends=True)
+    for line, column, piece in (
+        (last.end_lineno, last.end_col_offset, "))"),
+        (last.lineno, last.col_offset, f"{function}(("),
+    ):
+        lines[line - 1] = lines[line - 1][:column] + piece.encode() + lines[line - 1][column:]
+    return b"".join(lines).decode()
 
 
 def _measure(code: str) -> None:
@@ -112,12 +145,11 @@ class _Interpreter:
     """Monty's blocking interface, on a thread: its asynchronous one can abort the process at exit."""
 
     def __init__(self, code: str, host: Host) -> None:
-        _measure(code)
         self._code, self._bytes, self._host = code, code.encode(), host
         self._thread, self._held = ThreadPoolExecutor(1), ExitStack()
         self._worker: int | None = None
         self._computing = False
-        self._settled: dict[int, monty.ExternalSettledResult] = {}
+        self._futures: dict[int, asyncio.Future[Any]] = {}
         self._printed: list[str] = []
         self._printed_size = 0
         self.line = 0
@@ -160,9 +192,9 @@ class _Interpreter:
         state = await self.turn(partial(self._session.feed_start, self._code, print_callback=self._print))
         while not isinstance(state, monty.MontyComplete):
             if isinstance(state, monty.FutureSnapshot):
-                awaited = set(state.pending_call_ids)
-                await self._host.until(partial(self._has_any, awaited))
-                results = {id: self._settled.pop(id) for id in sorted(awaited & self._settled.keys())}
+                awaited = {id: self._futures[id] for id in sorted(state.pending_call_ids)}
+                ready = await self._host.next_of(set(awaited.values()))
+                results = {id: _settled(self._futures.pop(id)) for id, future in awaited.items() if future in ready}
                 state = await self.turn(partial(state.resume, results))
             elif isinstance(state, monty.NameLookupSnapshot):
                 known = self._host.knows(name := state.variable_name)
@@ -170,9 +202,6 @@ class _Interpreter:
             else:
                 state = await self.turn(partial(state.resume, await self._answer(state)))
         return state.output
-
-    def _has_any(self, awaited: set[int]) -> bool:
-        return not awaited.isdisjoint(self._settled)
 
     async def _answer(self, call: monty.FunctionSnapshot) -> monty.ExternalResult:
         name, host = str(call.function_name), self._host
@@ -188,7 +217,8 @@ class _Interpreter:
         except Raised as error:
             return {"exception": error.kind(str(error))}
         if isinstance(value, asyncio.Future):
-            value.add_done_callback(partial(self._settle, call.call_id))
+            self._futures[call.call_id] = value
+            value.add_done_callback(lambda _: host.wake())
             return {"future": ...}
         return {"return_value": value}
 
@@ -211,12 +241,6 @@ class _Interpreter:
                 raise Raised(f"No module named {args[0]!r}. There are few, among them {MODULES}.", ModuleNotFoundError)
         raise Raised(f"`{name}` reaches nothing from here. {host.reach}", PermissionError)
 
-    def _settle(self, id: int, future: "asyncio.Future[Any]") -> None:
-        if not future.cancelled():
-            error = future.exception()
-            self._settled[id] = {"exception": RuntimeError(str(error))} if error else {"return_value": future.result()}
-            self._host.wake()
-
     def _print(self, _: str, text: str) -> None:
         self._printed_size += len(text)
         if self.flooded:
@@ -235,6 +259,11 @@ class _Interpreter:
                 os.kill(worker, signal.SIGKILL)
 
 
+def _settled(future: "asyncio.Future[Any]") -> monty.ExternalSettledResult:
+    error = future.exception()
+    return {"exception": RuntimeError(str(error))} if error else {"return_value": future.result()}
+
+
 def _named(name: str) -> Callable[..., None]:
     """Monty calls a host's function by its name, and never runs it."""
 
@@ -244,7 +273,7 @@ def _named(name: str) -> Callable[..., None]:
     return function
 
 
-def _explained(error: monty.MontyError, last_call: int, *, added_lines: int = 0) -> str:
+def _explained(error: monty.MontyError, code: str, last_call: int, *, added_lines: int = 0) -> str:
     if not isinstance(error, monty.MontySyntaxError | monty.MontyRuntimeError):
         return f"The interpreter failed: {one_line(str(error), 300)}"
     message = clip(error.display("type-msg"), 3000)
@@ -256,5 +285,7 @@ def _explained(error: monty.MontyError, last_call: int, *, added_lines: int = 0)
         message = plainly if re.match(pattern, message) else message
     message += ". Call it from a loop or a comprehension." * ("cannot suspend" in message)
     if frame := next((it for it in reversed(error.traceback()) if it.filename == _SCRIPT), None):
-        return f"Line {frame.line - added_lines}, `{one_line(frame.source_line or '', 120)}`: {message}"
+        line = frame.line - added_lines
+        source = "".join(code.split("\n")[line - 1 : line])
+        return f"Line {line}, `{one_line(source, 120)}`: {message}"
     return f"After line {last_call}: {message}" if last_call else message

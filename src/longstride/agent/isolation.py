@@ -1,6 +1,7 @@
 """An agent's own checkout, and landing its work in its parent's files as a todo's lands: merge, prove, write."""
 
 import asyncio
+import os
 import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Self
@@ -9,6 +10,7 @@ from msgspec import structs
 
 from longstride.agent import wording
 from longstride.agent.overseer import sent_back
+from longstride.agent.result import Result
 from longstride.agent.roster import Member
 from longstride.agent.run import Run
 from longstride.agent.session import Session
@@ -95,6 +97,13 @@ class Checkout:
         tree = files_of(session)
         return tree and await asyncio.to_thread(lambda: self._slot.snapshots().without_ignored(tree))
 
+    async def left_behind(self, result: Result) -> tuple[str, ...]:
+        if not (result.changed or result.left_out):
+            return ()
+        ignored = await asyncio.to_thread(lambda: self._slot.snapshots().ignored_but_taken())
+        large = [it for it in result.left_out if os.path.lexists(self.place.root / it)]
+        return (*sorted({*map(valid, ignored)} & {*result.changed}), *large)
+
     def _landed_meanwhile(self) -> list[str]:
         """The checks of those that worked beside it, which it must not break."""
         roster = self._parent.session.roster
@@ -152,11 +161,6 @@ async def bring_in(run: Run, agent: str, base: str, work: str) -> tuple[list[str
             run.append(ev.Changed(now, target, agent, landed=True))
             await workspace.with_snapshots(lambda it: undo.write(it, changes))
     return list(map(valid, conflicts)), list(map(valid, in_the_way))
-
-
-def adopted(proof: Proof) -> Proof:
-    """An agent's, for its parent: it counts while the files stay so, but its checks took none of the parent's time."""
-    return structs.replace(proof, began=time.time(), passed_at_start=False)
 
 
 def release(parent: Run, member: Member) -> None:

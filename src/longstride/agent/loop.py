@@ -33,13 +33,9 @@ async def drive(run: Run, model: Model | None) -> ev.RunEnded:
     try:
         left = (session.settings.max_time or math.inf) - session.seconds
         async with asyncio.timeout(max(left, 0) if left < math.inf else None) as deadline:
-            await run.overseer.ready(run)
-            run.team.begin()
-            stop = await (CONDUCTORS[session.script.kind](run) if session.script else loop.until_stop())
-    except Waiting:
-        stop = Stop(Outcome.WAITING)
-    except Halt as halt:
-        stop = halt.stop
+            stop = await _to_a_stop(run, loop)
+            if stop.outcome is not Outcome.CANCELLED:
+                await run.team.wind_down()
     except asyncio.CancelledError:
         await ending.end(run, Stop(Outcome.CANCELLED))
         raise
@@ -49,6 +45,35 @@ async def drive(run: Run, model: Model | None) -> ev.RunEnded:
     finally:
         warming.cancel()
     return await ending.end(run, stop, loop.handoff)
+
+
+async def _to_a_stop(run: Run, loop: "Loop") -> Stop:
+    try:
+        await run.overseer.ready(run)
+        run.team.begin()
+        if script := run.session.script:
+            return await CONDUCTORS[script.kind](run)
+        while True:
+            try:
+                return await loop.until_stop()
+            except Waiting:
+                await _while_agents_work(run)
+    except Waiting:
+        return Stop(Outcome.WAITING)
+    except Halt as halt:
+        return halt.stop
+
+
+async def _while_agents_work(run: Run) -> None:
+    """A gate of the session's own does not stop its agents. Returns if it is answered meanwhile."""
+
+    def own_gates() -> set[str]:
+        gates = (authority.gate_about(run, about) for about in run.session.gates)
+        return {it.id for it in gates if it and not it.answer and it.opened.agent in (None, run.session.id)}
+
+    if not (run.session.roster.open and (waiting := own_gates())):
+        raise Waiting
+    await run.team.until(lambda: own_gates() != waiting)
 
 
 async def _warm_up(run: Run) -> None:

@@ -33,8 +33,8 @@ async def run(code: str, context: Context) -> Observation:
             program.output.append(value if isinstance(value, str) else repr(value))
     except ScriptError as error:
         failure = str(error)
-    except RecursionError:
-        failure = "A value is nested too deeply."
+    except (RecursionError, ValueError, OverflowError) as error:
+        failure = f"A value is too large or too deep to leave the program: {one_line(str(error), 120)}"
     finally:
         for sleep in program.sleeps:
             sleep.cancel()

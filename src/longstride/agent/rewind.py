@@ -110,6 +110,8 @@ def fork(journal: Journal, stream: Stream, *, step: int | None) -> tuple[str, li
         differing = list(map(valid, undo.net_changes(_snapshots(journal, parent), spans)))
     note = wording.FORKED.format(names=some(differing, 20)) if differing else None
     events += [ev.Forked(parent.id, step), *([ev.RuntimeSaid(note, Reason.NOTE)] if note else [])]
+    if names := some([it.name for it in child.roster.open.values()]):
+        events.append(ev.RuntimeSaid(wording.FORKED_ALONE.format(names=names), Reason.NOTE))
     forking.keep(journal, parent, child, events)
     return child.id, differing
 

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from longstride.proof.scene import Scene, Work
 
 # Made again for nothing, if a power cut takes them. An agent's paid replies and its effects are never among these.
-_CHEAP = ev.Called | ev.Delegated | ev.Charged | ev.Reported
+_CHEAP = ev.Called | ev.Delivered | ev.Delegated | ev.Charged | ev.Reported
 _CHEAP_FOR_AN_AGENT = _CHEAP | ev.SessionStarted | ev.RunStarted | ev.RunEnded
 _ON = {Variant.CURRENT: "", Variant.ORIGINAL: " with the original tests", Variant.BASELINE: " on the starting files"}
 

@@ -21,16 +21,20 @@ def vet(schema: Any) -> None:
     """Raises a ValueError for one that could judge no answer."""
     if not isinstance(schema, dict):
         raise ValueError("it must be a dict")
+    if not isinstance(schema.get("$schema", ""), str):
+        raise ValueError("its $schema must be a text")
     try:
         (validator := _validator(schema)).check_schema(schema)
+        resource = referencing.jsonschema.DRAFT202012.create_resource(schema)
+        resolver = referencing.Registry().resolver_with_root(resource)
+        for reference in map(
+            json.loads, re.findall(r'"\$(?:ref|dynamicRef)": ("(?:[^"\\]|\\.)*")', json.dumps(schema))
+        ):
+            validator.check_schema(resolver.lookup(reference).contents)
     except jsonschema.SchemaError as error:
         raise ValueError(one_line(error.message, 300)) from error
-    resolver = referencing.Registry().resolver_with_root(referencing.jsonschema.DRAFT202012.create_resource(schema))
-    for reference in re.findall(r'"\$ref": ("[^"]*")', json.dumps(validator.schema)):
-        try:
-            resolver.lookup(json.loads(reference))
-        except Unresolvable as error:
-            raise ValueError(f"its $ref {reference} must point into the schema itself") from error
+    except Unresolvable as error:
+        raise ValueError(f"its reference {one_line(error.ref)} must point into the schema itself") from error
 
 
 def value_of(answer: str) -> Any:

@@ -328,8 +328,8 @@ class Session:
         self._start_working(at, event.before, event.file)
         if event.before != event.after:
             self._span(event.before, event.after)
-            if event.agent and not event.landed:
-                self.roster.members[event.agent].spans += 1
+        if event.agent and event.spans is not None:
+            self.roster.members[event.agent].spans = event.spans
 
     def _span(self, before: str, after: str) -> None:
         self.tree = after

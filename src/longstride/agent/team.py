@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 AT_ONCE = 8
 AT_ONCE_IN_A_SCRIPT = 16
+MOST_AT_GATES = 32
+"""Each may hold a checkout, and a place in the user's inbox. Beyond that, they hold up those in line."""
 POLL = 0.1
 """Between looks at what other processes write: orders, answers and mail."""
 T = TypeVar("T")
@@ -33,6 +35,9 @@ class Team:
         self.halt: Stop | None = None
         """Why no agent may take another step in this turn."""
         self.conventions: list[str] = []
+        self.writers: set[object] = set()
+        self.tip = ""
+        """Those in the middle of an effect on this run's own files, and the last snapshot that one of them took."""
         self.landing = asyncio.Lock()
         self.reply_began: list[Callable[[], object]] = []
         """Each is called once, when the model next begins a reply to any of them."""
@@ -55,7 +60,8 @@ class Team:
         session = self._run.session
         self.halt, self._fault, self._since, self.conventions = None, None, time.time(), []
         usual = AT_ONCE_IN_A_SCRIPT if session.script else AT_ONCE
-        self.permits = asyncio.Semaphore(session.settings.agents_at_once or usual)
+        self.permits = asyncio.Semaphore(at_once := session.settings.agents_at_once or usual)
+        self.seats = asyncio.Semaphore(at_once + MOST_AT_GATES)
         if session.script:
             self._keep_watch()
         else:
@@ -126,6 +132,12 @@ class Team:
         run = self._run
         run.observer.busy("waiting for its agents")
         await self.until(lambda: not run.session.roster.open or mail.unread(run.journal, run.session))
+
+    async def wind_down(self) -> None:
+        """Lets each finish its step, so that no reply is paid for twice and no command is cut short."""
+        self.halt = self.halt or Stop(Outcome.WAITING, "The session that started it has stopped.")
+        while self._working and not self._fault:
+            await self._stirred.wait()
 
     @contextmanager
     def at_work(self) -> Iterator[None]:

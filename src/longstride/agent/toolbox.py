@@ -84,5 +84,8 @@ class Toolbox:
             self._run.observer.notice(text)
 
     async def _run_checks(self) -> Proof:
-        await self._run.snapshot()
-        return (await self._run.prove(self._run.session.work, {}, claim=False))[0]
+        """An agent with none of its own runs those of the whole task."""
+        run, settings, top = self._run, self._run.session.settings, self._run.root.session.settings
+        settings = settings if settings.checks else structs.replace(settings, checks=top.checks, no_check=top.no_check)
+        await run.snapshot()
+        return (await run.prove(run.session.work, {}, claim=False, settings=settings))[0]

@@ -41,6 +41,7 @@ DENIED_TESTS = (
 )
 UNDONE = "The user has changed the files by `stride undo`, so read them again before relying on them: {names}."
 FORKED = "This session is a fork, and these files differ from how you last saw them: {names}."
+FORKED_ALONE = "This session is a fork, and has no subagents. No report will come from {names}."
 USER_RAN = "The user ran `{command}` themselves.\n{result}"
 PLANNING = (
     "You are only planning. Explore, then answer with a plan for the user to approve: the steps, the files, and how "
@@ -241,10 +242,10 @@ def reported(member: Member, report: Reported) -> str:
         if report.outcome in FINISHED
         else f"{member.name} {ending}{task and f' in{task}'}"
     )
-    if not report.changed:
-        return told
-    names = some(list(report.changed))
-    return f"{told}; its changes to {names} were not brought in" if report.tree else f"{told}; it changed {names}"
+    if names := some(list(report.changed)):
+        told += f"; its changes to {names} were not brought in" if report.tree else f"; it changed {names}"
+    left = some(list(report.left_behind))
+    return told + f"; {left} did not come along, being ignored or too large" * bool(left)
 
 
 def news(member: Member, report: Reported) -> str:

@@ -259,6 +259,8 @@ class Reported(Fact, frozen=True):
     tree: str | None = None
     """With `base`, the work of an isolated agent that has not landed."""
     by_user: bool = False
+    left_behind: tuple[str, ...] = ()
+    """In its checkout, as ignored or too large."""
 
 
 class Heard(Fact, frozen=True):
@@ -286,6 +288,8 @@ class Changed(Fact, frozen=True):
     file: FileIntent | None = None
     landed: bool = False
     """From the agent's own checkout."""
+    spans: int | None = None
+    """How many of the agent's own changes are accounted for by now, where it works on this session's files."""
 
 
 # Also in a session's stream, where a script drives it.
@@ -305,6 +309,12 @@ class Recorded(Fact, frozen=True):
     key: str
     value: Any
     tree: str | None = None
+
+
+class Delivered(Fact, frozen=True):
+    """The script was given these calls' results, together. A replay keeps the order, since the script can tell it."""
+
+    keys: tuple[str, ...]
 
 
 class Returned(Fact, frozen=True):
@@ -394,6 +404,7 @@ Event = (
     | Scripted
     | Phased
     | Recorded
+    | Delivered
     | Returned
     | Tried
     | Ordered

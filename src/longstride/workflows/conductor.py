@@ -4,12 +4,15 @@ import json
 from pathlib import Path
 from typing import Any
 
+from msgspec import structs
+
 from longstride.agent import authority, claims, interpreter
 from longstride.agent.overseer import Stop
 from longstride.agent.roster import FINISHED
 from longstride.agent.run import Run
 from longstride.journal import events as ev
-from longstride.journal.records import Outcome, Verdict
+from longstride.journal.records import Outcome, Proof, Verdict
+from longstride.settings import Settings, as_declared
 from longstride.text import count, one_line, valid
 from longstride.workflows import values
 from longstride.workflows.functions import MOST_ITEMS, Functions
@@ -26,6 +29,7 @@ async def conduct(run: Run) -> Stop:
             most_calls=5 * MOST_ITEMS + 20 * functions.most_agents,
             prelude=(Path(__file__).parent / "prelude.txt").read_text(encoding="utf-8"),
             inputs={"args": script.args},
+            vetted_by="_as_json",
         )
     except interpreter.ScriptError as error:
         by_the_provider = any(it.outcome is Outcome.ERROR and it.agent in str(error) for it in functions.reports)
@@ -60,22 +64,38 @@ def _failed(run: Run, why: str, outcome: Outcome = Outcome.FAILED) -> Stop:
 
 async def _judged(run: Run, functions: Functions) -> Stop:
     """What it has changed is proved as any session's work is, though there is no agent to send a failure back to."""
-    session, settings = run.session, run.session.settings
+    session, settings, proof = run.session, run.session.settings, None
     declared = bool(settings.checks or settings.hidden_checks)
-    if not (session.spans or session.proof or run.insists):
-        return Stop(Outcome.UNVERIFIED)
-    tree, own = await run.snapshot(), session.proof
-    # The script's own checks count only if nothing that it tried speaks against them.
-    doubted = functions.failed or any(on == tree and not passed for (on, _), passed in functions.checked.items())
-    proven = bool(own and own.verdict is Verdict.PROVEN and own.tree == tree and not doubted)
-    if not (run.insists or (session.spans and (declared or not settings.no_check))):
-        return Stop(Outcome.VERIFIED if proven else Outcome.UNVERIFIED)
-    proof, scene = await run.prove(session.work, authority.approvals(run), claim=True)
-    if proof.verdict is Verdict.ALTERED and await claims.ask_about(run, proof, scene) is None:
-        proof, _ = await run.prove(session.work, authority.approvals(run), claim=True)
-    if proof.verdict is Verdict.UNPROVEN and own and proven:
-        run.append(ev.Proved(proof := own))
-    if proof.verdict in (Verdict.PROVEN, Verdict.UNPROVEN):
-        return Stop(Outcome.VERIFIED if proof.verdict is Verdict.PROVEN else Outcome.UNVERIFIED)
+    if run.insists or (session.spans and (declared or not settings.no_check)):
+        if (proof := await _proved(run, settings)).verdict not in (Verdict.PROVEN, Verdict.UNPROVEN):
+            return _does_not_stand(proof)
+        if declared:
+            return Stop(Outcome.VERIFIED)
+    # With none declared, the script's own count: all of them, on the final files, and against the run's own start.
+    commands = [*functions.promised, *functions.checked]
+    if functions.checked and set(functions.checked.values()) != {await run.snapshot()}:
+        return Stop(Outcome.UNVERIFIED, "Not every `check` of the script has passed on the final files.")
+    if commands:
+        own = structs.replace(settings, checks=as_declared(run.root.session.settings, commands))
+        if (proof := await _proved(run, own)).verdict is Verdict.ALTERED:
+            return _does_not_stand(proof)
+    if proof and proof.problems:
+        return Stop(Outcome.UNVERIFIED, f"An agent's check no longer passes. {proof.problems[0]}")
+    proven = proof and proof.verdict is Verdict.PROVEN and not functions.failed
+    return Stop(Outcome.VERIFIED if proven else Outcome.UNVERIFIED)
+
+
+async def _proved(run: Run, settings: Settings) -> Proof:
+    tree, last, commands = await run.snapshot(), run.session.proof, {it.command for it in settings.checks}
+    stands = last and last.verdict is Verdict.PROVEN and last.tree == tree and not last.guard
+    if last and stands and commands == {it.command for it in last.runs} and not settings.hidden_checks:
+        return last
+    while True:
+        proof, scene = await run.prove(run.session.work, authority.approvals(run), claim=True, settings=settings)
+        if proof.verdict is not Verdict.ALTERED or await claims.ask_about(run, proof, scene) is not None:
+            return proof
+
+
+def _does_not_stand(proof: Proof) -> Stop:
     outcome = Outcome.ERROR if proof.verdict is Verdict.CANNOT_RUN else Outcome.FAILED
     return Stop(outcome, "\n\n".join(["The script has ended, but its work does not stand.", *proof.problems]))

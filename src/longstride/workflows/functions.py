@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
@@ -22,7 +23,7 @@ from longstride.journal import events as ev
 from longstride.journal.blobs import digest
 from longstride.journal.records import Brief, Observation, Outcome, Variant, Verdict
 from longstride.policy.permissions import Action, Asking
-from longstride.settings import Command, as_declared, nearest
+from longstride.settings import Command, Mode, as_declared, nearest
 from longstride.text import clip, one_line, some, valid
 from longstride.tools.registry import ToolError
 from longstride.tools.shell import Shell
@@ -31,6 +32,7 @@ from longstride.workflows.past import Past
 
 MOST_AGENTS = 1000
 MOST_ITEMS = 10_000
+MOST_SLEEPS = 2000
 WARM_UP = 5
 """Seconds that the rest of a pipeline waits for the first item's reply to begin."""
 Text = Annotated[str, Meta(pattern=r"\S", max_length=LONGEST_TASK)]
@@ -78,8 +80,12 @@ class Functions(interpreter.Host):
         self.most_agents = run.session.settings.max_agents or MOST_AGENTS
         self.outstanding: set[asyncio.Future[Any]] = set()
         self.items = 0
-        self.checked: dict[tuple[str | None, str], bool] = {}
-        """Whether each command last passed, on each tree."""
+        self.checked: dict[str, str | None] = {}
+        """The tree that each command of a `check` last ran on, if it passed."""
+        self.promised: dict[str, None] = {}
+        """The checks of the agents whose work is in the files."""
+        self._keys: dict[asyncio.Future[Any], str] = {}
+        self._sleeps = 0
         self.failed: list[dict[str, Any]] = []
         self.reports: list[ev.Reported] = []
         self._counts, self._agents, self._phase = Counter[str](), 0, ""
@@ -93,7 +99,11 @@ class Functions(interpreter.Host):
         return self._run.session.since
 
     def sleep(self, seconds: float) -> "asyncio.Future[Any]":
-        return self._once(self._key("sleep", seconds), lambda: self._at_work(asyncio.sleep(seconds)))
+        self._sleeps += 1
+        if self._sleeps > MOST_SLEEPS:
+            raise interpreter.ScriptError(f"It has slept {MOST_SLEEPS:,} times. Is a loop endless?")
+        key = self._key("sleep", seconds)
+        return self._beside(key, self._pause(0 if key in self._past.turns else seconds, asyncio.Event()))
 
     def printed(self, text: str) -> None:
         self._run.observer.notice(clip(valid(self._run.secrets.mask(text)).rstrip("\n"), 4000))
@@ -103,6 +113,21 @@ class Functions(interpreter.Host):
 
     async def until(self, ready: Callable[[], bool]) -> None:
         await self._team.until(ready)
+
+    async def next_of(self, awaited: "set[asyncio.Future[Any]]") -> "set[asyncio.Future[Any]]":
+        """In the order of the earlier runs. Equal calls are told apart only by the order in which they are made."""
+        turns = self._past.turns
+        if known := {it: turns[key] for it in awaited if (key := self._keys[it]) in turns}:
+            first = min(known.values())
+            ready = {it for it, turn in known.items() if turn == first}
+            await self.until(lambda: ready.isdisjoint(self.outstanding))
+        else:
+            await self.until(lambda: not awaited <= self.outstanding)
+            ready = awaited - self.outstanding
+        self._team.insist_on_no_fault()
+        if not known:
+            self._run.append(ev.Delivered(tuple(sorted(self._keys[it] for it in ready))))
+        return ready
 
     async def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], line: int) -> Any:
         self._team.insist_on_no_fault()
@@ -158,21 +183,26 @@ class Functions(interpreter.Host):
         run = self._run
         member = run.session.roster.members.get(str(attempt.get("session")))
         report = member.reports[-1] if member and member.reports else None
-        if not (report and report.outcome in FINISHED and report.base and report.tree):
+        if not (member and report and report.outcome in FINISHED and report.base and report.tree):
             raise Raised("`land` takes what `attempt` gave, and only of one that did not fail", TypeError)
 
         async def land(base: str, tree: str) -> list[str]:
+            if run.given_mode is Mode.READ_ONLY:
+                raise Raised("The run is read-only, so nothing can land.")
             async with self._team.landing:
                 conflicts, in_the_way = await isolation.bring_in(run, report.agent, base, tree)
             if names := conflicts or in_the_way:
                 raise Raised(f"The attempt cannot land: {some(names)} changed meanwhile. Nothing was written.")
-            match run.journal.last(report.agent, ev.Proved):
-                case (_, ev.Proved(proof)) if proof.verdict is Verdict.PROVEN:
-                    run.append(ev.Proved(isolation.adopted(proof)))
             return list(report.changed)
 
-        base, tree = report.base, report.tree
-        return self._once(self._key("land", report.agent), lambda: self._at_work(land(base, tree)))
+        async def once(key: str, base: str, tree: str) -> Any:
+            if not (earlier := self._past.recorded.get(key)):
+                run.append(earlier := ev.Recorded(key, await self._at_work(land(base, tree))))
+            self.promised |= dict.fromkeys(checks)
+            return earlier.value
+
+        key, checks = self._key("land", report.agent), member.brief.checks
+        return self._beside(key, once(key, report.base, report.tree))
 
     def _do_check(self, cmd: str, proves: bool) -> "asyncio.Future[Any]":
         key = self._key("check", cmd, proves)
@@ -181,10 +211,10 @@ class Functions(interpreter.Host):
             await self._may_run(key, [cmd])
             recorded: ev.Recorded = await self._at_work(self._check(key, cmd, proves=proves))
             if proves:
-                self.checked[recorded.tree, cmd] = recorded.value["passed"]
+                self.checked[cmd] = recorded.tree if recorded.value["passed"] else None
             return recorded.value
 
-        return self._beside(checked())
+        return self._beside(key, checked())
 
     async def _check(self, key: str, command: str, *, proves: bool) -> ev.Recorded:
         run = self._run
@@ -207,7 +237,7 @@ class Functions(interpreter.Host):
             return recorded
 
     def _do_ask(self, question: str) -> "asyncio.Future[Any]":
-        return self._beside(self._admitted(self._key("ask", question), Asking(question)))
+        return self._beside(key := self._key("ask", question), self._admitted(key, Asking(question)))
 
     def _do_phase(self, name: str) -> None:
         self._phase = one_line(name, 60)
@@ -229,7 +259,8 @@ class Functions(interpreter.Host):
         if items > (most := max(MOST_ITEMS, self.most_agents)):
             raise Raised(f"A pipeline takes {most:,} items. Give each agent several.")
         self.items, began = self.items + items, asyncio.Event()
-        self._warm.append((began, self._beside(self._at_work(_within(began, WARM_UP)))))
+        key = self._key("pipeline", items)
+        self._warm.append((began, self._beside(key, self._pause(0 if key in self._past.turns else WARM_UP, began))))
         self._team.reply_began.append(began.set)
         return len(self._warm) - 1
 
@@ -259,22 +290,26 @@ class Functions(interpreter.Host):
     def _delegate(self, task: str, brief: Brief, then: Callable[[Member, ev.Reported], Any]) -> "asyncio.Future[Any]":
         self._agents += 1
         if self._agents > self.most_agents:
-            raise Raised(f"This run may start {self.most_agents:,} agents. --max-agents allows more.")
+            why = f"This run may start {self.most_agents:,} agents. --max-agents allows more."
+            raise Raised(why) if self._agents <= self.most_agents + MOST_ITEMS else interpreter.ScriptError(why)
         key = self._key("agent", task, msgspec.to_builtins(msgspec.structs.replace(brief, phase="")))
+        roster = self._run.session.roster
+        earlier = roster.asked_by(key)
+        is_new = not earlier or self._past.is_to_be_retried(*earlier)
 
         async def delegated() -> Any:
-            roster = self._run.session.roster
-            asked = roster.asked_by(key)
-            if not asked or self._past.is_to_be_retried(*asked):
+            if is_new:
                 await self._may_run(key, brief.checks)
-                self._team.assign(key, "" if asked else task, brief, asked[0] if asked else None)
+                self._team.assign(key, "" if earlier else task, brief, earlier[0] if earlier else None)
             asked = roster.asked_by(key)
             assert asked
             self.reports.append(report := await self._team.report_of(*asked))
+            if report.outcome in FINISHED and brief.lands:
+                self.promised |= dict.fromkeys(brief.checks)
             answer = then(asked[0], report)
             return await self._at_work(answer) if asyncio.iscoroutine(answer) else answer
 
-        return self._beside(delegated())
+        return self._beside(f"{key} {(earlier[1] if earlier else 0) + is_new}", delegated())
 
     async def _may_run(self, key: str, commands: tuple[str, ...] | list[str]) -> None:
         """A script's commands pass the policy as a model's do."""
@@ -296,19 +331,21 @@ class Functions(interpreter.Host):
             while (gate := authority.gate_about(self._run, about)) and not gate.answer:
                 await asyncio.sleep(POLL)
 
-    def _once(self, key: str, work: Callable[[], Awaitable[Any]]) -> "asyncio.Future[Any]":
-        async def recorded() -> Any:
-            if not (earlier := self._past.recorded.get(key)):
-                self._run.append(earlier := ev.Recorded(key, await work()))
-            return earlier.value
-
-        return self._beside(recorded())
+    async def _pause(self, seconds: float, early: asyncio.Event) -> None:
+        """It does not keep a run that is stopping."""
+        end = time.monotonic() + seconds
+        with self._team.at_work():
+            while not (early.is_set() or self._team.halt) and (left := end - time.monotonic()) > 0:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(early.wait(), min(left, POLL))
+        if self._team.halt:
+            await asyncio.Future()
 
     async def _at_work(self, work: Awaitable[Any]) -> Any:
         with self._team.at_work():
             return await work
 
-    def _beside(self, work: Coroutine[Any, Any, Any]) -> "asyncio.Future[Any]":
+    def _beside(self, key: str, work: Coroutine[Any, Any, Any]) -> "asyncio.Future[Any]":
         """A failure of the machine is not the script's to catch."""
 
         async def guarded() -> Any:
@@ -321,7 +358,9 @@ class Functions(interpreter.Host):
                 raise asyncio.CancelledError from error
 
         self.outstanding.add(task := self._team.beside(guarded()))
+        self._keys[task] = key
         task.add_done_callback(self.outstanding.discard)
+        task.add_done_callback(lambda it: it.cancelled() or it.exception())  # the script may never ask for it
         task.add_done_callback(lambda _: work.close())  # if it was cancelled before it began
         return task
 
@@ -330,8 +369,3 @@ class Functions(interpreter.Host):
         content = digest(json.dumps(parts, sort_keys=True).encode())[:24]
         self._counts[content] += 1
         return f"{content}-{self._counts[content]}"
-
-
-async def _within(event: asyncio.Event, seconds: float) -> None:
-    with suppress(TimeoutError):
-        await asyncio.wait_for(event.wait(), seconds)

@@ -17,13 +17,16 @@ class Past:
     def __init__(self, run: Run) -> None:
         self._session, self._spans = run.session, len(run.session.spans)
         self.recorded: dict[str, ev.Recorded] = {}
+        self.turns: dict[str, int] = {}
+        """When the script was given each call's result."""
         self._phases: set[str] = set()
         self._built_on: set[str] = set()
         """The calls after which the run went on to change the files."""
         self._stale: set[object] = set()
         results: list[object] = []
         since_a_change: list[str] = []
-        for _, event in run.journal.read(run.session.id, ev.Recorded, ev.Reported, ev.Changed, ev.Phased, ev.RunEnded):
+        kinds = (ev.Recorded, ev.Delivered, ev.Reported, ev.Changed, ev.Phased, ev.RunEnded)
+        for turn, (_, event) in enumerate(run.journal.read(run.session.id, *kinds)):
             match event:
                 case ev.Recorded(key):
                     self.recorded[key] = event
@@ -31,6 +34,8 @@ class Past:
                     self._stale.discard(key)
                     results.append(key)
                     since_a_change.append(key)
+                case ev.Delivered(keys):
+                    self.turns |= dict.fromkeys(keys, turn)
                 case ev.Reported(agent, number):
                     results.append((agent, number))
                 case ev.Changed(before, after) if before != after:

@@ -49,6 +49,12 @@ async def resume(
         stream = find(journal, name, cwd)
         session = Session(stream, journal.read(stream.id, ev.SessionStarted, ev.Scripted))
         assert session.script
+        match journal.last(stream.id, ev.Undone):
+            case (_, ev.Undone(step=int())):
+                raise UsageError(
+                    f"Run {stream.id} was undone, so what its calls gave no longer holds. Start another, or "
+                    f"`stride undo {stream.id} --redo` first."
+                )
         script = structs.replace(session.script, args={**session.script.args, **args})
         if script.path and os.path.lexists(script.path):
             script = library.read(Path(script.path), script.args)

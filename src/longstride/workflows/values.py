@@ -5,8 +5,7 @@ import re
 from typing import Any
 
 LARGEST = 8 * 2**20
-# What has no counterpart outside the interpreter leaves it as a text of this form.
-_FOREIGN = re.compile(r'(?<!\\)"<(coroutine|function|gather|task|class|module|generator)\b[^"]{0,80}>"', re.IGNORECASE)
+_UNAWAITED = re.compile(r'(?<!\\)"<coroutine external_future\(\d+\)>"')
 
 
 def as_json(value: Any) -> Any:
@@ -17,6 +16,6 @@ def as_json(value: Any) -> Any:
         raise ValueError(str(error)) from error
     if len(text) > LARGEST:
         raise ValueError(f"it has more than {LARGEST:,} characters")
-    if foreign := _FOREIGN.search(text):
-        raise ValueError(f"it holds {foreign[0][1:-1]}" + "; is an `await` missing?" * (foreign[1] != "function"))
+    if _UNAWAITED.search(text):
+        raise ValueError("an `await` is missing")
     return json.loads(text)
