@@ -21,6 +21,7 @@ from longstride.goals.ledger import OVERTAKING
 from longstride.goals.rules import Ending, Verb
 from longstride.goals.state import PLAN, Goal, State
 from longstride.journal import goal_events as ge
+from longstride.journal.events import Substituted
 from longstride.journal.goal_events import Cause, Spend, Todo, Why
 from longstride.journal.records import Outcome, Proof, Usage, Verdict
 from longstride.journal.store import Kind, Stream
@@ -411,6 +412,8 @@ class Night:
                 self.record([ge.Budgeted(self.budget())])
             case 12:
                 self.record([ge.Told(goal.length), *[ge.Applied(goal.head and goal.head.tree)] * bool(goal.head)])
+            case 13:
+                self.record([ge.Briefed("so far"), Substituted("asked", "served")])
 
     def run(self):
         unrest = self.rng.choice([0.3, 1, 2])

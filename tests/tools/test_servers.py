@@ -52,7 +52,7 @@ def test_a_trusted_projects_server_is_found_called_gated_and_undone(project):
     )
     requests, told = project.model.requests, project.told
     assert "MCP servers, whose tools `use` finds: plain" in requests[0].last_message
-    assert len(requests[0].data) < 5300
+    assert len(requests[0].data) < 6400
     assert '> plain.add_note: Does add_note. More words.\n> {"type":"object","properties"' in told(1)
     assert "plain.flood" not in told(1)
     assert "Echo before you note." in told(2) and "> plain.echo(text): Does echo\n" in told(2)

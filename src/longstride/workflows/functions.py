@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from longstride.agent import authority, interpreter, isolation, opening, schemas
+from longstride.agent import authority, interpreter, isolation, opening
 from longstride.agent.interpreter import Raised
 from longstride.agent.overseer import Waiting
 from longstride.agent.roster import FINISHED, Member
@@ -146,11 +146,13 @@ class Functions(interpreter.Host):
         return getattr(self, f"_do_{name}")(**msgspec.structs.asdict(given))
 
     def _do_agent(self, task: str, schema: Any, **terms: Any) -> "asyncio.Future[Any]":
-        try:
-            if schema is not None:
+        if schema is not None:
+            from longstride.agent import schemas
+
+            try:
                 schemas.vet(schema)
-        except ValueError as error:
-            raise Raised(f"The schema is wrong: {error}", TypeError) from error
+            except ValueError as error:
+                raise Raised(f"The schema is wrong: {error}", TypeError) from error
 
         def answer(member: Member, report: ev.Reported) -> Any:
             if report.outcome not in FINISHED:
