@@ -40,7 +40,7 @@ PROOF = Proof("0" * 40, Verdict.PROVEN, runs=(CheckRun("pytest", Variant.CURRENT
 
 def effect(call, number, value=None):
     if call.name == "edit":
-        path = f"/work/{number % 50}.py"
+        path = f"/project/{number % 50}.py"
         yield ev.EffectStarted(call.id, f"{number:040}", FileIntent(path, "0" * 64, "1" * 64))
         yield ev.EffectEnded(call.id, Observation(Status.OK, "changed", seen=(path, "1" * 64)), f"{number + 1:040}")
     else:

@@ -94,10 +94,10 @@ def replied(*names, cached=None, served=""):
 
 
 def read(call="c0"):
-    return [ev.EffectStarted(call), ev.EffectEnded(call, Observation(Status.OK, "", seen=("/work/a", "old")))]
+    return [ev.EffectStarted(call), ev.EffectEnded(call, Observation(Status.OK, "", seen=("/project/a", "old")))]
 
 
-def edit(call="c0", path="/work/a"):
+def edit(call="c0", path="/project/a"):
     started = ev.EffectStarted(call, new_id(), FileIntent(path, "old", "new"))
     return [started, ev.EffectEnded(call, Observation(Status.OK, "", seen=(path, "new")), new_id())]
 
@@ -239,7 +239,7 @@ def test_a_crash_is_an_interruption_and_a_second_start_a_replay(past):
 def test_a_trend_names_what_moved_what_changed_and_why_the_cache_missed(past):
     hit, miss = replied(cached=900), replied(cached=0)
     careful = [[replied("read", "edit", cached=900, served="big"), read(), edit("c1")] for _ in range(20)]
-    hasty = [[replied("edit", cached=900, served="/models/tiny"), edit(path=f"/work/{n}")] for n in range(20)]
+    hasty = [[replied("edit", cached=900, served="/models/tiny"), edit(path=f"/project/{n}")] for n in range(20)]
     causes = [
         [ev.Pruned((), 0, 0), miss, hit],
         [ev.SettingsChanged(Settings(model=SETTINGS.model, mode=Mode.ASK)), miss],
