@@ -2,6 +2,7 @@ import signal
 
 from scratch import eventually
 
+import longstride
 from longstride.testing import call
 
 
@@ -65,6 +66,14 @@ def test_an_error_names_its_line_and_what_had_run(project):
     assert "256 MB" in memory and "printed more than" in flood and len(flood) < 14_000
     assert "among them re, json" in module and "cannot start programs or agents" in nested
     assert len(long.encode()) < 13_000 and "output:" in long and "too large" in project.told()
+
+
+def test_an_endless_loop_is_stopped_however_it_is_guarded(project, monkeypatch):
+    monkeypatch.setattr("longstride.agent.interpreter.SECONDS", 0.2)
+    monkeypatch.setattr("os.environ", project.env)
+    project.model.script(program("write('a', '')\nwhile True:\n    try: pass\n    except BaseException: pass"))
+    assert longstride.run("Work", cwd=project.root, no_check=True).changed == ["a"]
+    assert "After line 1" in project.told() and "Is a loop endless?" in project.told()
 
 
 def test_each_call_passes_the_policy_and_the_hooks(project):

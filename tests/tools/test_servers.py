@@ -105,6 +105,14 @@ def test_broken_servers_are_reported_and_the_rest_works_by_the_mode(project):
     assert not processes_with(f"mark-{project.root}")
 
 
+def test_a_program_calls_a_server_under_the_same_gates_and_its_output_is_outside_data(project):
+    declare(project)
+    code = 'print(use("plain.echo", {"text": "one"}), mcp__plain__echo(text="two"))\nmcp__plain__add_note(text="x")'
+    run = project.run(call("program", code=code))
+    assert "plain.add_note" in run.result["gates"][0]["question"] and not project.has("notes.txt")
+    assert project.answer("allow").result["changed"] == ["notes.txt"] and project.told().endswith("\n> one two")
+
+
 def test_a_call_that_is_lost_is_unknown_and_never_repeated_and_no_server_outlives_us(project):
     declare(project, allow=["*"], timeout=1)
     project.model.script(use("plain.die"), use("plain.hang"), use("plain.hang", text="killed"))
