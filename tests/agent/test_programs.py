@@ -1,6 +1,7 @@
 import signal
 
 from scratch import eventually
+from team import events
 
 import longstride
 from longstride.testing import call
@@ -115,7 +116,7 @@ while True: pass
     process.kill()
     process.wait()
     process = project.start("resume", "--json")
-    eventually(lambda: "last" in project.stride("diff").out)
+    eventually(lambda: events(project, "effect_ended") == 3)
     process.send_signal(signal.SIGINT)
     assert project.finish(process).outcome == "cancelled"
     assert project.resume("--message", "Stop that").outcome == "unverified"
