@@ -21,7 +21,7 @@ from longstride.errors import StrideError, UsageError
 from longstride.journal import events as ev
 from longstride.journal.records import FileIntent, Outcome, Proof, Verdict
 from longstride.policy import config
-from longstride.policy.gates import Gate, load_gate
+from longstride.policy.gates import Gate, still_open
 from longstride.settings import Mode, Settings, as_declared
 from longstride.text import clip, some
 
@@ -223,7 +223,7 @@ class Child(Overseer, Observer):
 
 
 def _is_open(run: Run, id: str) -> bool:
-    return bool((gate := load_gate(run.journal, id)) and not gate.answer)
+    return bool(still_open(run.journal, [id]))
 
 
 def account_for(parent: Run, member: Member, session: Session) -> None:

@@ -69,7 +69,7 @@ async def _by_proof(run: Run) -> Stop | None:
         await run.snapshot()
         proof, scene = await run.prove(session.work, authority.approvals(run), claim=True)
     problems = "\n\n".join(proof.problems)
-    if proof.verdict in (Verdict.PROVEN, Verdict.UNPROVEN):
+    if proof.stands:
         if not (workspace.idle or overseen):  # a job has had a moment to change the files since
             if not run.attended:
                 await workspace.end_commands()

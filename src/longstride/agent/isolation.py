@@ -70,7 +70,7 @@ class Checkout:
                 if objection := await self._catch_up(run):
                     return sent_back(await run.snapshot(), objection)
                 proof, scene = await self.prove(run, approvals, self._landed_meanwhile())
-                if proof.verdict not in (Verdict.PROVEN, Verdict.UNPROVEN):
+                if not proof.stands:
                     return proof, scene
                 assert session.baseline
                 # Not what the checks have added, such as their reports.

@@ -36,7 +36,7 @@ from longstride.workspace.workspace import Level
 
 LONGEST_TASK = 1_000_000
 _TAIL = 2000
-_OF_THE_MODEL = ("effort", "key_command", "context_window", "images", "stall_seconds", "retries")
+OF_THE_MODEL = ("effort", "key_command", "context_window", "images", "stall_seconds", "retries")
 
 
 class Sitting:
@@ -271,7 +271,7 @@ class Sitting:
         self._wanted = msgspec.structs.replace(settings, model=choice.model, base_url=choice.base_url)
         if choice.note:
             self._observer.notice(choice.note)
-        fields = {name: getattr(settings, name) for name in _OF_THE_MODEL}
+        fields = {name: getattr(settings, name) for name in OF_THE_MODEL}
         key = (choice.model, choice.base_url, fields)
         if not self._model or self._model[0] != key:
             earlier, self._model = self._model, (key, Model(choice, environ=dict(os.environ), **fields))
@@ -358,10 +358,10 @@ class Sitting:
 
 def adapted(journal: Journal, settings: Settings, notice: Callable[[str], None]) -> Settings:
     """With the promoted profile, if the user asks for that and names none. A session keeps the one it began with."""
-    from longstride.agent.promotions import promoted
-
     if settings.profile or not settings.adapt:
         return settings
+    from longstride.agent.promotions import promoted
+
     if not settings.work_class:
         notice("--adapt needs a --work-class, so the profile is the default one.")
     elif profile := promoted(journal, settings):
@@ -371,7 +371,7 @@ def adapted(journal: Journal, settings: Settings, notice: Callable[[str], None])
 
 
 def _model_of(settings: Settings) -> list[object]:
-    return [getattr(settings, name) for name in ("model", "base_url", *_OF_THE_MODEL)]
+    return [getattr(settings, name) for name in ("model", "base_url", *OF_THE_MODEL)]
 
 
 def checked(text: str, what: str) -> str:

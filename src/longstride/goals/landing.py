@@ -22,7 +22,6 @@ from longstride.text import clip, count, one_line, valid
 from longstride.workspace.snapshots import Snapshots
 from longstride.workspace.undo import carried_over
 
-STANDS = (Verdict.PROVEN, Verdict.UNPROVEN)
 _TEST_FILE = re.compile(r"(^|/)test_[^/]*$|[._](test|spec)\.\w+$")
 
 
@@ -110,7 +109,7 @@ class Lander:
         baselines = {onto.tree: (), onto.trusted: ()}
         ruling = await prove(self._bench, onto, stack[-1][1], baselines, site.settings(checks), approvals)
         assert ruling.proof and ruling.scene
-        if ruling.proof.verdict not in STANDS:
+        if not ruling.proof.stands:
             if len(stack) == 1:
                 _rule(stack[0][0], ruling)
             return len(stack) == 1
@@ -177,7 +176,7 @@ async def prove(
     for baseline, unprotected in baselines.items():
         its = structs.replace(settings, unprotect=(*settings.unprotect, *map(_literal, (*unprotected, *approved))))
         proof, scene = await bench.prove(tree, baseline, its, approvals)
-        if proof.verdict not in STANDS:
+        if not proof.stands:
             return Ruling(onto, proof, scene)
         tree = scene.tree
         proofs.append(proof)

@@ -11,10 +11,8 @@ from longstride.errors import UsageError
 from longstride.goals import rules
 from longstride.goals.state import Goal
 from longstride.journal import goal_events as ge
-from longstride.journal.events import GateAnswered
-from longstride.journal.records import Decision
 from longstride.journal.store import Conflict, Journal, Kind, Stream, new_id
-from longstride.policy.gates import Gate, answer_gate, load_gate
+from longstride.policy.gates import Gate, still_open, withdraw_gates
 from longstride.text import one_line
 from longstride.workspace.place import Place
 
@@ -71,8 +69,8 @@ class Ledger:
             with suppress(Conflict):
                 self.journal.append(self.goal.stream, events, after=self.goal.length)
                 self.refresh()
-                for id in set(awaited).difference(self.goal.gates if awaited else ()):
-                    self._withdraw(id)
+                outdated = set(awaited).difference(self.goal.gates if awaited else ())
+                withdraw_gates(self.journal, outdated, "The goal has changed since.")
                 break
         return events
 
@@ -80,8 +78,7 @@ class Ledger:
         self.record(lambda _: list(events))
 
     def open_gates(self) -> list[Gate]:
-        gates = (load_gate(self.journal, id) for id in self.goal.gates)
-        return [gate for gate in gates if gate and not gate.answer]
+        return still_open(self.journal, self.goal.gates)
 
     def world(self, runner: str | None = None, unmet: Mapping[str, float] = {}) -> rules.World:
         return rules.World(time.time(), self._runners(), {gate.id for gate in self.open_gates()}, runner, unmet)
@@ -108,8 +105,3 @@ class Ledger:
                 except BlockingIOError:
                     alive.add(path.name.partition("-")[2])
         return alive
-
-    def _withdraw(self, id: str) -> None:
-        if (gate := load_gate(self.journal, id)) and not gate.answer:
-            with suppress(Conflict):
-                answer_gate(self.journal, gate, GateAnswered(Decision.WITHDRAWN, "The goal has changed since."))

@@ -8,7 +8,7 @@ from longstride.goals.site import Site
 from longstride.journal import goal_events as ge
 from longstride.journal.events import Substituted
 from longstride.journal.records import Outcome
-from longstride.policy.gates import load_gate
+from longstride.policy.gates import still_open
 from longstride.text import one_line
 
 _TRIES = 3
@@ -52,7 +52,7 @@ def _news(site: Site, seq: int, event: ge.GoalEvent) -> list[dict[str, Any]]:
             pass
         case _:
             ids = (event.gate,) if isinstance(event, ge.Judged | ge.Consulted) and event.gate else ()
-    gates = [gate for id in ids if (gate := load_gate(site.journal, id)) and not gate.answer]
+    gates = still_open(site.journal, ids)
     return [
         {
             "id": it.id,

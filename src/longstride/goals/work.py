@@ -11,7 +11,7 @@ from longstride.agent.run import Run
 from longstride.agent.sitting import Sitting
 from longstride.goals import files, review, rules, wording
 from longstride.goals.bench import Bench, SetupDenied
-from longstride.goals.landing import STANDS, Lander, Offer, Ruling
+from longstride.goals.landing import Lander, Offer, Ruling
 from longstride.goals.shift import Shift
 from longstride.goals.site import Site
 from longstride.goals.state import Goal, Lease, State
@@ -92,7 +92,7 @@ class Work(Shift):
             return sent_back(whole, str(failure))
         if not (proof := ruling.proof):
             return sent_back(whole, *await self._catch_up(ruling, tree))
-        if proof.verdict in STANDS:
+        if proof.stands:
             return proof, None
         for it in (it for it in proof.runs if not it.passed):
             (run.workspace.outputs / log_name(it)).write_bytes(run.journal.blobs.get(it.output))

@@ -1,6 +1,7 @@
 """Everything that can be in the journal. A stored format, under the same rule as `records.py`."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct
@@ -413,3 +414,8 @@ Event = (
     | Granted
     | Revoked
 )
+
+
+def copied(events: Iterable[Event]) -> int:
+    """How many of them a fork took from its parent, which did that work and paid for it."""
+    return max((at for at, event in enumerate(events, 1) if isinstance(event, Forked)), default=0)

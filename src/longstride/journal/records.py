@@ -182,6 +182,11 @@ class Proof(Record, frozen=True):
     """The gate."""
     uncovered: tuple[str, ...] = ()
 
+    @property
+    def stands(self) -> bool:
+        """Nothing speaks against the tree, though there may have been nothing to prove it with."""
+        return self.verdict in (Verdict.PROVEN, Verdict.UNPROVEN)
+
 
 class Permission(Record, frozen=True):
     """Something that a user can allow."""

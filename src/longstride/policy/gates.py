@@ -1,6 +1,8 @@
 """Questions and approvals that only a person may answer. A gate stays open until someone does."""
 
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,7 +10,7 @@ from typing import Any
 from longstride.errors import UsageError
 from longstride.journal.events import GateAnswered, GateOpened
 from longstride.journal.records import Decision
-from longstride.journal.store import Journal, Kind, Stream
+from longstride.journal.store import Conflict, Journal, Kind, Stream
 from longstride.policy.grants import Grants
 from longstride.settings import Mode
 from longstride.text import valid
@@ -85,10 +87,13 @@ def load_gate(journal: Journal, id: str) -> Gate | None:
     return None
 
 
+def still_open(journal: Journal, ids: Iterable[str]) -> list[Gate]:
+    return [gate for id in ids if (gate := load_gate(journal, id)) and not gate.answer]
+
+
 def open_gates(journal: Journal) -> list[Gate]:
     """Of every workspace, the oldest first."""
-    gates = (load_gate(journal, stream.id) for stream in reversed(journal.streams(Kind.GATE)))
-    return [gate for gate in gates if gate and not gate.answer]
+    return still_open(journal, (stream.id for stream in reversed(journal.streams(Kind.GATE))))
 
 
 def understand(gate: Gate, text: str) -> GateAnswered:
@@ -117,3 +122,10 @@ def answer_gate(journal: Journal, gate: Gate, answer: GateAnswered) -> None:
         session = gate.opened.session if answer.decision is Decision.SESSION else None
         for permission in gate.opened.permissions:
             Grants(journal, Path(gate.opened.root)).grant(remembered(permission), session=session)
+
+
+def withdraw_gates(journal: Journal, ids: Iterable[str], why: str) -> None:
+    """An answer that came first stands."""
+    for gate in still_open(journal, ids):
+        with suppress(Conflict):
+            answer_gate(journal, gate, GateAnswered(Decision.WITHDRAWN, why))

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -13,9 +12,9 @@ from longstride.agent.roster import FINISHED, Member
 from longstride.errors import UsageError
 from longstride.home import Home
 from longstride.journal import events as ev
-from longstride.journal.records import Call, Decision, Order, Outcome
-from longstride.journal.store import Conflict, Journal, Stream
-from longstride.policy.gates import answer_gate, open_gates
+from longstride.journal.records import Call, Order, Outcome
+from longstride.journal.store import Journal, Stream
+from longstride.policy.gates import open_gates, withdraw_gates
 from longstride.surfaces.transcript import headline
 from longstride.text import count, one_line, some
 
@@ -166,8 +165,7 @@ class Tree:
 
     def _read(self, journal: Journal, node: Node) -> None:
         events = [it.event for it in journal.read(node.session, *_OF_ITS_AGENTS, *_OF_ITS_OWN * node.open)]
-        inherited = max((n for n, event in enumerate(events) if isinstance(event, ev.Forked)), default=-1)
-        for event in events[inherited + 1 :]:
+        for event in events[ev.copied(events) :]:
             self.apply(node.session, event)
 
     def apply(self, session: str, event: ev.Event) -> None:
@@ -266,6 +264,5 @@ def cancel(journal: Journal, stream: Stream, node: Node) -> None:
         raise UsageError(f"Agent {node.name} has nothing to cancel: its state is `{node.state}`.")
     mail.order(journal, stream._replace(id=node.parent.session), ev.Ordered(Order.CANCEL, node.session))
     node.lately, sessions = State.CANCELLED, {it.session for it in (node, *node.below())}
-    for gate in (it for it in open_gates(journal) if it.opened.agent in sessions):
-        with suppress(Conflict):
-            answer_gate(journal, gate, ev.GateAnswered(Decision.WITHDRAWN, "The agent was cancelled."))
+    theirs = [it.id for it in open_gates(journal) if it.opened.agent in sessions]
+    withdraw_gates(journal, theirs, "The agent was cancelled.")

@@ -67,7 +67,7 @@ async def _judged(run: Run, functions: Functions) -> Stop:
     session, settings, proof = run.session, run.session.settings, None
     declared = bool(settings.checks or settings.hidden_checks)
     if run.insists or (session.spans and (declared or not settings.no_check)):
-        if (proof := await _proved(run, settings)).verdict not in (Verdict.PROVEN, Verdict.UNPROVEN):
+        if not (proof := await _proved(run, settings)).stands:
             return _does_not_stand(proof)
         if declared:
             return Stop(Outcome.VERIFIED)

@@ -21,7 +21,7 @@ from longstride.agent.tools import LONGEST_TASK
 from longstride.conventions import roles
 from longstride.journal import events as ev
 from longstride.journal.blobs import digest
-from longstride.journal.records import Brief, Observation, Outcome, Variant, Verdict
+from longstride.journal.records import Brief, Observation, Outcome, Variant
 from longstride.policy.permissions import Action, Asking
 from longstride.settings import Command, Mode, as_declared, nearest
 from longstride.text import clip, one_line, some, valid
@@ -229,7 +229,7 @@ class Functions(interpreter.Host):
             proof, _ = await run.prove(run.session.work, {}, claim=proves, settings=settings)
             ran = next(it for it in proof.runs if it.variant is Variant.CURRENT)
             value = {
-                "passed": proof.verdict in (Verdict.PROVEN, Verdict.UNPROVEN),
+                "passed": proof.stands,
                 "exit_code": ran.exit_code,
                 "output": run.journal.blobs.get(ran.output).decode(errors="replace"),
                 "problems": "\n\n".join(proof.problems),

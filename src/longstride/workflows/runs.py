@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +17,9 @@ from longstride.agent.sitting import Sitting
 from longstride.errors import UsageError
 from longstride.home import Home
 from longstride.journal import events as ev
-from longstride.journal.records import Decision, Order, Outcome, Script
-from longstride.journal.store import Conflict, Journal, Kind, Stream
-from longstride.policy.gates import answer_gate, load_gate
+from longstride.journal.records import Order, Outcome, Script
+from longstride.journal.store import Journal, Kind, Stream
+from longstride.policy.gates import withdraw_gates
 from longstride.workflows import library
 from longstride.workspace.place import Place
 
@@ -95,8 +94,6 @@ def stop(journal: Journal, stream: Stream, order: Order) -> bool:
             )
         elif ended is not Outcome.CANCELLED:
             journal.append(stream, [ev.RunEnded(Outcome.CANCELLED, reason="It was cancelled.")], after=session.length)
-    for id in session.gates.values() if idle else ():
-        if (gate := load_gate(journal, id)) and not gate.answer:
-            with suppress(Conflict):
-                answer_gate(journal, gate, ev.GateAnswered(Decision.WITHDRAWN, authority.ENDED))
+    if idle:
+        withdraw_gates(journal, session.gates.values(), authority.ENDED)
     return not idle

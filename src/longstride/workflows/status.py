@@ -9,7 +9,7 @@ from longstride.agent.roster import FINISHED
 from longstride.journal import events as ev
 from longstride.journal.records import Candidate, Outcome, Script
 from longstride.journal.store import Entry, Journal, Stream
-from longstride.policy.gates import load_gate
+from longstride.policy.gates import still_open
 
 _FOLDED = (ev.Scripted, ev.RunStarted, ev.RunEnded, ev.Phased, ev.Delegated, ev.Reported, ev.Charged, ev.Returned)
 
@@ -119,7 +119,7 @@ def of(journal: Journal, stream: Stream) -> dict[str, Any]:
     script, ended = status.script, status.ended
     [(started, _)] = journal.read(stream.id, ev.SessionStarted)
     ids = [event.gate for _, event in journal.read(stream.id, ev.Gated) if isinstance(event, ev.Gated)]
-    gates = [gate.fields for id in ids if (gate := load_gate(journal, id)) and not gate.answer]
+    gates = [gate.fields for gate in still_open(journal, ids)]
     return status.fields | {
         "kind": script.kind,
         "name": script.name,

@@ -14,7 +14,7 @@ from msgspec import structs
 from longstride.agent import versions
 from longstride.agent.ending import explain
 from longstride.agent.observer import Observer
-from longstride.agent.sitting import Sitting
+from longstride.agent.sitting import OF_THE_MODEL, Sitting
 from longstride.errors import StrideError, UsageError
 from longstride.home import user_folder
 from longstride.journal.eval_events import Arm, EvaluationBegan, Pin, TrialDelayed, TrialScored
@@ -37,7 +37,6 @@ MOST_ERRORS = 3
 """In a row. Then the fault is hardly one trial's."""
 _OUTSIDE = "Another agent runs with your own authority and keys. No sandbox keeps it from your files, or the suite's."
 _RESUMING = re.compile("`stride (resume|goal run)`")
-_OF_THE_MODEL = ("model", "base_url", "effort", "key_command", "context_window", "images", "stall_seconds", "retries")
 
 
 class Outage(StrideError):
@@ -67,7 +66,8 @@ async def designed(
     observer = _Notes()
     root = journal.home.folder("evaluations", "empty")
     given = config.with_options(config.extensions(journal, root, os.environ), options, os.environ)
-    kept = {name: getattr(given, name) for name in (*_OF_THE_MODEL, *CEILINGS, "compact", "sandbox", "report_every")}
+    names = ("model", "base_url", *OF_THE_MODEL, *CEILINGS, "compact", "sandbox", "report_every")
+    kept = {name: getattr(given, name) for name in names}
     kept |= {name: kept[name] or it for name, it in DEFAULT_CEILINGS.items()}
     settings = Settings(**kept)
     _to_hide(journal, folder, settings.sandbox)

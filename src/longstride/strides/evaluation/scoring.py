@@ -55,12 +55,11 @@ class Receipts:
 
     def read(self, session: Sequence[ev.Event]) -> None:
         """What a fork has from its parent is counted there."""
-        own = max((place for place, event in enumerate(session) if isinstance(event, ev.Forked)), default=0)
         pending: dict[str, Call] = {}
         started, inner = set[str](), list[str]()
         failing: str | None = None
         slipped = recovering = handing_off = False
-        for event in session[own:]:
+        for event in session[ev.copied(session) :]:
             match event:
                 case ev.Replied(reply) if not handing_off:
                     pending = {call.id: call for call in reply.calls if call.name != OUTSIDER}

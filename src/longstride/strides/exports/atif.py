@@ -121,7 +121,7 @@ class _Session(_Writer):
         self._inner: dict[str, Json] = {}
         self._asked: dict[tuple[str, int], Json] = {}
         entries = self.journal.read(self.stream.id)
-        copied = subjects.copied(entries)
+        copied = ev.copied(it.event for it in entries)
         for number, entry in enumerate(entries):
             self.at, self.copying = entry.at, number < copied
             self._session.apply(entry)

@@ -128,7 +128,7 @@ class _Fold:
 
     def read(self, journal: Journal) -> Iterator[Span]:
         entries = journal.read(self.id, after=self._length)
-        copied = subjects.copied(entries)
+        copied = ev.copied(it.event for it in entries)
         for number, (self.at, event) in enumerate(entries, 1):
             self._length += 1
             self._learn(event)

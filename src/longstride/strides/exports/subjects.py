@@ -1,12 +1,12 @@
 """What can be exported: a session, an agent, a workflow run or a goal, with the sessions under it."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
 from longstride.agent import catalogue
 from longstride.journal import events as ev
-from longstride.journal.store import Entry, Journal, Kind, Stream
+from longstride.journal.store import Journal, Kind, Stream
 
 Mask = Callable[[str], str]
 
@@ -27,11 +27,6 @@ def sessions_of(journal: Journal, goal: Stream, *, skipping: Collection[str] = (
         for stream in reversed(journal.streams(Kind.SESSION, Path(goal.root)))
         if stream.id not in skipping
     }
-
-
-def copied(entries: Sequence[Entry]) -> int:
-    """How many of them a fork took from its parent, which did that work and paid for it."""
-    return max((at for at, (_, event) in enumerate(entries, 1) if isinstance(event, ev.Forked)), default=0)
 
 
 def masked(value: Any, mask: Mask) -> Any:

@@ -22,8 +22,6 @@ from longstride.workflows.optimizer.numbers import NoScore, rough, shown
 from longstride.workspace.setup import SetupFailed
 from longstride.workspace.snapshots import Snapshots
 
-_STANDING = (Verdict.PROVEN, Verdict.UNPROVEN)
-
 
 async def conduct(run: Run) -> Stop:
     """Beside the team, so that an order to cancel is heard in the middle of a measurement too."""
@@ -80,7 +78,7 @@ class Search:
         declared = {it.command for it in (*self._settings.checks, *self._settings.hidden_checks)}
         if not proof or declared - {it.command for it in proof.runs}:  # a resume has brought new checks
             run.append(ev.Proved(proof := await self._lab.prove(history.kept[-1].tree or "", self._tree)))
-        if proof.verdict not in _STANDING:
+        if not proof.stands:
             return Stop(Outcome.FAILED, "\n".join(["The best does not pass the checks.", *proof.problems]))
         outcome = Outcome.VERIFIED if proof.verdict is Verdict.PROVEN else Outcome.UNVERIFIED
         return Stop(outcome, answer=how_to_take(history, run.workspace.place))
@@ -96,7 +94,7 @@ class Search:
         proofs: list[ev.Event] = []
         if self._settings.checks or self._settings.hidden_checks:
             proofs = [ev.Proved(proof := await self._lab.prove(tree, tree))]
-            if proof.verdict not in _STANDING:
+            if not proof.stands:
                 run.append(*proofs)
                 raise _no_baseline("The checks must pass before any change. " + "\n".join(proof.problems))
         metric = await self._at_the_start("metric", terms.metric, in_secret=None)
@@ -245,7 +243,7 @@ class Search:
         if not noise.stands_out(scores, better):
             raise _Dropped(Fate.NO_GAIN, _verdict(scores, better))
         self._learn(why=_verdict(scores, better))
-        if (proof := await self._lab.prove(tree, self._tree)).verdict not in _STANDING:
+        if not (proof := await self._lab.prove(tree, self._tree)).stands:
             raise _Dropped(Fate.FAILING, "\n".join(proof.problems))
         if terms.held_out and best.held_out:
             try:
