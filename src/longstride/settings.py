@@ -157,6 +157,11 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     publish: tuple[Port, ...] = ()
     lend: tuple[Annotated[str, Meta(pattern=r"^\w+=\S+$")], ...] = ()
 
+    language_servers: dict[str, str] = {}
+    """A command for a language, in place of the usual one. An empty command turns its server off."""
+    browser: str | None = None
+    browser_profile: str | None = None
+
     setup: str | None = None
     """Makes a goal's checkout ready, and runs again when a lock file changes."""
 

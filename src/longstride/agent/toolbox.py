@@ -7,7 +7,7 @@ from msgspec import structs
 
 from longstride.agent.hooks import Hooks, misnamed
 from longstride.journal.records import Outcome, Proof
-from longstride.tools.registry import Context
+from longstride.tools.registry import Context, Kit
 from longstride.tools.servers import Host, Servers
 from longstride.workspace.programs import Programs
 
@@ -21,6 +21,7 @@ class Toolbox:
     def __init__(self, run: "Run") -> None:
         self._run = run
         self._programs = Programs(run.workspace.environ, run.workspace.place.root)
+        self._kit = Kit()
         self._noticed: set[str] = set()
 
     @cached_property
@@ -59,6 +60,7 @@ class Toolbox:
             proxy=run.proxy,
             programs=self._programs,
             servers=self.servers,
+            kit=self._kit,
             caller=run,
             call=call,
             for_program=call in session.inner,
@@ -72,6 +74,7 @@ class Toolbox:
             overseen = run.overseer.judges or run.overseer.parent
             if ended and ended.outcome in _UNCLAIMED and worked and not (run.attended or overseen):
                 await self.hooks.fire(self.hooks.matching("stop"), {"outcome": ended.outcome, "reason": ended.reason})
+            await self._kit.close()
             if not run.host:
                 await self.servers.close()
         finally:

@@ -40,6 +40,11 @@ class Kind(StrEnum):
     """A session that a script drives."""
     EVALUATION = "evaluation"
     ADAPTATION = "adaptation"
+    DEVICES = "devices"
+    """Those paired with the dashboard."""
+    REQUEST = "request"
+    """A write to the JSON API, under its idempotency key."""
+    WORKER = "worker"
 
 
 class Stream(NamedTuple):

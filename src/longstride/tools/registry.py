@@ -4,9 +4,10 @@ import functools
 import inspect
 import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import KW_ONLY, dataclass, field
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
 import msgspec
 
@@ -47,6 +48,32 @@ class ToolError(Exception):
     """The call failed. The message tells the model what to do next."""
 
 
+class Gear:
+    """What tools keep running from one call to the next, such as a browser."""
+
+    async def close(self) -> None: ...
+
+
+G = TypeVar("G", bound=Gear)
+
+
+class Kit:
+    """A run's gear: at most one of each kind, made when first needed and closed with the run."""
+
+    def __init__(self) -> None:
+        self._gear: dict[type[Gear], Gear] = {}
+
+    def get(self, kind: type[G], make: Callable[[], G]) -> G:
+        if kind not in self._gear:
+            self._gear[kind] = make()
+        return cast(G, self._gear[kind])
+
+    async def close(self) -> None:
+        async with AsyncExitStack() as stack:
+            while self._gear:
+                stack.push_async_callback(self._gear.popitem()[1].close)
+
+
 @dataclass(frozen=True)
 class Context:
     workspace: Workspace
@@ -76,6 +103,7 @@ class Context:
     """The network policy, with some more hosts allowed."""
     programs: Programs
     servers: "Servers"
+    kit: Kit
     caller: Any
     """The run, for the tools that `agent` and the packages above it register."""
     call: str = ""

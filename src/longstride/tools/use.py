@@ -18,7 +18,7 @@ _FILLERS = {"a", "an", "the", "to", "of", "in", "on", "for", "and", "or", "with"
 
 @register(Reach.READ)
 class Use(Tool):
-    """Find a further tool (memory, web search, workflow, MCP) by `query`, or call one by `name` with `arguments`."""
+    """Find a tool (browser, symbols, debug, memory, web, workflow, MCP) by `query`, or call `name` with `arguments`."""
 
     query: str = ""
     name: str = ""

@@ -9,15 +9,19 @@ import click
 from longstride.errors import StrideError, UsageError
 from longstride.surfaces.cli import (
     authority,
+    clients,
     completing,
     evaluating,
     exporting,
     goals,
     history,
+    journals,
     optimizing,
     reports,
+    serving,
     upkeep,
     work,
+    workers,
     workflows,
 )
 from longstride.text import inert
@@ -47,8 +51,8 @@ def stride() -> None:
     """
 
 
-_MODULES = (work, goals, workflows, optimizing, history, authority, reports, evaluating, exporting, upkeep)
-for command in (it for module in _MODULES for it in module.COMMANDS):
+_WORK = (work, goals, workflows, optimizing, history, authority, reports, evaluating, exporting)
+for command in (it for module in (*_WORK, serving, clients, workers, journals, upkeep) for it in module.COMMANDS):
     stride.add_command(command)
     for parameter in command.params:
         if parameter.name == "session":

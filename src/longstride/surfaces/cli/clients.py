@@ -1,0 +1,5 @@
+"""`stride mcp` and `stride acp`."""
+
+import click
+
+COMMANDS: list[click.Command] = []

@@ -1,0 +1,5 @@
+"""`stride journal`."""
+
+import click
+
+COMMANDS: list[click.Command] = []

@@ -1,0 +1,5 @@
+"""`stride serve`."""
+
+import click
+
+COMMANDS: list[click.Command] = []

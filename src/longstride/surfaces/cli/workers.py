@@ -1,0 +1,5 @@
+"""`stride worker`."""
+
+import click
+
+COMMANDS: list[click.Command] = []

@@ -1,0 +1,1 @@
+"""Language servers and the debugger."""
