@@ -6,8 +6,8 @@ import re
 import sqlite3
 import time
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
@@ -16,10 +16,12 @@ import msgspec
 
 from longstride.errors import StrideError, UsageError
 from longstride.home import Home
+from longstride.journal import locks
 from longstride.journal.blobs import Blobs, digest
 from longstride.journal.events import Event, Fact, Forked
 from longstride.journal.goal_events import GoalEvent
 from longstride.journal.migrations import migrate
+from longstride.journal.watching import Polled, Watch
 
 _decode = msgspec.json.Decoder(Event).decode
 _decode_goal = msgspec.json.Decoder(GoalEvent).decode
@@ -193,14 +195,42 @@ class Journal:
         return found[0]
 
     @contextmanager
-    def hold(self, stream: Stream) -> Iterator[None]:
-        """Be the one process that drives a stream. The kernel lets go when we die, however we die."""
-        with self.home.lock(stream.id, wait=False) as ours:
+    def hold(self, stream: Stream, *, everywhere: bool = True) -> Iterator[None]:
+        """Be the one process that drives a stream, until we die, however we die.
+
+        Not `everywhere` is on this machine only: for a stream that a lease fences, and that another machine must be
+        able to take from a paused process.
+        """
+        with locks.hold(self.home, stream.id) as ours:
             if not ours:
                 raise UsageError(
                     f"Session {stream.id} is already running in another process. Wait for it, or stop it first."
                 )
             yield
+
+    def is_held(self, stream: str) -> bool:
+        return locks.is_held(self.home, stream)
+
+    def presence(self, group: str, name: str) -> AbstractContextManager[None]:
+        """Be among those `present`, until we die. Both words must do as file names, and `group` has no dash."""
+        return locks.presence(self.home, group, name)
+
+    def present(self, group: str) -> set[str]:
+        return locks.present(self.home, group)
+
+    @contextmanager
+    def watch(self, streams: Collection[str] | None) -> Iterator[Watch]:
+        """`None` is any stream. Open it before reading, so that nothing falls in between."""
+        ids = None if streams is None else msgspec.json.encode(list(streams)).decode()
+
+        def mark() -> object:
+            with self._explained():
+                if ids is None:
+                    return self._db.execute("PRAGMA data_version").fetchone(), self._db.total_changes
+                query = "SELECT total(length) FROM streams WHERE id IN (SELECT value FROM json_each(?))"
+                return self._db.execute(query, (ids,)).fetchone()
+
+        yield Polled(mark)
 
     def alone(self) -> bool:
         """Whether nobody else has the journal open just now."""

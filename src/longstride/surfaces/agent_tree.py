@@ -150,9 +150,8 @@ class Tree:
         tree = cls(session)
         tree._read(journal, tree.top)
         tree.read_agents(journal)
-        with journal.home.lock(session, wait=False) as idle:
-            if idle:
-                tree.stop()
+        if not journal.is_held(session):
+            tree.stop()
         return tree
 
     def read_agents(self, journal: Journal) -> None:
