@@ -38,6 +38,10 @@ class Need(StrEnum):
     """To change what a goal must prove, may touch or may spend. It is allowed once or not at all."""
     WORKFLOW = "workflow"
     """To run one exact script, which may start many agents."""
+    OPERATE = "operate"
+    """To click and type on the pages of one site."""
+    SUBMIT = "submit"
+    """To send a form to one address, as the user whose profile the browser has."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +110,31 @@ class Conducting:
     shown: str
 
 
-Action = Reading | Writing | Running | Feeding | Asking | Fetching | Calling | Vouching | Conducting | None
+@dataclass(frozen=True)
+class Browsing:
+    wish: str
+    """What a gate says after its question."""
+    detail: str
+
+
+@dataclass(frozen=True)
+class Visiting(Browsing):
+    hosts: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Operating(Browsing):
+    site: str
+    own: bool
+    """The page is a file, or comes from a server that the agent started."""
+
+
+@dataclass(frozen=True)
+class Submitting(Browsing):
+    request: str
+
+
+Action = Reading | Writing | Running | Feeding | Asking | Fetching | Calling | Vouching | Conducting | Browsing | None
 """`None` needs no permission in any mode."""
 
 
@@ -135,6 +163,16 @@ def needs(action: Action, mode: Mode, *, sandboxed: bool) -> list[Permission] | 
             return Refusal("This session is read-only, and this tool could change something.")
         case Calling(tool, _, read_only, allowed=False) if mode is Mode.ASK or not read_only:
             return [Permission(Need.TOOL, tool)]
+        case Visiting(hosts=hosts):
+            return [Permission(Need.HOST, host) for host in hosts]
+        case Operating(own=own) if mode is Mode.READ_ONLY and not (own and sandboxed):
+            return Refusal("This session is read-only, and a click or a key on this page could change something.")
+        case Operating(site=site) if mode is Mode.ASK:
+            return [Permission(Need.OPERATE, site)]
+        case Submitting() if mode is Mode.READ_ONLY:
+            return Refusal("This session is read-only, and sends no forms.")
+        case Submitting(request=request):
+            return [Permission(Need.SUBMIT, request)]
         case Vouching(scripts):
             return list(scripts)
         case Conducting(name, digest):
@@ -199,5 +237,7 @@ def describe(permission: Permission) -> str:
         Need.GOAL: "change the goal",
         Need.WORKFLOW: f"run the workflow {subject.rpartition(' ')[0]} ({subject.rpartition(' ')[2][:12]})",
         Need.TOOL: f"call `{subject}`, which works outside the sandbox",
+        Need.OPERATE: f"click and type in the browser on {subject}",
+        Need.SUBMIT: f"send `{subject}` with your browser profile",
         Need.SCRIPT: f"run {subject.rpartition(' ')[0]} as a hook or server ({subject.rpartition(' ')[2][:12]})",
     }[Need(permission.kind)]
