@@ -25,6 +25,10 @@ async def ask(
             run.streamed.append(delta)
             run.observer.text(delta)
 
+    def thinks(delta: str) -> None:
+        if shown:
+            run.observer.thought(delta)
+
     def retries(notice: str) -> None:
         run.streamed.clear()
         run.observer.notice(notice)
@@ -39,7 +43,7 @@ async def ask(
         session.conversation.call_ids,
     )
     run.observer.busy("thinking" if shown else "summarising")
-    reply = await model.reply(prompt, on_text=streams, on_retry=retries)
+    reply = await model.reply(prompt, on_text=streams, on_retry=retries, on_thought=thinks)
     run.observer.began()
     run.streamed.clear()
     for key in model.secrets:

@@ -69,7 +69,7 @@ def _opening(journal: Journal, stream: Stream) -> tuple[float, ev.SessionStarted
 def place_of(started: ev.SessionStarted) -> Place:
     root, cwd = Path(started.root), Path(started.cwd)
     if started.origin:
-        origin = Origin(Path(started.origin), root)
+        origin = Origin(Path(started.origin), root, Path(started.berth) if started.berth else None)
         for folder in (root, origin.state):  # its snapshots outlast a slot that was deleted
             folder.mkdir(parents=True, exist_ok=True)
         return origin.place(cwd if cwd.is_dir() else root)

@@ -22,6 +22,9 @@ class Observer:
     def text(self, delta: str) -> None:
         """More of the reply that is streaming."""
 
+    def thought(self, delta: str) -> None:
+        """More of the reasoning before it, where the provider shows any."""
+
     def notice(self, text: str) -> None:
         """Worth telling the user, but not part of the conversation."""
 

@@ -46,6 +46,8 @@ def vet(settings: Settings) -> None:
 async def step(run: Run) -> None:
     session, command = run.session, run.session.settings.agent_command
     assert command
+    if await run.overseer.step(run):
+        return
     vet(session.settings)
     run.before_step()
     _announce(run, command)

@@ -69,6 +69,10 @@ class Overseer:
     def before_step(self, run: "Run") -> None:
         """Called before every request to the model, also an agent's below this session. Raises `Halt` to forbid it."""
 
+    async def step(self, run: "Run") -> bool:
+        """Whether it has taken this step of another agent itself, so that no command is to be run."""
+        return False
+
     def is_news(self, substituted: Substituted) -> bool:
         """It is to this session."""
         return True

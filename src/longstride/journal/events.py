@@ -55,6 +55,8 @@ class SessionStarted(Fact, frozen=True):
     """The part of the preface that another agent is told."""
     parent: str | None = None
     """The session that started this one as its agent."""
+    berth: str | None = None
+    """The slot's own path, where `root` is a checkout that was lent."""
 
 
 class RunStarted(Fact, frozen=True):

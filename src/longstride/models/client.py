@@ -131,7 +131,14 @@ class Model:
         if not self._lent:
             await self._connection.aclose()
 
-    async def reply(self, prompt: Prompt, *, on_text: Callable[[str], None], on_retry: Callable[[str], None]) -> Reply:
+    async def reply(
+        self,
+        prompt: Prompt,
+        *,
+        on_text: Callable[[str], None],
+        on_retry: Callable[[str], None],
+        on_thought: Callable[[str], None] = lambda _: None,
+    ) -> Reply:
         """After each notice to `on_retry`, the text starts afresh. It is "" for a reply that begins with no text.
 
         Raises `ModelError`.
@@ -140,7 +147,7 @@ class Model:
         while True:
             cost = None
             try:
-                draft = await self._attempt(prompt, on_text)
+                draft = await self._attempt(prompt, on_text, on_thought)
                 cost = await self._cost(draft.tokens)
                 billed, used = cost and cost + wasted, self._history.call_ids  # attempts that came to nothing too
                 # A model that wants a tool and may call none says nothing, however often it is asked.
@@ -164,15 +171,19 @@ class Model:
                 self._known.ever_answered = True
                 return reply
 
-    async def _attempt(self, prompt: Prompt, on_text: Callable[[str], None]) -> Draft:
+    async def _attempt(
+        self, prompt: Prompt, on_text: Callable[[str], None], on_thought: Callable[[str], None]
+    ) -> Draft:
         headers = await self._headers()
         body = self._history.request(prompt, self._fields(prompt))
         text_bytes = len(body) - self._history.image_bytes
+        reader = self._wire.reader()
+        reader.on_thought = on_thought
         draft = await self._connection.attempt(
             self._target.url(self._wire.path),
             headers,
             body,
-            self._wire.reader(),
+            reader,
             stall_seconds=self._stall_seconds,
             on_open=self._listed,
             on_text=on_text,

@@ -15,19 +15,22 @@ class Origin:
 
     root: Path
     checkout: Path
-    """`slots/N/NAME` in the project's state."""
+    """`slots/N/NAME` in the project's state, unless it is lent."""
+    berth: Path | None = None
+    """That path, for a checkout that is lent: it lies elsewhere, where another program's sandbox can write."""
 
     @property
     def number(self) -> int:
-        return int(self.checkout.parent.name)
+        return int(self.state.parent.name)
 
     @property
     def shared(self) -> Path:
-        return self.checkout.parents[2]
+        return self.state.parents[2]
 
     @property
     def state(self) -> Path:
-        return self.checkout.with_name(f"{self.checkout.name}.slot")
+        berth = self.berth or self.checkout
+        return berth.with_name(f"{berth.name}.slot")
 
     @property
     def index(self) -> Path:

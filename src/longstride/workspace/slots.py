@@ -11,6 +11,7 @@ import json
 import os
 import re
 import stat
+import tempfile
 import time
 from collections.abc import Awaitable, Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -58,15 +59,24 @@ class _State(msgspec.Struct):
     installed: Installed = msgspec.field(default_factory=Installed)
 
 
-def take(home: Home, project: Place, owner: str | None, environ: Mapping[str, str]) -> "Slot":
-    """The owner's slot as they left it, or else a free one. With no owner, one for proofs, where no agent writes."""
+def take(
+    home: Home, project: Place, owner: str | None, environ: Mapping[str, str], *, lent_in: Path | None = None
+) -> "Slot":
+    """The owner's slot as they left it, or else a free one. With no owner, one for proofs, where no agent writes.
+
+    With `lent_in`, its checkout is in that folder. An owner whose slot is in our state then starts in another.
+    """
     with home.lock(f"slots-{project_id(project.root)}"):
         known = _origins(home, project.root)
         if owner is not None and (own := next((it for it in known if _owner(it) == owner), None)):
             if not (lock := _hold(own)):
                 raise StrideError(f"Another process is working in {own.checkout}. Wait for it, or stop it first.")
-            return Slot(project, own, lock, environ)
+            if own.berth or not lent_in:
+                return _opened(project, own, lock, environ, _lent_in(own))
+            with lock:
+                (own.state / "owner").unlink()
         free = [it for it in known if _is_for_proofs(it) == (owner is None) and not _owner(it)]
+        free = [it for it in free if _lent_in(it) == lent_in]
         slots = home.project(project.root, "slots")
         new = (_origin(slots, project.root, number) for number in itertools.count(1))
         for origin in itertools.chain(free, (it for it in new if it not in known)):
@@ -74,13 +84,27 @@ def take(home: Home, project: Place, owner: str | None, environ: Mapping[str, st
             if lock := _hold(origin):
                 break
         assert lock
-        slot = Slot(project, origin, lock, environ)
+        slot = _opened(project, origin, lock, environ, lent_in)
         if owner is None:
             (origin.state / "proofs").touch()
         else:
             slot._unmark()
             _write(origin.state / "owner", owner.encode())
         return slot
+
+
+def _opened(project: Place, origin: Origin, lock: TextIO, environ: Mapping[str, str], lent_in: Path | None) -> "Slot":
+    """A temporary folder gets emptied, and anyone may then take a name that was ours."""
+    with suppress(OSError):
+        if origin.berth and stat.S_ISDIR((found := origin.checkout.lstat()).st_mode) and found.st_uid == os.getuid():
+            lent_in = None
+    if lent_in:
+        lent_in.mkdir(parents=True, exist_ok=True)
+        checkout = Path(tempfile.mkdtemp(prefix=f"{project.root.name}-stride-", dir=lent_in))
+        (origin.state / "state").unlink(missing_ok=True)
+        _write(origin.state / "lent", bytes(checkout))
+        origin = Origin(origin.root, checkout, origin.berth or origin.checkout)
+    return Slot(project, origin, lock, environ)
 
 
 def disown(home: Home, root: Path, owners: Collection[str]) -> None:
@@ -126,6 +150,10 @@ class Slot:
 
     def close(self) -> None:
         self._lock.close()
+
+    def reserve(self) -> TextIO:
+        """Until that is closed, nobody is given this slot, even once it has been let go."""
+        return open(os.dup(self._lock.fileno()), "a")
 
     @property
     def mark(self) -> str | None:
@@ -335,7 +363,14 @@ class Slot:
 
 
 def _origin(slots: Path, root: Path, number: int) -> Origin:
-    return Origin(root, slots / str(number) / root.name)
+    origin = Origin(root, slots / str(number) / root.name)
+    with suppress(FileNotFoundError):
+        return Origin(root, Path(os.fsdecode((origin.state / "lent").read_bytes())), origin.checkout)
+    return origin
+
+
+def _lent_in(origin: Origin) -> Path | None:
+    return origin.checkout.parent if origin.berth else None
 
 
 def _origins(home: Home, root: Path) -> list[Origin]:

@@ -92,8 +92,9 @@ class ChatReader(Reader):
         for name, pieces in self._reasoning.items():
             if isinstance(delta.get(name), str):
                 self._keep(pieces, delta[name])
-        for detail in delta.get("reasoning_details") or []:
+        for detail in (details := delta.get("reasoning_details") or []):
             self._add_detail(detail)
+        self._think(*map(delta.get, self._reasoning), *(it.get("text") or it.get("summary") for it in details))
         self._extra = delta.get("extra_content") or self._extra
         for fragment in delta.get("tool_calls") or []:
             self._add_fragment(fragment)

@@ -87,6 +87,7 @@ class MessagesReader(Reader):
                 self._blocks.append((block, self._by_index[event.get("index")]))
                 return self._extend(event.get("index"), block)
             case "content_block_delta":
+                self._think(event["delta"].get("thinking"))
                 return self._extend(event.get("index"), event["delta"])
             case "message_delta":
                 self._count(event.get("usage"))

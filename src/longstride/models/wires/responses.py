@@ -108,6 +108,9 @@ class ResponsesReader(Reader):
                 raise error_in(event)
             case str(kind) if kind.endswith(".delta"):
                 self.size += len(str(event.get("delta") or ""))
+                self._think(kind.startswith("response.reasoning") and event.get("delta"))
+            case "response.reasoning_summary_part.added" if event.get("summary_index"):
+                self._think(GAP)
         return ""
 
     def draft(self) -> Draft:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from msgspec import Struct
@@ -12,6 +12,7 @@ from msgspec import Struct
 from longstride.journal.records import Call
 from longstride.models.conversation import Prompt
 from longstride.models.draft import Draft, Ending
+from longstride.models.encoding import whole
 from longstride.models.faults import Fault, reported
 from longstride.models.quirks import Json, Quirks
 
@@ -56,6 +57,7 @@ class Reader(ABC):
         self.closed = False
         """The stream's last event has come. Usage may still follow the ending, but nothing follows this."""
         self.served = ""
+        self.on_thought: Callable[[str], None] = lambda _: None
 
     def note_model(self, event: Json) -> None:
         """Each wire names it in an event, or in the message or response that the event holds. The last word counts."""
@@ -73,6 +75,11 @@ class Reader(ABC):
     def done(self) -> None:
         """The server sent `[DONE]`."""
         self.closed = True
+
+    def _think(self, *spellings: object) -> None:
+        """Some servers send the same words in several fields."""
+        if words := next((it for it in spellings if it and isinstance(it, str)), ""):
+            self.on_thought(whole(words))
 
     def _keep(self, pieces: list[str], piece: str | None) -> str:
         if piece:
