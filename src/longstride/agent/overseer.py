@@ -11,6 +11,9 @@ from longstride.journal.records import Outcome, Proof, Script, Verdict
 from longstride.settings import Mode
 
 if TYPE_CHECKING:
+    from longstride.agent.child import Child
+    from longstride.agent.depot import Depot
+    from longstride.agent.roster import Member
     from longstride.agent.run import Run
     from longstride.agent.session import Session
     from longstride.proof.scene import Scene
@@ -55,6 +58,16 @@ class Overseer:
     parent: "Run | None" = None
     assignment = 0
     script: Script | None = None
+    above: str | None = None
+    """The session whose agent this one is, where that runs on another machine."""
+    depot: "Depot | None" = None
+    """Set where the session must be able to go on elsewhere."""
+
+    def keeper_of(self, run: "Run", member: "Member") -> "Child":
+        """What sees one of the session's own agents through its tasks."""
+        from longstride.agent.child import Child
+
+        return Child(run, member)
 
     def begin(self, run: "Run") -> None:
         """A turn starts."""

@@ -91,6 +91,23 @@ class Snapshotted(Fact, frozen=True):
     """From here on, an agent works in a checkout of its own."""
 
 
+class Packed(Fact, frozen=True):
+    """For other machines: the `blob` is a git pack of what `trees` hold beyond the files of `commit`, and beyond the
+    earlier packs of this stream. A goal's stream holds these too."""
+
+    trees: tuple[str, ...]
+    blob: str | None = None
+    commit: str | None = None
+
+
+class Placed(Fact, frozen=True):
+    """The session goes on in a checkout that `machine` has just filled. `note` tells the model, if it must know."""
+
+    machine: str
+    root: str
+    note: str = ""
+
+
 class UserSaid(Fact, frozen=True):
     """One that is `mailed` was first in the session's mail stream, which any process may append to."""
 
@@ -381,6 +398,8 @@ Event = (
     | Forked
     | SettingsChanged
     | Snapshotted
+    | Packed
+    | Placed
     | UserSaid
     | RuntimeSaid
     | Replied
