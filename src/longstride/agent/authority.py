@@ -107,7 +107,7 @@ async def answered(
         # The session names the gate first. After a crash between the two, no orphan waits in the inbox.
         run.append(ev.Gated(id := new_id(), about))
         mask, root = run.secrets.mask, str(run.workspace.place.project)
-        top, agent = run.root.session.id, run.session.id if run.overseer.parent else None
+        top, agent = run.lineage[0], run.session.id if run.depth else None
         opened = ev.GateOpened(top, root, mask(question), permissions, mask(detail), run.overseer.goal, agent)
         gate = await _put_to_hooks(run, open_gate(run.journal, id, opened))
     if not gate.answer and (answer := await run.ask(gate)):

@@ -1,11 +1,15 @@
 """A session, as the fold of its events. So a resumed session is the same as one that never stopped."""
 
+import json
 import math
+import re
 from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, TypeVar
+
+from msgspec import structs
 
 from longstride.agent import stalls
 from longstride.agent.conversation import Conversation
@@ -126,6 +130,10 @@ class Session:
         self.in_a_checkout = False
         self.settled_spans = 0
         """How many spans there were when a run last came to a verdict."""
+        self.packs: list[ev.Packed] = []
+        self.placed: ev.Placed | None = None
+        self._roots: list[str] = []
+        """Each that its files have had. The last is the present one."""
         self.runs: dict[str, CheckRun] = {}
         self.proof: Proof | None = None
         self._working: list[Period] = []
@@ -211,7 +219,7 @@ class Session:
             case ev.Overflowed():
                 self.conversation.overflowed(event)
             case ev.SessionStarted():
-                self.started, self.since = event, at
+                self.started, self.since, self._roots = event, at, [event.root]
                 self.conversation.open(event)
             case ev.RunStarted(settings):
                 if self.ended and self.ended.outcome is Outcome.FAILED:
@@ -243,6 +251,10 @@ class Session:
             case ev.Snapshotted(tree, baseline):
                 self.first, self.baseline, self.tree, self.tree_at_rest = self.first or event, baseline, tree, None
                 self.in_a_checkout |= event.checkout
+            case ev.Packed():
+                self.packs.append(event)
+            case ev.Placed():
+                self._moved(event)
             case ev.Gated(gate, about):
                 self.gates[about] = gate
             case ev.CheckRan(run):
@@ -339,11 +351,36 @@ class Session:
 
     def _replied(self, reply: Reply) -> None:
         self._charge(reply)
-        self.reply, self.pending = reply, {call.id: call for call in reply.calls}
+        self.reply = self._here(reply) if len(self._roots) > 1 else reply
+        self.pending = {call.id: call for call in self.reply.calls}
         self.claim, self.claimed = None if reply.calls else reply.text, None
         if reply.calls:
             self.non_answers.clear()
         self.conversation.replied(reply)
+
+    def _moved(self, event: ev.Placed) -> None:
+        """The new checkout has the last snapshot and no more, so a file change that was begun is to be made again."""
+        before, self.placed = self._roots[-1], event
+        self._roots = [*(it for it in self._roots if it != event.root), event.root]
+        self._working, self._checking, self._suspect, self._found_as = [], [], set(), {}
+        self.begun = {id: it for id, it in self.begun.items() if not getattr(it.event, "file", None)}
+        self.seen = {path.replace(f"{before}/", f"{event.root}/", 1): hash for path, hash in self.seen.items()}
+        self.reply = self._here(self.reply)
+        self.pending = {call.id: call for call in self.reply.calls if call.id in self.pending}
+        for inner in self.inner.values():
+            inner.call = self._call_here(inner.call)
+        if event.note:
+            self.conversation.say(event.note, (), order=False, hold=bool(self.pending))
+
+    def _here(self, reply: Reply) -> Reply:
+        return structs.replace(reply, calls=tuple(map(self._call_here, reply.calls)))
+
+    def _call_here(self, call: Call) -> Call:
+        """A model goes on using the paths that it has learnt."""
+        if not (earlier := "|".join(map(re.escape, self._roots[:-1]))):
+            return call
+        root = json.dumps(self._roots[-1], ensure_ascii=False)[1:-1]
+        return structs.replace(call, arguments=re.sub(rf"({earlier})(?![\w.-])", lambda _: root, call.arguments))
 
     def _effect_started(self, entry: Entry, event: ev.EffectStarted) -> None:
         self.effects += 1
@@ -355,8 +392,8 @@ class Session:
     def _start_working(self, at: float, tree: str, file: FileIntent | None) -> None:
         if not self.is_changing_files:
             self._working.append((at - _CLOCK_LAG, math.inf))
-        if file and file.path.startswith(f"{self.started.root}/"):
-            self._found_as.setdefault(file.path[len(self.started.root) + 1 :], tree)
+        if file and file.path.startswith(root := f"{self._roots[-1]}/"):
+            self._found_as.setdefault(file.path.removeprefix(root), tree)
 
     def _effect_ended(self, at: float, event: ev.EffectEnded) -> None:
         inner, observation = self.inner.get(event.call), event.observation

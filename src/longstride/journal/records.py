@@ -208,6 +208,23 @@ class Decision(StrEnum):
     WITHDRAWN = "withdrawn"
 
 
+class Cluster(Record, frozen=True):
+    """Where work goes that other machines do."""
+
+    remote: str
+    """The git remote that commits move through."""
+    temporal: str = ""
+    """Empty once the work is back on one machine."""
+    labels: tuple[str, ...] = ()
+    """Which every worker must have."""
+    lost_after: float = 20
+    """Seconds of silence after which a worker's work goes to another."""
+    watch: bool = False
+    trial: bool = True
+    settings: dict[str, Any] = {}
+    """Those of the user's own that hold on every machine."""
+
+
 class Script(Record, frozen=True):
     """What drives a session in place of a model."""
 
@@ -218,6 +235,7 @@ class Script(Record, frozen=True):
     args: dict[str, Any] = {}
     path: str | None = None
     """Where a resumed run reads `text` again."""
+    cluster: Cluster | None = None
 
 
 class Brief(Record, frozen=True):
