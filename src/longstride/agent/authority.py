@@ -169,6 +169,8 @@ def _question(run: Run, action: rules.Action, missing: tuple[Permission, ...]) -
         return question, action.arguments
     if isinstance(action, rules.Conducting):
         return f"{question} Its agents spend this session's budget, and have its authority.", action.shown
+    if isinstance(action, rules.Browsing):
+        return f"{question} {action.wish}", action.detail
     if isinstance(action, rules.Fetching):
         return f"{question} It wants to read {action.what}", ""
     if isinstance(action, rules.Vouching):

@@ -23,6 +23,7 @@ MOST_CALLS = 5000
 MOST_BYTES = 256 * 2**20
 """Of all that its calls give it, which the journal keeps."""
 LONGEST_SLEEP = 600
+MOST_IMAGES = 4
 
 
 async def run(code: str, context: Context) -> Observation:
@@ -45,12 +46,15 @@ async def run(code: str, context: Context) -> Observation:
     else:
         shown = output.within_bounds(context, printed)
     notes = _notes(made)
+    images = tuple(image for it in made if it.observation for image in it.observation.images)
+    notes += [f"Only the last {MOST_IMAGES} of its {len(images)} images are shown."] * (len(images) > MOST_IMAGES)
+    images = images[-MOST_IMAGES:]
     if not failure:
         summary = f"ran {wording.tally(made)}" + ", and printed nothing" * (not printed)
-        return Observation(Status.OK, summary, "\n".join(filter(None, [shown.body, *notes])), shown.rest)
+        return Observation(Status.OK, summary, "\n".join(filter(None, [shown.body, *notes])), shown.rest, images)
     summary, _, more = failure.partition("\n")
     lines = [more, wording.already_ran(made), *notes, shown.body and f"It had printed:\n{shown.body}"]
-    return Observation(Status.FAILED, summary, "\n".join(filter(None, lines)), shown.rest)
+    return Observation(Status.FAILED, summary, "\n".join(filter(None, lines)), shown.rest, images)
 
 
 class _Program(interpreter.Host):
@@ -147,7 +151,7 @@ def _notes(made: Iterable[Inner]) -> list[str]:
             continue
         if observation.status in (Status.UNKNOWN, Status.NOT_RUN):
             notes[f"Line {inner.line}, [{observation.status}]: {observation.summary} {observation.body}"] += 1
-        for mark in (hooks.OBJECTS.partition("\n")[0], "[sandbox]") if not observation.quoted else ():
-            if mark in observation.body:
-                notes[f"Line {inner.line}: {observation.body[observation.body.index(mark) :]}"] += 1
+        for mark in (hooks.OBJECTS.partition("\n")[0], "[sandbox]", "[browser]"):
+            if (at := f"\n{observation.body}".find(f"\n{mark}")) >= 0:
+                notes[f"Line {inner.line}: {observation.body[at:]}"] += 1
     return [one_line(note, 600) + f" ({count(n, 'time')})" * (n > 1) for note, n in list(notes.items())[:5]]

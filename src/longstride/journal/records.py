@@ -142,6 +142,8 @@ class CheckRun(Record, frozen=True):
     cannot_start: bool = False
     flaky: bool = False
     hidden: bool = False
+    machine: str | None = None
+    """The address of the machine that it ran on, if not this one."""
 
     @property
     def passed(self) -> bool:

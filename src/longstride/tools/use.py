@@ -1,4 +1,5 @@
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -39,9 +40,16 @@ class Use(Tool):
         scores = {name: _score(words, name, it.description) for name, it in own.items()}
         scores |= {name: _score(about_tools, it.tool, it.description) for name, it in usable.items()}
         best = [query] if query in scores else _best(scores)
+        if query not in scores:  # tools with one prefix, such as the browser's, are of use only together
+            families = {_family(name) for name in best if name in own}
+            best += [name for name in own if _family(name) in families and name not in best]
 
-        shown = [it for name, it in own.items() if name in best or not (best or named)]
+        shown, many = [it for name, it in own.items() if name in best], Counter(map(_family, own))
+        if not (best or named):
+            shown = [it for name, it in own.items() if many[_family(name)] < 3]
         lines = [f"{it.name}: {it.description}\n{schema_text(it.parameters)}" for it in shown]
+        for family in (name for name, number in many.items() if number >= 3 and not (best or named)):
+            lines.append(f"{', '.join(name for name in own if _family(name) == family)}: query `{family}`.")
         if any(name in usable for name in best):
             theirs = [clip(described(usable[name]), 6000) for name in best if name in usable]
             rest = [name for name in sorted(scores, key=lambda it: -scores[it]) if name not in best]
@@ -58,6 +66,10 @@ class Use(Tool):
         summary = f"found {count(len(best), 'tool')}" if best else "all tools; query one by name for its arguments"
         summary = f"no match among {summary}" if about_tools and not best else summary
         return Observation(Status.OK, summary, "\n".join(filter(None, [*lines, marked.body])), marked.rest)
+
+
+def _family(name: str) -> str:
+    return name.partition("_")[0]
 
 
 def _words(text: str) -> set[str]:
