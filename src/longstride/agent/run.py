@@ -46,10 +46,10 @@ class Run:
     ) -> None:
         self.journal, self.session, self.observer = journal, session, observer
         self.overseer = overseer or Overseer()
-        parent = self.overseer.parent
+        parent, above = self.overseer.parent, self.overseer.above
         self.root: Run = parent.root if parent else self
         """The run that the user started. Gates, grants and the budget are its."""
-        self.lineage: tuple[str, ...] = (*(parent.lineage if parent else ()), session.id)
+        self.lineage: tuple[str, ...] = (*(parent.lineage if parent else filter(None, [above])), session.id)
         self.host: Run | None = parent if parent and parent.workspace.place == place else None
         """The parent, if this agent works on the parent's own files."""
         self.grants = Grants(journal, place.project)
@@ -103,6 +103,8 @@ class Run:
     def append(self, *events: ev.Event, synced: bool = True) -> None:
         cheap = _CHEAP_FOR_AN_AGENT if self.depth else _CHEAP
         synced = synced and not all(isinstance(event, cheap) for event in events)
+        if depot := self.overseer.depot:
+            events = (*depot.packs_for(self, events), *events)
         at = self.journal.append(self.session.stream, events, after=self.session.length, synced=synced)
         if not self.session.length:
             self.observer.opened(self.session.id)
@@ -126,7 +128,7 @@ class Run:
         return len(self.lineage) - 1
 
     def granted(self) -> list[Permission]:
-        return self.grants.held_by(self.root.session.id)
+        return self.grants.held_by(self.lineage[0])
 
     def before_step(self) -> None:
         if self.root.paused:

@@ -59,7 +59,7 @@ class Snapshots:
         self.ever_left_out: set[str] = set()
 
     def open(self) -> None:
-        self._create_store()
+        self.create_store()
         Path(f"{self._index}.lock").unlink(missing_ok=True)
         if origin := self.place.origin:
             origin.excludes.touch()
@@ -160,7 +160,7 @@ class Snapshots:
         if (filled := origin.names("filled"))[:1] != self._filled:
             self._filled, self._tree, self.tracked = filled[:1], None, frozenset(filled[1:])
 
-    def _create_store(self) -> None:
+    def create_store(self) -> None:
         if self._store.exists():
             return
         draft = Path(tempfile.mkdtemp(dir=self._store.parent))
