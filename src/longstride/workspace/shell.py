@@ -60,7 +60,7 @@ class Shell:
                     service = partial(asyncio.open_connection, "localhost", port)
                     await self._bridges.relay(listening(await sandbox.socket(), port), service)
                 for port in publish:
-                    await self._bridges.relay(listening(socket.socket(), port), partial(self._connect_inside, port))
+                    await self._bridges.relay(listening(socket.socket(), port), partial(self.connect, port))
             if self._gateway:
                 door = door or listening(await sandbox.socket())
                 self._port = door.getsockname()[1]
@@ -88,7 +88,7 @@ class Shell:
         await self.sandbox.close()
         await self._bridges.close()
 
-    async def _connect_inside(self, port: int) -> Connection:
+    async def connect(self, port: int) -> Connection:
         """A server that listens on `localhost` may have either address."""
         for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
             inside = await self.sandbox.socket(family)

@@ -93,7 +93,7 @@ class Workspace:
 
     def fits(self, settings: Settings) -> bool:
         """Whether the sandbox is the one that these settings call for."""
-        ours, names = self._settings, ("sandbox", "allow_local", "add_dirs", "publish", "lend")
+        ours, names = self._settings, ("sandbox", "allow_local", "add_dirs", "publish", "lend", "browser_profile")
         same_mode = (ours.mode is Mode.READ_ONLY) == (settings.mode is Mode.READ_ONLY)
         return same_mode and all(getattr(ours, name) == getattr(settings, name) for name in names)
 
@@ -263,5 +263,11 @@ def rules_for(place: Place, home: Home, environ: Mapping[str, str], settings: Se
             raise UsageError(f"Longstride's own state is inside {folder}. Set STRIDE_HOME to a folder outside it.")
     rules = base_rules(place, home, environ, writable=writable)
     rules = rules.giving(Access.WRITE if writable else Access.READ, folders)
+    if settings.browser_profile:
+        profile = Path(os.path.realpath(user / settings.browser_profile.removeprefix("~/")))
+        if any(profile.is_relative_to(it) or it.is_relative_to(profile) for it in [place.project, *folders]):
+            raise UsageError(f"`browser_profile` ({profile}) overlaps the workspace or an added folder. Name another.")
+        profile.mkdir(mode=0o700, parents=True, exist_ok=True)  # only what exists can be hidden
+        rules = replace(rules.giving(Access.HIDDEN, [profile]), browser_profile=profile)
     ports, sockets = local_services(settings.allow_local)
     return replace(rules, ports=ports, sockets=sockets)

@@ -55,6 +55,7 @@ class Rules:
     sockets: tuple[Path, ...] = ()
     skills: tuple[Path, ...] = ()
     """The folders of the user's own skills."""
+    browser_profile: Path | None = None
 
     def access(self, path: Path) -> Access:
         return self.stated(path) or Access.READ
