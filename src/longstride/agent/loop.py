@@ -2,18 +2,19 @@
 
 import asyncio
 import math
+import time
 from contextlib import suppress
 
 import msgspec
 
 from longstride.agent import authority, claims, context, effects, ending, mail, outsider, wording
 from longstride.agent.asking import ask
-from longstride.agent.overseer import CONDUCTORS, Halt, Stop, Waiting, out_of
+from longstride.agent.overseer import CALLED_OFF, CONDUCTORS, Halt, Stop, Waiting, out_of
 from longstride.agent.run import Run
 from longstride.agent.session import Reason
 from longstride.errors import StrideError
 from longstride.journal import events as ev
-from longstride.journal.records import Outcome
+from longstride.journal.records import Order, Outcome
 from longstride.models.client import Model
 from longstride.models.conversation import UserMessage
 from longstride.models.faults import ContextOverflow
@@ -94,7 +95,7 @@ async def _warm_up(run: Run) -> None:
 
 class Loop:
     def __init__(self, run: Run, model: Model | None) -> None:
-        self._run, self._model = run, model
+        self._run, self._model, self._since = run, model, time.time()
         self.handoff: list[ev.Event] = []
         """Stored with the run's end, so that a crash cannot leave a hand-off to be taken for a claim."""
 
@@ -102,8 +103,8 @@ class Loop:
         run, session = self._run, self._run.session
         while True:
             stop = None
-            if run.root.paused:
-                stop = run.root.paused
+            if held := run.root.paused or self._ordered():
+                stop = held
             elif session.pending:
                 await effects.carry_out(run)
             elif unread := mail.unread(run.journal, session):
@@ -133,6 +134,14 @@ class Loop:
                 ):
                     await self._hand_off(self._model, stop)
                 return stop
+
+    def _ordered(self) -> Stop | None:
+        """By the user, from another process. An agent or a todo is stopped by what is above it."""
+        run = self._run
+        if run.depth or run.overseer.goal:
+            return None
+        orders = {it.order for at, it in mail.orders(run.journal, run.session.id) if at >= self._since and not it.agent}
+        return CALLED_OFF if Order.CANCEL in orders else Stop(Outcome.WAITING, "It was paused.") if orders else None
 
     async def _step(self, model: Model) -> None:
         if await context.make_room(self._run, model):

@@ -31,10 +31,13 @@ class Undoing:
     caveats: list[str] = field(default_factory=list)
 
 
-def patch(journal: Journal, stream: Stream, *, binary: bool = True) -> bytes:
-    """Only the session's own changes, also where the user changed the same files between its steps."""
+def patch(journal: Journal, stream: Stream, *, binary: bool = True, settle: bool = True) -> bytes:
+    """Only the session's own changes, also where the user changed the same files between its steps.
+
+    Unless it may `settle` them, the changes of effects that a crash left open are missing, and nothing is stored.
+    """
     session = Session(stream, journal.read(stream.id))
-    if (session.begun or session.roster.open) and not (session.started.goal or session.started.parent):
+    if settle and (session.begun or session.roster.open) and not (session.started.goal or session.started.parent):
         with suppress(UsageError), _held(journal, stream) as (session, _):  # one that is running is shown so far
             pass
     if not (spans := _spans(session, after=0)):

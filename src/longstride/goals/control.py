@@ -47,7 +47,9 @@ def vet(place: Place, draft: files.Draft) -> None:
     _vet_graph(None, draft)
 
 
-def create(journal: Journal, place: Place, draft: files.Draft, options: ge.Options | None = None) -> Ledger:
+def create(
+    journal: Journal, place: Place, draft: files.Draft, options: ge.Options | None = None, *, id: str | None = None
+) -> Ledger:
     vet(place, draft)
     terms = files.with_terms(draft, {}, Secrets(os.environ, [place.root], []).mask(draft.terms.text)).terms
     settings = config.extensions(journal, place.root, os.environ)
@@ -57,7 +59,7 @@ def create(journal: Journal, place: Place, draft: files.Draft, options: ge.Optio
     budget = structs.replace(
         draft.budget, **{it: getattr(draft.budget, it) or getattr(settings, it) for it in CEILINGS}
     )
-    stream = Stream(new_id(), Kind.GOAL, str(place.root))
+    stream = Stream(id or new_id(), Kind.GOAL, str(place.root))
     name = branch.name_for(place.root, title, stream.id)
     created = ge.GoalCreated(stream.root, str(place.cwd), name, terms, budget, draft.todos)
     journal.append(stream, [created, *([ge.Configured(options)] if options else [])], after=0)
