@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from longstride.journal import events as ev
 from longstride.journal.records import Decision
 from longstride.journal.store import Journal, Kind, Stream
+from longstride.policy.devices import Devices
 from longstride.policy.gates import load_gate
 from longstride.policy.permissions import describe
 
@@ -27,6 +28,11 @@ def decisions(journal: Journal) -> list[Row]:
 
 
 def _decided(journal: Journal, stream: Stream) -> Iterator[tuple[float, str | None, str, str]]:
+    if stream.kind is Kind.DEVICES:
+        for device in Devices(journal).ever.values():
+            what = f"{'read-only' if device.read_only else 'full'} use of the dashboard, to the device {device.name}"
+            yield device.paired, None, "granted", what
+            yield from [(device.revoked, None, "revoked", what)] if device.revoked else []
     granted: dict[str, ev.Granted] = {}
     kinds = (ev.Granted, ev.Revoked, ev.GateAnswered, ev.Refused, ev.HostDecided, ev.RunStarted)
     gate = load_gate(journal, stream.id) if stream.kind is Kind.GATE else None

@@ -88,19 +88,12 @@ _REASONS = {
 def lines(report: Report, period: str, width: int) -> list[Line]:
     if not report.slices:
         return [[(f"No agent has worked {'on it yet' if report.subject else f'in {period}'}.", "")]]
-    metrics, page = report.metrics, [_heading(report, period), []]
-    for name, parts in (
-        ("Time", _time(metrics["end_to_end"]["time"])),
-        ("Tokens", _tokens(metrics["end_to_end"])),
-        ("Attention", _attention(metrics["authority"])),
-        ("Effects", _effects(metrics["effect"])),
-        ("Delivery", _delivery(metrics)),
-        ("Lost", _lost(metrics)),
-    ):
-        wrapped = textwrap.wrap(" · ".join(filter(None, parts)), width - LABEL)
+    page = [_heading(report, period), []]
+    for name, told in facts_of(report).items():
+        wrapped = textwrap.wrap(told, width - LABEL)
         page += [[((name * (not n)).ljust(LABEL), "bold"), (text, "")] for n, text in enumerate(wrapped)]
     page += [[], *report_timeline.lines(report, width), []]
-    findings = [*_findings(report.signals), *_cuts(report.cuts)]
+    findings = findings_of(report)
     page.append([("What to change" if findings else "No stride was out of step with its work.", "bold")])
     for title, text, evidence in findings:
         page.append([(f"  {title}", "yellow"), (f"  {evidence}", "dim")])
@@ -110,6 +103,24 @@ def lines(report: Report, period: str, width: int) -> list[Line]:
         said = ", ".join(f"{action} {n:,}" for action, n in actions.most_common())
         page += [[], [(f"Advice at {count(len(report.wake_ups), 'wake-up')}, never acted on: {said}.", "dim")]]
     return page
+
+
+def facts_of(report: Report) -> dict[str, str]:
+    metrics = report.metrics
+    facts = {
+        "Time": _time(metrics["end_to_end"]["time"]),
+        "Tokens": _tokens(metrics["end_to_end"]),
+        "Attention": _attention(metrics["authority"]),
+        "Effects": _effects(metrics["effect"]),
+        "Delivery": _delivery(metrics),
+        "Lost": _lost(metrics),
+    }
+    return {name: " · ".join(filter(None, parts)) for name, parts in facts.items() if any(parts)}
+
+
+def findings_of(report: Report) -> list[tuple[str, str, str]]:
+    """Each a title, what to change, and the evidence."""
+    return [*_findings(report.signals), *_cuts(report.cuts)]
 
 
 def _heading(report: Report, period: str) -> Line:

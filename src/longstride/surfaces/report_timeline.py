@@ -59,21 +59,27 @@ class _Axis:
         return min(int(self.place(at)), self.columns - 1)
 
 
-def lines(report: Report, width: int) -> list[Line]:
-    axis = _Axis(report, width - LABEL)
+def lanes_of(report: Report, columns: int) -> tuple[float, list[tuple[str, list[Cell]]]]:
+    """The seconds that the axis stands for, and each lane's name and cells."""
+    axis = _Axis(report, columns)
     if not axis.seconds:
-        return []
+        return 0, []
     lanes = [("effect", _effects(report, axis)), *_deliveries(report, axis), ("authority", _authority(report, axis))]
     if report.signals:
         lanes.append(("signals", row := [_BLANK] * axis.columns))
         for signal in report.signals:
             row[axis.column(signal.evidence[0].at)] = ("^", "red", "signal")
+    return axis.seconds, lanes
+
+
+def lines(report: Report, width: int) -> list[Line]:
+    lanes = lanes_of(report, width - LABEL)[1]
     found: list[Line] = [
         [(name.ljust(LABEL), "dim"), *(("".join(it[0] for it in run), style) for style, run in groupby(row, _style))]
         for name, row in ((name, _trimmed(row)) for name, row in lanes)
     ]
     key = dict.fromkeys(f"{cell[0]} {cell[2]}" for _, row in lanes for cell in row if cell[2])
-    legend = textwrap.wrap("  ".join(it.replace(" ", "\0") for it in key), axis.columns)
+    legend = textwrap.wrap("  ".join(it.replace(" ", "\0") for it in key), width - LABEL)
     return [*found, *([(" " * LABEL + line.replace("\0", " "), "dim")] for line in legend)]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from longstride.surfaces.report_timeline import Line
 
-_HEADS = ("day", "model", "steps", "reads/edit", "unread edits", "cache hits", "stalls", "false claims")
+HEADS = ("day", "model", "steps", "reads/edit", "unread edits", "cache hits", "stalls", "false claims")
 _HABITS = {
     "read_to_edit": "reads per edit",
     "edits_without_read": "edits without a read",
@@ -20,7 +20,7 @@ _PARTS = {"prompt": "system prompt", "served": "model that answered"}
 def lines(rows: Sequence[Mapping[str, Any]]) -> list[Line]:
     if not rows:
         return [[("No model took a step in that time. --since and --all look further.", "")]]
-    table = [_HEADS, *map(_cells, rows)]
+    table = [HEADS, *map(cells_of, rows)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
 
     def laid_out(cells: Sequence[str]) -> str:
@@ -28,10 +28,10 @@ def lines(rows: Sequence[Mapping[str, Any]]) -> list[Line]:
             it.ljust(w) if n < 2 else it.rjust(w) for n, (it, w) in enumerate(zip(cells, widths, strict=True))
         )
 
-    found: list[Line] = [[(laid_out(_HEADS), "dim")]]
+    found: list[Line] = [[(laid_out(HEADS), "dim")]]
     for row, cells in zip(rows, table[1:], strict=True):
         found.append([(laid_out(cells), "")])
-        found += [[(f"  {note}", "yellow" if row["moved"] else "dim")] for note in _notes(row)]
+        found += [[(f"  {note}", "yellow" if row["moved"] else "dim")] for note in notes_of(row)]
     misses = sum((Counter(row["cache"]["misses"]) for row in rows), Counter[str]())
     if misses:
         found += [[], [("Why the cache missed", "bold")]]
@@ -39,7 +39,7 @@ def lines(rows: Sequence[Mapping[str, Any]]) -> list[Line]:
     return found
 
 
-def _cells(row: Mapping[str, Any]) -> tuple[str, ...]:
+def cells_of(row: Mapping[str, Any]) -> tuple[str, ...]:
     cache, mode = row["cache"], row["setup"]["mode"]
     marks = ["agents"] * (row["role"] == "agent") + [mode] * (mode not in (None, "auto"))
     return (
@@ -54,7 +54,7 @@ def _cells(row: Mapping[str, Any]) -> tuple[str, ...]:
     )
 
 
-def _notes(row: Mapping[str, Any]) -> list[str]:
+def notes_of(row: Mapping[str, Any]) -> list[str]:
     def short(name: str, value: str) -> str:
         return value[:8] if name in ("prompt", "tools") else value
 

@@ -98,7 +98,7 @@ def secrets_of(stream: Stream) -> Secrets:
 
 def transcript(journal: Journal, stream: Stream, entries: Sequence[Entry], *, markdown: bool, full: bool) -> str:
     blocks = [f"# Session {stream.id}" if markdown else f"Session {stream.id} in {stream.root}"]
-    for title, subject, body in _blocks(journal, stream, entries, full=full):
+    for title, subject, body in blocks_of(journal, stream, entries, full=full):
         if not title:
             blocks[-1] += f"\n\n{fenced(body)}" if markdown else "".join(f"\n      {it}" for it in body.splitlines())
         elif markdown:
@@ -110,7 +110,7 @@ def transcript(journal: Journal, stream: Stream, entries: Sequence[Entry], *, ma
     return "\n\n".join(blocks)
 
 
-def _blocks(
+def blocks_of(
     journal: Journal, stream: Stream, entries: Sequence[Entry], *, full: bool
 ) -> Iterator[tuple[str, str, str]]:
     """A title; a subject, if it is part of a step; and a body. With no title, it is nested in the one before."""
