@@ -12,7 +12,7 @@ from longstride.journal.records import Brief, Observation, Outcome, Script, Stat
 from longstride.policy.permissions import Action
 from longstride.settings import Mode, nearest
 from longstride.text import one_line
-from longstride.tools import output, registry
+from longstride.tools import output, references, registry
 from longstride.tools.registry import Context, Reach, Tool, ToolError, register
 
 if TYPE_CHECKING:
@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 DEEPEST = 2
 MOST_OPEN = 32
 LONGEST_TASK = 200_000
+
+references.register("session", "longstride.agent.recollection", listing="sessions")
+references.register("proof", "longstride.agent.recollection", listing="proofs")
 
 
 @register(Reach.PROGRAM)

@@ -3,7 +3,7 @@
 import time
 
 from longstride.agent import authority
-from longstride.goals import rules, times, wording
+from longstride.goals import references, rules, times, wording  # noqa: F401
 from longstride.goals.state import Goal, State
 from longstride.goals.work import Work
 from longstride.journal import events as ev

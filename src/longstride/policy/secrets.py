@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import islice
-from pathlib import Path
+from pathlib import Path, PurePath
 from urllib.parse import unquote
 
 from longstride.models.providers import KEY_VARIABLES
@@ -24,6 +24,7 @@ _ORDINARY = re.compile(r"[a-z]{0,11}|[\d.]{0,9}|.{0,5}|(?i:true|false)|[~.]*/.*"
 _SAMPLES = (".example", ".sample", ".template", ".dist")
 _NOT_THE_PROJECTS = ("node_modules", "target", "vendor", "venv", "build", "dist", "__pycache__")
 _MOST_FOLDERS = 200
+_LARGEST_FILE = 2**20
 MASK = re.compile(r"\[secret:\w+\]")
 
 
@@ -67,22 +68,32 @@ class Secrets:
                         self.learn(folder / entry.name)
 
     def learn(self, path: Path) -> None:
-        if not (path.name.lower().startswith(".env") or path.suffix == ".env") or path.name.endswith(_SAMPLES):
+        if not _holds_secrets(path):
             return
         try:
             if self._read.get(path) == (changed := os.stat(path).st_ctime_ns):
                 return
             with open_file(path.resolve()) as file:
-                text = file.read(2**20).decode("utf-8-sig", errors="replace")
+                content = file.read(_LARGEST_FILE)
         except OSError:
             return
+        self._read[path] = changed
+        for name, value in self._take_in(content):
+            self.values.setdefault(name, value)
+
+    def learn_member(self, path: PurePath, content: bytes) -> None:
+        """A `.env` file in an archive. Its values are masked, but are not the project's to lend."""
+        if _holds_secrets(path):
+            self._take_in(content[:_LARGEST_FILE])
+
+    def _take_in(self, content: bytes) -> list[tuple[str, str]]:
         from dotenv.parser import parse_stream
 
-        self._read[path] = changed
-        for line in parse_stream(io.StringIO(text)):
-            if line.key and line.value:
-                self.values.setdefault(line.key, line.value)
-                self.consider(line.key, line.value, secret=bool(_RANDOM.fullmatch(line.value)))
+        lines = parse_stream(io.StringIO(content.decode("utf-8-sig", errors="replace")))
+        pairs = [(line.key, line.value) for line in lines if line.key and line.value]
+        for name, value in pairs:
+            self.consider(name, value, secret=bool(_RANDOM.fullmatch(value)))
+        return pairs
 
     def mask(self, text: str) -> str:
         """In one pass, the longest value first, and sparing the masks: text is often masked twice."""
@@ -106,3 +117,8 @@ class Secrets:
         for candidate in [value] * bool(secret or named) + passwords + list(map(unquote, passwords)):
             if not _ORDINARY.fullmatch(candidate):
                 self.add(name, candidate)
+
+
+def _holds_secrets(path: PurePath) -> bool:
+    name = path.name.lower()
+    return (name.startswith(".env") or name.endswith(".env")) and not name.endswith(_SAMPLES)

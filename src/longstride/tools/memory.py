@@ -3,13 +3,15 @@ from typing import TYPE_CHECKING, Literal
 
 from longstride.journal.records import Observation, Status
 from longstride.text import count
-from longstride.tools import paths
+from longstride.tools import paths, references
 from longstride.tools.registry import Context, Reach, Tool, ToolError, register
 
 if TYPE_CHECKING:
-    from longstride.memory import Memory
+    from longstride.memory import Memory, Note
 
 MOST_FOUND = 8
+
+references.register("memory", __name__, listing="notes")
 
 
 @register(Reach.RUNTIME, rare=True)
@@ -43,6 +45,23 @@ class Recall(Tool):
         rest = f"Only the best {MOST_FOUND} are shown. Narrow the query." if len(notes) > MOST_FOUND else None
         body = "\n".join(note.line for note in notes[:MOST_FOUND])
         return Observation(Status.OK, f"found {count(len(notes), 'note')}", body, rest)
+
+
+def notes(scope: references.Scope) -> list[tuple[str, str]]:
+    return [(note.id, note.text) for note in _accepted(scope)]
+
+
+def memory(scope: references.Scope, reference: references.Reference) -> str | None:
+    wanted, accepted = reference.id.lower(), _accepted(scope)
+    found = [it for it in accepted if it.id.lower() == wanted]
+    found = found or [it for it in accepted if it.id.lower().startswith(wanted)]
+    return "\n".join(f"Note {it.id}, for this {it.scope}:\n{it.line}" for it in found) or None
+
+
+def _accepted(scope: references.Scope) -> list["Note"]:
+    from longstride.memory import Memory
+
+    return Memory(scope.journal.home, scope.project, scope.owner, scope.mask, files=scope.files).for_model()
 
 
 def _memory(context: Context) -> "Memory":

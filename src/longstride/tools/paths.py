@@ -1,17 +1,37 @@
 """From a path as the model wrote it to what the policy judges."""
 
 import os
+import re
+from itertools import islice
 from pathlib import Path
 
 from longstride.policy.permissions import Reading
 from longstride.settings import nearest
 from longstride.tools.registry import Context, ToolError
 
+LONGEST_WITH_A_PART = 20_000
+
 
 def locate(context: Context, name: str) -> Path:
     if "\0" in name or len(name) > 4096:
         raise ToolError("That is not a path.")
     return context.workspace.locate(name)
+
+
+def split(context: Context, name: str) -> tuple[str, str]:
+    """A file and a part of it, as in `a.zip:doc/b.txt` or `app.db:SELECT 1`. The longest name of a file counts."""
+    if len(name) > LONGEST_WITH_A_PART:
+        raise ToolError("That is not a path.")
+    if ".." not in name and len(name) <= 4096 and os.path.lexists(locate(context, name)):
+        return name, ""
+    ends = [it.start() for it in islice(re.finditer(r"(?<=.)(?<!^output)[:/]|\Z", name[:4096]), 200)]
+    found = name, ""
+    for end in ends:
+        if os.path.isfile(path := locate(context, name[:end])) or (end == len(name) and os.path.lexists(path)):
+            found = name[:end], name[end + 1 :]
+            if ".." in found[1]:  # in a member's name it is text, and must not lead to some other file
+                break
+    return found
 
 
 def reading(context: Context, name: str) -> Reading:

@@ -1,6 +1,7 @@
 """Fetching a URL for `read`. Each hop is put to the same proxy that judges the connections of commands."""
 
 import asyncio
+import re
 import shlex
 import sys
 from collections.abc import AsyncIterator, Mapping
@@ -12,15 +13,18 @@ from urllib.parse import urlsplit
 import httpx2
 
 from longstride.errors import UsageError
+from longstride.journal.records import Image
 from longstride.models.network import proxy_variable, transport_to
 from longstride.policy import hosts
 from longstride.policy.permissions import Action, Fetching
 from longstride.policy.proxy import LOOPBACK, Denied, Proxy
 from longstride.tools.quoting import failure
 from longstride.tools.registry import Context, ToolError
+from longstride.workspace.formats import HEAD, Window, is_pdf
 
 SECONDS = 30
 LARGEST = 5_000_000
+LARGEST_PDF = 50_000_000
 MOST_REDIRECTS = 8
 LONGEST_URL = 4096
 _HEADERS = {"User-Agent": "longstride", "Accept": "text/markdown, text/html;q=0.9, */*;q=0.8"}
@@ -45,10 +49,10 @@ class Page:
             return await self._markdown(context)
         with suppress(LookupError, UnicodeError):  # the server's word for the encoding may be wrong
             text = self.content.decode(self.encoding or "utf-8").removeprefix("\ufeff")
-            if "\0" not in text and not start.startswith(b"%pdf-"):
+            if "\0" not in text:
                 return text
-        if b"\0" in self.content or start.startswith(b"%pdf-"):
-            raise ToolError("It is neither text nor an image. To work on it, download it in the shell, with `hosts`.")
+        if b"\0" in self.content:
+            raise ToolError("It is neither text, an image nor a PDF. Download it in the shell, with `hosts`.")
         return self.content.decode("utf-8-sig", "replace")
 
     async def _markdown(self, context: Context) -> str:
@@ -143,14 +147,32 @@ async def _get(client: httpx2.AsyncClient, url: httpx2.URL, addresses: list[str]
 
 async def content_of(response: httpx2.Response) -> bytes:
     content, stated = bytearray(), response.headers.get("content-length", "")
-    if not (stated.isdecimal() and int(stated) > LARGEST):
-        async for piece in response.aiter_bytes():
-            content += piece
-            if len(content) > LARGEST:
-                break
-        else:
-            return bytes(content)
-    raise ToolError(f"It has more than {LARGEST:,} bytes. Download it in the shell, with `hosts`.")
+    async for piece in response.aiter_bytes():
+        content += piece
+        largest = LARGEST_PDF if is_pdf(bytes(content[:HEAD])) or len(content) < HEAD else LARGEST
+        if max(len(content), int(stated) if stated.isdecimal() else 0) > largest:
+            raise ToolError(f"It has more than {largest:,} bytes. Download it in the shell, with `hosts`.")
+    return bytes(content)
+
+
+async def pdf_text(context: Context, page: Page, url: str) -> tuple[str, tuple[Image, ...]]:
+    """All of its pages, or those that the URL's fragment names, as in `#page=3`."""
+    from longstride.tools import formats
+    from longstride.workspace.formats.messages import Request, Text, Units
+
+    found = re.search(r"(?i)#(?:.*&)?(?:page=)?(toc|[0-9]+(?:-[0-9]*)?)(?:&|$)", url)
+    request = Request("URL", ".pdf", found[1] if found else "", Window(), context.for_program, LARGEST, joint="#")
+    try:
+        answer = await formats.opened(context, page.content, request)
+    except ToolError as error:
+        raise failure(context, "Its PDF could not be read.", str(error)) from error
+    if isinstance(answer, Text):
+        images, note = formats.images_of(context, answer)
+        return "\n".join(filter(None, [answer.content.decode(), note])) or "[no text]" * bool(images), images
+    assert isinstance(answer, Units)
+    last = answer.first + len(answer.units) - 1
+    head = f"[pages {answer.first}-{last} of {answer.total}" + f"; URL#{last + 1}- goes on" * (last < answer.total)
+    return "\n".join([f"{head}]", *(it for unit in answer.units for it in (unit.title, unit.text) if it)]), ()
 
 
 def _parsed(name: str, what: str = "That") -> httpx2.URL:

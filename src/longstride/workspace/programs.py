@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from longstride.settings import Backend
 from longstride.text import plain
@@ -102,16 +103,18 @@ class Programs:
         variables: Mapping[str, str],
         *,
         seconds: float,
-        input: bytes = b"",
+        input: bytes | BinaryIO = b"",
         most_output: int = 2**16,
     ) -> Finished:
         """Waits for the command itself, not for a child that it leaves in the background."""
         ours, theirs = os.pipe()
         with closing(_Tail(ours, most_output)) as output:
             with tempfile.TemporaryFile() as stdin, open(theirs, "wb"):
-                stdin.write(input)
-                stdin.seek(0)
-                program = await self.start(command, variables, stdin=stdin.fileno(), output=theirs)
+                if isinstance(input, bytes):
+                    stdin.write(input)
+                    stdin.seek(0)
+                given = stdin if isinstance(input, bytes) else input
+                program = await self.start(command, variables, stdin=given.fileno(), output=theirs)
             with closing(program.errors):
                 try:
                     return Finished(await program.wait(seconds), output.text(), program.errors.text())

@@ -56,6 +56,7 @@ class StrideApp(App[None], inherit_bindings=False):
         self._questions: list[tuple[Question, Callable[[], None]]] = []
         self._completing, self._word, self._dismissed = Question(), "", ""
         self._files: list[str] = []
+        self._references: dict[str, str] = {}
         self._hint: tuple[Piece, float] = ("", 0)
         self._last_key = ("", 0.0)
         self._whole_checklist = self._watched = self._away = False
@@ -395,7 +396,9 @@ class StrideApp(App[None], inherit_bindings=False):
                 self._commands = self._commands if self._word.startswith("/") else commands.described(self.desk)
                 options = completion.commands(word, self._commands)
             elif word:
-                options = completion.files(word, self._files, place.cwd)
+                options = completion.mentions(word, self._files, self._references, place.cwd)
+                if ":" in word and ":" not in self._word:
+                    self.desk.spawn(self._list_references())
                 if not self._word and time.monotonic() > self._listed:
                     self.desk.spawn(self._list_files())
             self._completing, self._word = Question(options=options), word
@@ -404,4 +407,8 @@ class StrideApp(App[None], inherit_bindings=False):
     async def _list_files(self) -> None:
         self._listed = time.monotonic() + _TWICE
         self._files = await asyncio.to_thread(completion.listing, self.desk.sitting.place)
+        self._follow_draft(afresh=True)
+
+    async def _list_references(self) -> None:
+        self._references = await self.desk.in_thread(partial(completion.known_references, self.desk.sitting.place))
         self._follow_draft(afresh=True)

@@ -1,4 +1,4 @@
-"""What the word before the cursor may become: a file after @, or a command after a leading /."""
+"""What the word before the cursor may become: a file or a reference after @, or a command after a leading /."""
 
 import os
 import re
@@ -9,12 +9,16 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from longstride.errors import StrideError
+from longstride.journal.store import Journal, Stream
+from longstride.surfaces.transcript import secrets_of
 from longstride.surfaces.tui.menu import Option
+from longstride.tools import references
 from longstride.workspace.git import git, split
 from longstride.workspace.place import Place
 
 _MOST = 50
 _MOST_FOLDERS = 2000
+_MOST_REFERENCES = 200
 _WORD = re.compile(r"""\A/[\w:.-]*\Z|(?<![A-Za-z0-9_.@-])@(?:"[^"\n]*|[^\s"@]*)\Z""")
 
 
@@ -52,6 +56,25 @@ def files(word: str, names: list[str], cwd: Path) -> list[Option]:
             listed = (folder + entry.name + "/" * entry.is_dir() for entry in islice(entries, 5000))
             found = sorted(name for name in listed if name.lower().startswith(sought))[:_MOST]
     return [Option(_mention(name), name) for name in found if name.isprintable()]
+
+
+def mentions(word: str, names: list[str], known: Mapping[str, str], cwd: Path) -> list[Option]:
+    """References by their id or by words of their meaning, once a kind has been typed; until then, the kinds."""
+    found, sought = files(word, names, cwd), word[1:].lower()
+    kind, colon, rest = sought.partition(":")
+    if colon:
+        fitting = [it for it in known if it.startswith(f"{kind}:") and rest in f"{it} {known[it]}".lower()]
+        fitting.sort(key=lambda it: not it.lower().startswith(sought))
+        return [Option(_mention(it), it, known[it]) for it in fitting[:_MOST] if it.isprintable()] + found
+    kinds = [Option(f"@{it}:", f"{it}:") for it in references.SOURCES if it.startswith(sought)]
+    close = sum(it.label.lower().rstrip("/").rpartition("/")[2].startswith(sought) for it in found)
+    return found[:close] + kinds + found[close:]
+
+
+def known_references(place: Place, journal: Journal, session: Stream) -> dict[str, str]:
+    """Those that the session's model could read. It blocks."""
+    scope = references.Scope(journal, place.project, place.root, session.id, secrets_of(session).mask)
+    return dict(it for kind in references.SOURCES for it in references.listing(scope, kind, _MOST_REFERENCES))
 
 
 def listing(place: Place) -> list[str]:
