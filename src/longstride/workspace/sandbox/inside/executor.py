@@ -1,15 +1,14 @@
 """Starts commands when told to and reports their ends. It leaves when its channel closes, whatever closed it."""
 
-import json
+import _signal as signal  # type: ignore[import-not-found]
+import _socket
 import os
 import select
-import signal
-import socket
 
 from longstride.workspace.sandbox.inside import family, frames
 
 
-def serve(channel: socket.socket, shell: str) -> None:
+def serve(channel: _socket.socket, shell: str) -> None:
     family.adopt_orphans()
     woken, wake = os.pipe()
     os.set_blocking(wake, False)
@@ -19,7 +18,7 @@ def serve(channel: socket.socket, shell: str) -> None:
     leaders: dict[int, int] = {}
     running: dict[int, int] = {}
     try:
-        frames.send(channel, {"event": "ready"})
+        frames.report(channel, "ready")
         while True:
             ready, _, _ = select.select([channel.fileno(), woken], [], [])
             if woken in ready:
@@ -38,17 +37,17 @@ def serve(channel: socket.socket, shell: str) -> None:
 
 
 def _obey(
-    channel: socket.socket, shell: str, body: bytes, files: list[int], leaders: dict[int, int], running: dict[int, int]
+    channel: _socket.socket, shell: str, body: bytes, files: list[int], leaders: dict[int, int], running: dict[int, int]
 ) -> None:
-    order = json.loads(body)
-    job = order.get("job")
+    order = frames.parse(body)
+    job = order.get("job", 0)
     if order["do"] == "start":
         try:
             leaders[job] = _spawn(shell, order["command"], order["cwd"], order["environ"], job, *files)
             running[leaders[job]] = job
         except (OSError, ValueError) as error:
             os.write(files[1], f"The command could not start: {error}\n".encode(errors="replace"))
-            frames.send(channel, {"event": "ended", "job": job, "code": 126})
+            frames.report(channel, "ended", job=job, code=126)
         for file in files:
             os.close(file)
     elif order["do"] == "kill" and job in leaders:
@@ -56,15 +55,15 @@ def _obey(
         family.signal_each([-leaders[job]] * (leaders[job] in running), signal.SIGKILL)
     elif order["do"] == "signal":
         family.signal_each([-pid for pid in running] + family.descendants(), order["number"])
-        frames.send(channel, {"event": "answer"})
+        frames.report(channel, "answer")
     elif order["do"] == "socket":
         # A socket belongs to the network of whoever made it, so with this the runtime can listen or connect in here.
         try:
-            made = socket.socket(order["family"])
+            made = _socket.socket(order["family"])
         except OSError:  # a kernel without IPv6
-            made = socket.socket()
-        with made:
-            frames.send(channel, {"event": "answer"}, (made.fileno(),))
+            made = _socket.socket()
+        frames.report(channel, "answer", (made.fileno(),))
+        made.close()
 
 
 def _spawn(shell: str, command: str, cwd: str, environ: dict[str, str], job: int, stdin: int, output: int) -> int:
@@ -79,7 +78,7 @@ def _spawn(shell: str, command: str, cwd: str, environ: dict[str, str], job: int
     )
 
 
-def _reap(channel: socket.socket, running: dict[int, int]) -> None:
+def _reap(channel: _socket.socket, running: dict[int, int]) -> None:
     codes, idle = {}, False
     try:
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
@@ -88,4 +87,4 @@ def _reap(channel: socket.socket, running: dict[int, int]) -> None:
     except ChildProcessError:
         idle = True
     for job, code in codes.items():
-        frames.send(channel, {"event": "ended", "job": job, "code": code if code >= 0 else 128 - code, "idle": idle})
+        frames.report(channel, "ended", job=job, code=code if code >= 0 else 128 - code, idle=idle)

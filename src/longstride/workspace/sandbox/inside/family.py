@@ -1,9 +1,8 @@
 """Finding and signalling all that descends from this process. Without /proc it finds nothing."""
 
-import contextlib
+import _signal as signal  # type: ignore[import-not-found]
 import ctypes
 import os
-import signal
 import sys
 
 JOB_VARIABLE = "STRIDE_JOB"
@@ -22,10 +21,13 @@ def descendants(leader: int | None = None, job: int | None = None) -> list[int]:
     """All of them, or those of one job: its leader's session, orphans that carry its mark, and all below those."""
     children: dict[int, list[tuple[int, int]]] = {}
     for name in os.listdir("/proc") if sys.platform == "linux" else ():
-        with contextlib.suppress(OSError, ValueError), open(f"/proc/{int(name)}/stat", "rb") as stat:
-            state, parent, _, session = stat.read().rpartition(b")")[2].split()[:4]
-            if state != b"Z":
-                children.setdefault(int(parent), []).append((int(name), int(session)))
+        try:
+            with open(f"/proc/{int(name)}/stat", "rb", 0) as stat:
+                state, parent, _, session = stat.read(4096).rpartition(b")")[2].split()[:4]
+        except (OSError, ValueError):
+            continue
+        if state != b"Z":
+            children.setdefault(int(parent), []).append((int(name), int(session)))
     found = [pid for pid, session in children.get(os.getpid(), []) if leader in (None, session) or _marked(pid, job)]
     for pid in found:
         found += [child for child, _ in children.get(pid, [])]
@@ -34,8 +36,10 @@ def descendants(leader: int | None = None, job: int | None = None) -> list[int]:
 
 def signal_each(pids: list[int], number: int) -> None:
     for pid in pids:
-        with contextlib.suppress(OSError):
+        try:
             os.kill(pid, number)
+        except OSError:
+            continue
 
 
 def end(leader: int | None = None, job: int | None = None) -> None:

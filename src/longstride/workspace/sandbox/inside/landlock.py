@@ -1,6 +1,5 @@
 """Confining this process and its children with Landlock. See the kernel's `userspace-api/landlock`."""
 
-import contextlib
 import ctypes
 import os
 import stat
@@ -46,8 +45,8 @@ def confine(
     for path in sockets if handled & _RESOLVE_UNIX else ():
         _allow(rules, path, _RESOLVE_UNIX)
     # Sockets reach loopback alone (see `loopback`). Of its ports, those of the machine's own services are closed.
-    for port in sorted(set(range(1024, 65536)) - _listening() | set(ports)) if net else ():
-        _libc.syscall(_ADD_RULE, rules, _PORT_RULE, struct.pack("QQ", _CONNECT_TCP, port), 0)
+    if net:
+        _allow_ports(rules, set(range(1024, 65536)) - _listening() | set(ports))
 
     checked(_libc.prctl(_NO_NEW_PRIVS, 1, 0, 0, 0))
     checked(_libc.syscall(_RESTRICT, rules, 0))
@@ -88,9 +87,16 @@ def _allow(rules: int, path: str, rights: int) -> None:
     os.close(file)
 
 
+def _allow_ports(rules: int, ports: set[int]) -> None:
+    """A rule takes one port, so this is most of the sandbox's start. `PyDLL` has the cheapest calls."""
+    syscall, pack = ctypes.PyDLL(None).syscall, struct.Struct("QQ").pack
+    for port in ports:
+        syscall(_ADD_RULE, rules, _PORT_RULE, pack(_CONNECT_TCP, port), 0)
+
+
 def _listening() -> set[int]:
     ports = set()
-    for table in ("/proc/net/tcp", "/proc/net/tcp6"):
-        with contextlib.suppress(FileNotFoundError), open(table) as lines:
+    for table in filter(os.path.exists, ("/proc/net/tcp", "/proc/net/tcp6")):
+        with open(table) as lines:
             ports |= {int(row[1].rpartition(":")[2], 16) for row in map(str.split, lines) if row[3] == "0A"}
     return ports

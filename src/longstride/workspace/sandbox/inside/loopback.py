@@ -5,14 +5,14 @@ Landlock's rules go by port, so they cannot tell a test server from the internet
 Undoing that needs a capability that commands lack. Only the call's own numbers are judged, so there is no race.
 """
 
-import contextlib
+import _socket
 import ctypes
 import errno
 import fcntl
 import os
-import socket
 import struct
 
+from longstride.workspace.sandbox.inside import frames
 from longstride.workspace.sandbox.inside.landlock import checked
 
 # The audit architecture, and the numbers of `socket` and `seccomp`.
@@ -24,9 +24,9 @@ _SET_FILTER, _NEW_LISTENER = 1, 8
 _RECEIVE, _SEND, _ADD_FILE, _ADD_AND_SEND = 0xC0502100, 0xC0182101, 0x40182103, 2
 
 
-def confine(supervisor: socket.socket) -> None:
+def confine(supervisor: _socket.socket) -> None:
     if (listener := _install(_NOTIFY, _NEW_LISTENER)) >= 0:
-        socket.send_fds(supervisor, [b"."], [listener])
+        frames.send_files(supervisor, b".", (listener,))
         os.close(listener)
     else:  # a process has one listener at most, and an outer sandbox holds it: no network at all, then
         checked(_install(_ERRNO | errno.EACCES, 0))
@@ -42,16 +42,21 @@ def answer(listener: int) -> None:
     domain, kind, protocol = (number & 0xFFFFFFFF for number in struct.unpack_from("QQQ", notice, 32))
     try:
         # A datagram can name its own device, and could reach the machine's resolver.
-        if kind & 0xF != socket.SOCK_STREAM or protocol not in (0, socket.IPPROTO_TCP):
+        if kind & 0xF != _socket.SOCK_STREAM or protocol not in (0, _socket.IPPROTO_TCP):
             raise OSError(errno.EPROTONOSUPPORT, "only TCP")
-        with socket.socket(domain) as made:
-            made.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
-            made.setblocking(not kind & socket.SOCK_NONBLOCK)
-            order = struct.pack("QIIII", call, _ADD_AND_SEND, made.fileno(), 0, kind & socket.SOCK_CLOEXEC)
+        made = _socket.socket(domain)
+        try:
+            made.setsockopt(_socket.SOL_SOCKET, _socket.SO_BINDTODEVICE, b"lo")
+            made.setblocking(not kind & _socket.SOCK_NONBLOCK)
+            order = struct.pack("QIIII", call, _ADD_AND_SEND, made.fileno(), 0, kind & _socket.SOCK_CLOEXEC)
             fcntl.ioctl(listener, _ADD_FILE, bytearray(order))
+        finally:
+            made.close()
     except OSError as error:
-        with contextlib.suppress(OSError):
+        try:
             fcntl.ioctl(listener, _SEND, bytearray(struct.pack("QqiI", call, 0, -(error.errno or errno.EACCES), 0)))
+        except OSError:  # it has died since
+            return
 
 
 def _install(for_inet: int, flags: int) -> int:
@@ -64,10 +69,10 @@ def _install(for_inet: int, flags: int) -> int:
         (_EQUAL, 9, 0, _IO_URING_SETUP),  # it can make sockets with no system call
         (_EQUAL, 0, 6, socket_call),
         (_LOAD, 0, 0, 16),
-        (_EQUAL, 4, 0, socket.AF_UNIX),
-        (_EQUAL, 3, 0, socket.AF_NETLINK),
-        (_EQUAL, 3, 0, socket.AF_INET),
-        (_EQUAL, 2, 0, socket.AF_INET6),
+        (_EQUAL, 4, 0, _socket.AF_UNIX),
+        (_EQUAL, 3, 0, _socket.AF_NETLINK),
+        (_EQUAL, 3, 0, _socket.AF_INET),
+        (_EQUAL, 2, 0, _socket.AF_INET6),
         (_RETURN, 0, 0, _ERRNO | errno.EAFNOSUPPORT),
         (_RETURN, 0, 0, _ALLOW),
         (_RETURN, 0, 0, for_inet),
