@@ -18,6 +18,8 @@ from longstride.policy import scripts
 from longstride.policy.gates import BY_A_HOOK, Gate, answer_gate, load_gate, open_gate
 from longstride.policy.hosts import REGISTRIES, registries
 from longstride.settings import Backend, Mode, Moment
+from longstride.text import clip, some
+from longstride.tools.changes import LONGEST_DIFF
 
 ENDED = "The session has ended."
 _SCOPES = {Decision.ONCE: "once", Decision.SESSION: "for this session", Decision.ALWAYS: "from now on"}
@@ -30,8 +32,8 @@ class Admission:
     """What the user decided, for the model."""
 
 
-async def admit(run: Run, call: str, action: rules.Action) -> Admission | Observation:
-    """An observation is the reason why the call does not run."""
+async def admit(run: Run, call: str, action: rules.Action, *parts: rules.Action) -> Admission | Observation:
+    """An observation is the reason why the call does not run. One gate covers all of its `parts`."""
     if isinstance(action, rules.Asking):
         gate = await answered(run, call, action.question, afresh=_was_called_off(gate_about(run, call)))
         assert gate.answer
@@ -40,10 +42,13 @@ async def admit(run: Run, call: str, action: rules.Action) -> Admission | Observ
         return wording.OVERTAKEN if gate.answer.decision is Decision.WITHDRAWN else Admission(answer=gate.answer.text)
     note = ""
     while True:
-        needs = rules.needs(action, run.mode, sandboxed=run.workspace.backend is not Backend.NONE)
-        if isinstance(needs, rules.Refusal):
-            run.append(ev.Refused(call, needs.reason))
-            return Observation(Status.NOT_RUN, needs.reason)
+        needs: list[Permission] = []
+        for it in (action, *parts):
+            own = rules.needs(it, run.mode, sandboxed=run.workspace.backend is not Backend.NONE)
+            if isinstance(own, rules.Refusal):
+                run.append(ev.Refused(call, own.reason))
+                return Observation(Status.NOT_RUN, own.reason)
+            needs += own
         earlier = None if _was_called_off(earlier := gate_about(run, call)) else earlier
         if earlier and earlier.answer and earlier.answer.decision is Decision.DENY:
             return wording.denied(earlier.answer.text)
@@ -63,7 +68,8 @@ async def admit(run: Run, call: str, action: rules.Action) -> Admission | Observ
             await change_mode(run, Mode(earlier.answer.text))
             note = f"The user changed the mode to {earlier.answer.text}."
             continue
-        await answered(run, call, *_question(run, action, missing), permissions=missing, afresh=True)
+        question = _of_many(parts, missing) if parts else _question(run, action, missing)
+        await answered(run, call, *question, permissions=missing, afresh=True)
 
 
 def _was_called_off(gate: Gate | None) -> bool:
@@ -159,6 +165,11 @@ async def change_mode(run: Run, mode: Mode) -> None:
     run.append(ev.SettingsChanged(settings), ev.RuntimeSaid(wording.new_terms(settings), Reason.NOTE))
     if Mode.READ_ONLY in (mode, before.mode):
         await run.workspace.configure(settings)
+
+
+def _of_many(parts: tuple[rules.Action, ...], missing: tuple[Permission, ...]) -> tuple[str, str]:
+    diffs = (part.diff() for part in parts if isinstance(part, rules.Writing))
+    return f"May the agent {some(list(map(rules.describe, missing)), 4)}?", clip("\n".join(diffs), LONGEST_DIFF)
 
 
 def _question(run: Run, action: rules.Action, missing: tuple[Permission, ...]) -> tuple[str, str]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from longstride.agent import authority, hooks, recovery, rereads, stalls, wording
+from longstride.agent import authority, diagnosis, hooks, recovery, rereads, stalls, wording
 from longstride.agent.run import Run
 from longstride.agent.session import Reason
 from longstride.conventions.rules import nested_rules
@@ -26,6 +26,8 @@ from longstride.workspace.workspace import Level
 
 MOST_READS_AT_ONCE = 16
 LONGEST_HOOK_DIFF = 3000
+MOST_OBJECTIONS = 3
+_Part = tuple[Tool, rules.Action]
 
 
 async def carry_out(run: Run) -> None:
@@ -92,6 +94,7 @@ class _Admitted:
     call: Call
     tool: Tool
     action: rules.Action
+    parts: list[_Part]
     admission: authority.Admission
     intent: FileIntent | None
 
@@ -113,11 +116,12 @@ async def _admitted(run: Run, call: Call) -> _Admitted | None:
     try:
         tool = registry.parse(call, run.session.settings.mode)
         await tool.prepare(context)
-        action = tool.action(context)
-        admission = await _admit(run, call, tool, action)
+        action, parts = tool.action(context), tool.parts(context)
+        admission = await _admit(run, call, [(tool, action), *parts])
         if isinstance(admission, authority.Admission):
-            _tell_rules(run, action)
-            return _Admitted(call, tool, action, admission, tool.intent(context))
+            for _, it in [(tool, action), *parts]:
+                _tell_rules(run, it)
+            return _Admitted(call, tool, action, parts, admission, tool.intent(context))
         _turn_down(run, call, admission)
     except (ToolError, OSError) as error:
         run.append(_receipt(run, call, registry.failed(error)))
@@ -128,37 +132,42 @@ async def _perform(run: Run, admitted: _Admitted) -> None:
     call, tool, action, intent = admitted.call, admitted.tool, admitted.action, admitted.intent
     context = run.toolbox.context(run.session.effects + 1, call.id)
     context = replace(context, level=rules.level(action), answer=admitted.admission.answer)
-    hooked, observation = bool(run.toolbox.hooks.matching("after_tool", tool.as_called()[0])), None
+    whole, observation = [(tool, action), *admitted.parts], None
+    hooked = [part for part in whole if run.toolbox.hooks.matching("after_tool", part[0].as_called()[0])]
     if hooked and tool.reach in (Reach.RUNTIME, Reach.PROGRAM, Reach.AGENT):  # they watch their own parts
         run.append(ev.EffectStarted(call.id))
         observation = await _attempt(tool, context)
     only_looks = isinstance(action, rules.Running) and action.reading.read_only and run.workspace.idle
     only_looks |= bool(run.host) and run.mode is Mode.READ_ONLY  # what changes meanwhile is another agent's doing
-    changes = hooked or tool.reach is Reach.WRITE or (tool.reach is Reach.COMMAND and not only_looks)
+    changes = bool(hooked) or tool.reach is Reach.WRITE or (tool.reach is Reach.COMMAND and not only_looks)
     if isinstance(action, rules.Running) and action.hosts:
         run.passing_hosts[context.number] = action.hosts
     synced = changes or tool.reach is not Reach.READ
     async with watched(run, intent, context.level) if changes else nullcontext(Watch()) as watch:
         run.append(ev.EffectStarted(call.id, watch.before, intent), synced=synced)
-        with pulse(run, beating=changes and (hooked or not intent)):
-            observation = observation or await _attempt(tool, context)
-            if hooked:
-                observation = await _after_hooks(run, tool, action, intent, observation)
+        with pulse(run, beating=changes and bool(hooked or not intent)):
+            async with diagnosis.around(run, context, intent):
+                observation = observation or await _attempt(tool, context)
+                if hooked:
+                    observation = await _after_hooks(run, hooked, intent, observation)
     if context.number not in run.workspace.jobs:
         run.passing_hosts.pop(context.number, None)
     note = admitted.admission.note * (not context.for_program)
     run.append(_receipt(run, call, _noting(observation, note, *watch.notes), watch.after), synced=synced)
 
 
-async def _admit(run: Run, call: Call, tool: Tool, action: rules.Action) -> authority.Admission | Observation:
+async def _admit(run: Run, call: Call, whole: list[_Part]) -> authority.Admission | Observation:
     """Hooks come first, so that nobody is asked about a call that one would block."""
-    if run.toolbox.hooks.watch(name := tool.as_called()[0]):
-        reason = await authority.hooks_allow(run, "before_tool", call.id, hooks.of_call(tool, action), name)
+    for number, (tool, action) in enumerate(whole):
+        if not run.toolbox.hooks.watch(name := tool.as_called()[0]):
+            continue
+        about = f"{call.id} as {name}" if number else call.id
+        reason = await authority.hooks_allow(run, "before_tool", about, hooks.of_call(tool, action), name)
         if reason is not None:
             authority.withdraw(run, call.id, "A hook blocked the call.")
             run.append(ev.Refused(call.id, f"A hook blocked `{name}`: {reason}"))
             return Observation(Status.NOT_RUN, hooks.BLOCKED, reason)
-    return await authority.admit(run, call.id, action)
+    return await authority.admit(run, call.id, *(action for _, action in whole))
 
 
 @dataclass
@@ -189,15 +198,17 @@ async def watched(run: Run, intent: FileIntent | None, level: Level) -> AsyncIte
 
 
 async def _after_hooks(
-    run: Run, tool: Tool, action: rules.Action, intent: FileIntent | None, observation: Observation
+    run: Run, whole: list[_Part], intent: FileIntent | None, observation: Observation
 ) -> Observation:
     """What they change is part of the effect. The model is shown it, or its next edit would not match."""
     also, seen = recovery.forced(run, intent), observation.seen
     response = {"status": observation.status, "summary": observation.summary, "body": observation.body}
-    fields = hooks.of_call(tool, action) | {"tool_response": {k: run.secrets.mask(it) for k, it in response.items()}}
-    before = await run.snapshot(also)
-    reason = await run.toolbox.hooks.fire(run.toolbox.hooks.matching("after_tool", tool.as_called()[0]), fields)
-    notes = [] if reason is None else [hooks.OBJECTS.format(reason=reason)]
+    told = {"tool_response": {key: run.secrets.mask(it) for key, it in response.items()}}
+    before, reasons = await run.snapshot(also), dict[str | None, None]()
+    for tool, action in whole:
+        matching = run.toolbox.hooks.matching("after_tool", tool.as_called()[0])
+        reasons[await run.toolbox.hooks.fire(matching, hooks.of_call(tool, action) | told)] = None
+    notes = [hooks.OBJECTS.format(reason=reason) for reason in reasons if reason is not None][:MOST_OBJECTIONS]
     if (after := await run.snapshot(also)) != before:
         names = await run.workspace.with_snapshots(lambda it: list(it.changes(before, after)))
         patch = await run.workspace.with_snapshots(lambda it: it.patch(before, after, binary=False))
@@ -260,6 +271,7 @@ def _receipt(run: Run, call: Call, observation: Observation, tree: str | None = 
     observation = msgspec.structs.replace(observation, summary=summary, body=body)
     if call.id in run.session.pending:
         observation = rereads.spared(run.session, call, observation)
+        observation = _noting(observation, diagnosis.news(run, call, observation))
     return ev.EffectEnded(call.id, observation, tree)
 
 

@@ -392,8 +392,9 @@ class Session:
     def _start_working(self, at: float, tree: str, file: FileIntent | None) -> None:
         if not self.is_changing_files:
             self._working.append((at - _CLOCK_LAG, math.inf))
-        if file and file.path.startswith(root := f"{self._roots[-1]}/"):
-            self._found_as.setdefault(file.path.removeprefix(root), tree)
+        for it in file.files if file else ():
+            if it.path.startswith(root := f"{self._roots[-1]}/"):
+                self._found_as.setdefault(it.path.removeprefix(root), tree)
 
     def _effect_ended(self, at: float, event: ev.EffectEnded) -> None:
         inner, observation = self.inner.get(event.call), event.observation

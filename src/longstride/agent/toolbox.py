@@ -1,18 +1,22 @@
 """What a run's tools work with."""
 
+from collections.abc import Iterable
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import structs
 
 from longstride.agent.hooks import Hooks, misnamed
 from longstride.journal.records import Outcome, Proof
+from longstride.tools.code import languages
 from longstride.tools.registry import Context, Kit
 from longstride.tools.servers import Host, Servers
 from longstride.workspace.programs import Programs
 
 if TYPE_CHECKING:
     from longstride.agent.run import Run
+    from longstride.tools.code.errors import Errors
 
 _UNCLAIMED = (Outcome.FAILED, Outcome.OUT_OF_BUDGET, Outcome.ERROR)
 
@@ -21,8 +25,9 @@ class Toolbox:
     def __init__(self, run: "Run") -> None:
         self._run = run
         self._programs = Programs(run.workspace.environ, run.workspace.place.root)
-        self._kit = Kit()
+        self._kit: Kit = Kit(run.host.toolbox._kit if run.host else None)
         self._noticed: set[str] = set()
+        self.errors: Errors | None = None
 
     @cached_property
     def hooks(self) -> Hooks:
@@ -61,10 +66,23 @@ class Toolbox:
             programs=self._programs,
             servers=self.servers,
             kit=self._kit,
+            notice=self._notice,
             caller=run,
             call=call,
             for_program=call in session.inner,
         )
+
+    def errors_in(self, context: Context, paths: Iterable[Path]) -> "Errors | None":
+        """If a language server could find any. With none installed, nothing more is even imported."""
+        for name in languages.misnamed(context.settings.language_servers):
+            known = ", ".join(languages.LANGUAGES)
+            self._notice(f"In `language_servers`, `{name}` is no language. Use a suffix such as `.ml`, or: {known}.")
+        if not any(languages.served(context, path) for path in paths):
+            return None
+        from longstride.tools.code.errors import Errors
+
+        self.errors = self._kit.get(Errors, Errors)
+        return self.errors
 
     async def close(self) -> None:
         run, ended = self._run, self._run.session.ended

@@ -102,6 +102,12 @@ class FileIntent(Record, frozen=True):
     path: str
     before: str | None
     after: str
+    others: tuple["FileIntent", ...] = ()
+    """Those that change with it, all or none."""
+
+    @property
+    def files(self) -> tuple["FileIntent", ...]:
+        return self, *self.others
 
 
 class Outcome(StrEnum):

@@ -378,8 +378,7 @@ class Fold:
         if file and ok:
             counts.edits += 1
             counts.blind_edits += bool(file.before) and file.path not in self._seen
-            if file.path.startswith(self._root):
-                it.paths.add(file.path[len(self._root) :])
+            it.paths.update(one.path[len(self._root) :] for one in file.files if one.path.startswith(self._root))
         if result.seen:
             self._seen.add(result.seen[0])
         if changed:

@@ -1,9 +1,12 @@
-"""What `edit` and `write` share: each only says what a file's new text is."""
+"""What the tools that change files share: each only says what a file's new text is."""
 
 import difflib
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import structs
 
 from longstride.journal.blobs import digest
 from longstride.journal.records import FileIntent, Observation, Status
@@ -13,8 +16,10 @@ from longstride.tools import paths
 from longstride.tools.registry import Context, Tool, ToolError
 from longstride.workspace.files import open_file, replace_file
 from longstride.workspace.sandbox.rules import Access
+from longstride.workspace.snapshots import Snapshots
 
 LARGEST_EDITED = 16 * 2**20
+LONGEST_DIFF = 200_000
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,34 @@ class Target:
     """Read with `surrogateescape`, so that bytes of any encoding survive. `None` if there is no file."""
     known: bool
     """The model has seen it as it is."""
+
+
+@dataclass(frozen=True)
+class Change:
+    path: Path
+    name: str
+    old: str | None
+    new: str
+
+    @property
+    def lines(self) -> tuple[str, str]:
+        """From the first that differs to the last, as `edit` would be given them."""
+        old, new = (self.old or "").split("\n"), self.new.split("\n")
+        head = len(os.path.commonprefix([old, new]))  # noqa: RUF071
+        tail = len(os.path.commonprefix([old[head:][::-1], new[head:][::-1]]))  # noqa: RUF071
+        return valid("\n".join(old[head : len(old) - tail])), valid("\n".join(new[head : len(new) - tail]))
+
+    def action(self, context: Context) -> Writing:
+        return Writing(self.path, context.workspace.access(self.path), self._diff)
+
+    def intent(self) -> FileIntent:
+        if valid(str(self.path)) != str(self.path):
+            raise ToolError("That path is not valid UTF-8. Use the shell.")
+        return FileIntent(str(self.path), None if self.old is None else _hash(self.old), _hash(self.new))
+
+    def _diff(self) -> str:
+        old, new = (self.old or "").split("\n"), self.new.split("\n")
+        return clip(valid("\n".join(difflib.unified_diff(old, new, self.name, self.name, lineterm=""))), LONGEST_DIFF)
 
 
 class FileTool(Tool):
@@ -38,14 +71,10 @@ class FileTool(Tool):
         path = paths.locate(context, self.path)
         if (access := context.workspace.access(path)) is Access.HIDDEN:
             return Writing(path, access, lambda: "")
-        target, new, _ = self._plan(context)
-        return Writing(path, access, lambda: _diff(target, new))
+        return self._change(context).action(context)
 
     def intent(self, context: Context) -> FileIntent:
-        target, new, _ = self._plan(context)
-        if valid(str(target.path)) != str(target.path):
-            raise ToolError("That path is not valid UTF-8. Use the shell.")
-        return FileIntent(str(target.path), None if target.text is None else _hash(target.text), _hash(new))
+        return self._change(context).intent()
 
     async def run(self, context: Context) -> Observation:
         target, new, summary = self._plan(context)
@@ -57,6 +86,10 @@ class FileTool(Tool):
     @property
     def replaces_all(self) -> bool:
         return False
+
+    def _change(self, context: Context) -> Change:
+        target, new, _ = self._plan(context)
+        return Change(target.path, target.name, target.text, new)
 
     def _plan(self, context: Context) -> tuple[Target, str, str]:
         path = paths.locate(context, self.path)
@@ -74,6 +107,41 @@ class FileTool(Tool):
         return target, new, summary
 
 
+def intent_of(changes: Sequence[Change]) -> FileIntent:
+    first, *others = (change.intent() for change in changes)
+    return structs.replace(first, others=tuple(others))
+
+
+def make_all(changes: Sequence[Change]) -> None:
+    """Or none. They are changes to files that exist, planned some time ago."""
+    for change in changes:
+        if content_hash(change.path) != change.intent().before:
+            raise ToolError(f"{change.name} has changed meanwhile, so nothing was written. Try again.")
+    for number, change in enumerate(changes):
+        try:
+            replace_file(change.path, _bytes(change.new))
+        except OSError as error:
+            for made in changes[:number]:
+                replace_file(made.path, _bytes(made.old or ""))
+            raise OSError(error.errno, f"{change.name}: {error.strerror}. Nothing was changed.") from error
+
+
+def settled(intent: FileIntent, tree: str | None, snapshots: Snapshots) -> bool | None:
+    """After a crash: whether the change was made, or `None` if that is unknown. One that is half made is taken back.
+
+    `tree` is the snapshot from before it.
+    """
+    now = {it: content_hash(Path(it.path)) for it in intent.files}
+    made = [it for it in now if it.before != now[it] == it.after]
+    if len(made) == len(now):
+        return True
+    if made and tree:
+        versions = {str(snapshots.place.root / name): it for name, it in snapshots.files(tree).items()}
+        for it, content in zip(made, snapshots.read(*(versions[it.path] for it in made)), strict=True):
+            replace_file(Path(it.path), content)
+    return False if all(now[it] in (it.before, it.after) for it in now) else None
+
+
 def content_hash(path: Path) -> str | None:
     try:
         with open_file(path) as file:
@@ -88,10 +156,3 @@ def _bytes(text: str) -> bytes:
 
 def _hash(text: str) -> str:
     return digest(_bytes(text))
-
-
-def _diff(target: Target, new: str) -> str:
-    lines = difflib.unified_diff(
-        (target.text or "").split("\n"), new.split("\n"), target.name, target.name, lineterm=""
-    )
-    return clip(valid("\n".join(lines)), 200_000)

@@ -33,7 +33,7 @@ class Reach(Enum):
     READ = auto()
     """Changes nothing, so it runs beside other reads, and again after a crash."""
     WRITE = auto()
-    """Changes one file, so a crash is settled by that file's content."""
+    """Changes files that it names beforehand, so a crash is settled by their content."""
     COMMAND = auto()
     """Could do anything, so it is never run twice."""
     RUNTIME = auto()
@@ -60,8 +60,10 @@ G = TypeVar("G", bound=Gear)
 class Kit:
     """A run's gear: at most one of each kind, made when first needed and closed with the run."""
 
-    def __init__(self) -> None:
+    def __init__(self, host: "Kit | None" = None) -> None:
         self._gear: dict[type[Gear], Gear] = {}
+        self.shared: Kit = host.shared if host else self
+        """That of all agents who work on the same files."""
 
     def get(self, kind: type[G], make: Callable[[], G]) -> G:
         if kind not in self._gear:
@@ -104,6 +106,8 @@ class Context:
     programs: Programs
     servers: "Servers"
     kit: Kit
+    notice: Callable[[str], None]
+    """Tells the user, once."""
     caller: Any
     """The run, for the tools that `agent` and the packages above it register."""
     call: str = ""
@@ -136,6 +140,10 @@ class Tool(msgspec.Struct, forbid_unknown_fields=True):
     def action(self, context: Context) -> Action:
         """What the policy is to judge."""
         return None
+
+    def parts(self, context: Context) -> list[tuple["Tool", Action]]:
+        """The calls that this one stands for. The policy and the user's hooks see each as if it were made by itself."""
+        return []
 
     def intent(self, context: Context) -> FileIntent | None:
         return None

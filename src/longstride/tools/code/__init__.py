@@ -1,1 +1,3 @@
-"""Language servers and the debugger."""
+"""Language servers and the debugger. Only the tools and the table of languages are imported at start-up."""
+
+from longstride.tools.code import tools  # noqa: F401
