@@ -24,6 +24,11 @@ class Edit(FileTool):
             raise ToolError("`old` is empty. Give the text to replace, or use `write` for a whole file.")
         if old == new:
             raise ToolError("`old` and `new` are the same, so there is nothing to change.")
+        if target.path.suffix.lower() == ".ipynb":
+            from longstride.tools import cells
+
+            if done := cells.edited(target.name, text, old, new, everywhere=self.all, near_miss=_near_miss):
+                return done
         # What both share at their ends is kept byte for byte, whatever mix of line ends it has.
         head = len(os.path.commonprefix([old, new]))  # noqa: RUF071
         tail = len(os.path.commonprefix([old[head:][::-1], new[head:][::-1]]))  # noqa: RUF071
