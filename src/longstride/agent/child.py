@@ -19,7 +19,7 @@ from longstride.agent.sitting import Sitting
 from longstride.agent.team import POLL
 from longstride.errors import StrideError, UsageError
 from longstride.journal import events as ev
-from longstride.journal.records import FileIntent, Outcome, Proof, Verdict
+from longstride.journal.records import Brief, FileIntent, Outcome, Proof
 from longstride.policy import config
 from longstride.policy.gates import Gate, still_open
 from longstride.settings import Mode, Settings, as_declared
@@ -34,7 +34,7 @@ class Child(Overseer, Observer):
 
     def __init__(self, parent: Run, member: Member) -> None:
         self.parent, self._team, self._member = parent, parent.team, member
-        self.goal, self.todo = parent.overseer.goal, parent.overseer.todo
+        self.goal, self.todo, self.depot = parent.overseer.goal, parent.overseer.todo, parent.overseer.depot
         self._stream = parent.team.stream_of(member)
         self._session = Session(self._stream)
         self._checkout: Checkout | None = None
@@ -94,27 +94,12 @@ class Child(Overseer, Observer):
             account_for(parent, self._member, session)
             if self._checkout:
                 await self._checkout.lay_out(session)
-            result = await self._to_an_outcome(sitting, task)
+            result = await to_an_outcome(sitting, task, self._member.tasks[0].task, self.briefing)
             if self._checkout and not (brief.lands and result.outcome in FINISHED):
                 self._unlanded = await self._checkout.unlanded(session)
             elif self._checkout:
                 self._left_behind = await self._checkout.left_behind(result)
             return result
-
-    async def _to_an_outcome(self, sitting: Sitting, task: ev.Delegated) -> Result:
-        session, ended = sitting.session, sitting.session.ended
-        if session.assignment != task.number:
-            text = task.task or (None if session.assignment else self._member.tasks[0].task)
-            if text and task.brief.fork and not session.assignment:
-                text = wording.forked_task(self.briefing, sitting.settings, sitting.place, text)
-            result = await sitting.turn(text)
-        elif ended and ended.outcome in (*FINISHED, Outcome.FAILED):  # we died before its report was stored
-            result = result_of(session, ended, [])
-        else:
-            result = await sitting.turn()
-        while result.outcome in FINISHED and sitting.unread:
-            result = await sitting.turn()
-        return result
 
     def _settings(self) -> Settings:
         """Its parent's, less some: no role or script can add to them."""
@@ -166,19 +151,13 @@ class Child(Overseer, Observer):
         self.parent.overseer.before_step(run)
 
     def objection(self, claim: str) -> str | None:
-        if (schema := self._member.brief.schema) is None:
-            return None
-        from longstride.agent import schemas
-
-        return schemas.objection(claim, schema)
+        return objection_to(claim, self._member.brief)
 
     async def prove(self, run: Run, approvals: Mapping[str, str]) -> tuple[Proof, "Scene | None"]:
         assert self._checkout
         if self._member.brief.lands:
             return await self._checkout.land(run, approvals)
-        proof, scene = await self._checkout.prove(run, approvals, ())
-        # Work that may never be used is not worth a question to the user.
-        return (structs.replace(proof, verdict=Verdict.FAILING) if proof.verdict is Verdict.ALTERED else proof), scene
+        return await self._checkout.prove(run, approvals, ())
 
     # As its observer
 
@@ -220,6 +199,31 @@ class Child(Overseer, Observer):
 
     async def ask(self, gate: Gate) -> ev.GateAnswered | None:
         return await self.parent.ask(gate)
+
+
+async def to_an_outcome(sitting: Sitting, task: ev.Delegated, first: str, briefing: str) -> Result:
+    """`first` is the text of the agent's first task."""
+    session, ended = sitting.session, sitting.session.ended
+    if session.assignment != task.number:
+        text = task.task or (None if session.assignment else first)
+        if text and task.brief.fork and not session.assignment:
+            text = wording.forked_task(briefing, sitting.settings, sitting.place, text)
+        result = await sitting.turn(text)
+    elif ended and ended.outcome in (*FINISHED, Outcome.FAILED):  # we died before its report was stored
+        result = result_of(session, ended, [])
+    else:
+        result = await sitting.turn()
+    while result.outcome in FINISHED and sitting.unread:
+        result = await sitting.turn()
+    return result
+
+
+def objection_to(claim: str, brief: Brief) -> str | None:
+    if brief.schema is None:
+        return None
+    from longstride.agent import schemas
+
+    return schemas.objection(claim, brief.schema)
 
 
 def _is_open(run: Run, id: str) -> bool:

@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from msgspec import structs
@@ -14,9 +15,10 @@ from longstride.agent.result import Result
 from longstride.agent.roster import Member
 from longstride.agent.run import Run
 from longstride.agent.session import Session
+from longstride.home import Home
 from longstride.journal import events as ev
-from longstride.journal.records import Proof, Verdict
-from longstride.settings import Mode, as_declared
+from longstride.journal.records import Brief, Proof, Verdict
+from longstride.settings import Mode, Settings, as_declared
 from longstride.text import some, valid
 from longstride.workspace import setup, slots, undo
 from longstride.workspace.git import commit_of
@@ -28,13 +30,20 @@ if TYPE_CHECKING:
 Judgement = tuple[Proof, "Scene | None"]
 
 
-class Checkout:
-    def __init__(self, parent: Run, member: Member) -> None:
-        self._parent, self._member, place = parent, member, parent.workspace.place
-        self._project = Place.at(place.project, place.project / place.cwd.relative_to(place.root))
-        self._slot = slots.take(parent.journal.home, self._project, _owner(parent, member), parent.workspace.environ)
-        self.place = self._slot.place
-        self._fresh = False
+class OwnFiles:
+    """An agent's checkout, on whichever machine. `top` is the settings of the whole task."""
+
+    def __init__(self, slot: slots.Slot, brief: Brief, top: Settings) -> None:
+        self._slot, self._brief, self._top, self.place = slot, brief, top, slot.place
+        self.fresh = False
+
+    async def theirs(self) -> str:
+        """The parent's files."""
+        raise NotImplementedError
+
+    def head(self) -> str | None:
+        """The commit that git shows here. It blocks."""
+        raise NotImplementedError
 
     def __enter__(self) -> Self:
         return self
@@ -42,55 +51,34 @@ class Checkout:
     def __exit__(self, *_: object) -> None:
         self._slot.close()
 
-    async def lay_out(self, session: Session) -> None:
+    async def lay_out(self, session: Session, *, anew: bool = False) -> None:
         """It is as the agent left it. One that is new to it gets its unlanded work, or else the parent's files."""
-        if self._slot.mark is None:
-            self._fresh, own = True, files_of(session)
+        if anew or self._slot.mark is None:
+            self.fresh, own = True, files_of(session)
             if not own or own == session.baseline or not session.in_a_checkout:
-                own = self._member.brief.start or await project_files(self._parent)
+                own = self._brief.start or await self.theirs()
             await self._fill(own)
 
     async def set_up(self, run: Run) -> None:
-        if self._fresh:
+        if self.fresh:
             await setup.set_up(self._slot, run.workspace, run.session.settings.setup)
         session, tree = run.session, await run.workspace.snapshot()
-        if not session.in_a_checkout or (self._fresh and files_of(session) == session.baseline):
+        if not session.in_a_checkout or (self.fresh and files_of(session) == session.baseline):
             run.append(ev.Snapshotted(tree, tree, checkout=True))
             run.snapshotted = True
 
-    async def land(self, run: Run, approvals: Mapping[str, str]) -> Judgement:
-        parent, session = self._parent, run.session
-        await run.workspace.end_commands()
-        if await project_files(run) == session.baseline and not self._member.brief.checks:
-            return Proof(await run.snapshot(), Verdict.UNPROVEN, time.time()), None
-        if parent.given_mode is Mode.READ_ONLY:
-            return sent_back(await run.snapshot(), wording.NOW_READ_ONLY)
-        async with parent.team.landing:
-            while True:
-                if objection := await self._catch_up(run):
-                    return sent_back(await run.snapshot(), objection)
-                proof, scene = await self.prove(run, approvals, self._landed_meanwhile())
-                if not proof.stands:
-                    return proof, scene
-                assert session.baseline
-                # Not what the checks have added, such as their reports.
-                tree = await run.workspace.with_snapshots(lambda it: it.without_ignored(scene.tree))  # noqa: B023
-                conflicts, in_the_way = await bring_in(parent, self._member.id, session.baseline, tree)
-                if in_the_way:
-                    return sent_back(proof.tree, wording.IN_THE_WAY.format(names=some(in_the_way)))
-                if not conflicts:  # else the parent's files have changed again
-                    run.append(ev.Snapshotted(proof.tree, proof.tree, checkout=True))
-                    return proof, None
-
     async def prove(self, run: Run, approvals: Mapping[str, str], also: Sequence[str]) -> tuple[Proof, "Scene"]:
         """With no check of its own, it must leave those of the whole task no worse than it found them."""
-        brief, top = self._member.brief, self._parent.root.session.settings
+        brief, top = self._brief, self._top
         own = as_declared(top, [*brief.checks, *also])
         settings = structs.replace(run.session.settings, checks=own or top.checks, no_check=top.no_check)
         await run.snapshot()
         # Where it lands under a guard alone, changed tests are for the proof of the whole task to weigh.
         in_full = bool(own) or not brief.lands
-        return await run.prove(run.session.work, approvals, claim=in_full, settings=settings, guard=not own)
+        proof, scene = await run.prove(run.session.work, approvals, claim=in_full, settings=settings, guard=not own)
+        if proof.verdict is Verdict.ALTERED and not brief.lands:  # what may never be used is not worth a question
+            proof = structs.replace(proof, verdict=Verdict.FAILING)
+        return proof, scene
 
     async def unlanded(self, session: Session) -> str | None:
         """Its files, as they would land."""
@@ -104,14 +92,9 @@ class Checkout:
         large = [it for it in result.left_out if os.path.lexists(self.place.root / it)]
         return (*sorted({*map(valid, ignored)} & {*result.changed}), *large)
 
-    def _landed_meanwhile(self) -> list[str]:
-        """The checks of those that worked beside it, which it must not break."""
-        roster = self._parent.session.roster
-        return [check for it in roster.landed[self._member.landed_before :] for check in it.checks]
-
-    async def _catch_up(self, run: Run) -> str:
+    async def catch_up(self, run: Run) -> str:
         """Merges in what has changed in the parent's files. Gives what the agent must settle first."""
-        base, tree, onto = run.session.baseline, await project_files(run), await project_files(self._parent)
+        base, tree, onto = run.session.baseline, await project_files(run), await self.theirs()
         assert base
         if marked := await run.workspace.with_snapshots(lambda it: undo.still_marked(it, base, tree)):
             return wording.CONFLICTS.format(names=some(list(map(valid, marked)), 30))
@@ -130,11 +113,51 @@ class Checkout:
         return " ".join(filter(None, notes))
 
     async def _fill(self, tree: str) -> None:
-        def fill() -> None:
-            head = commit_of(self._project.root, "HEAD") if self._project.git_dir else None
-            self._slot.fill(tree, head or None)
+        await slots.uninterrupted(asyncio.to_thread(lambda: self._slot.fill(tree, self.head())))
 
-        await slots.uninterrupted(asyncio.to_thread(fill))
+
+class Checkout(OwnFiles):
+    def __init__(self, parent: Run, member: Member) -> None:
+        self._parent, self._member, place = parent, member, parent.workspace.place
+        self._project = Place.at(place.project, place.project / place.cwd.relative_to(place.root))
+        owner = owner_name(*parent.lineage, member.id)
+        slot = slots.take(parent.journal.home, self._project, owner, parent.workspace.environ)
+        super().__init__(slot, member.brief, parent.root.session.settings)
+
+    async def theirs(self) -> str:
+        return await project_files(self._parent)
+
+    def head(self) -> str | None:
+        return (self._project.git_dir and commit_of(self._project.root, "HEAD")) or None
+
+    async def land(self, run: Run, approvals: Mapping[str, str]) -> Judgement:
+        parent, session = self._parent, run.session
+        await run.workspace.end_commands()
+        if await project_files(run) == session.baseline and not self._member.brief.checks:
+            return Proof(await run.snapshot(), Verdict.UNPROVEN, time.time()), None
+        if parent.given_mode is Mode.READ_ONLY:
+            return sent_back(await run.snapshot(), wording.NOW_READ_ONLY)
+        async with parent.team.landing:
+            while True:
+                if objection := await self.catch_up(run):
+                    return sent_back(await run.snapshot(), objection)
+                proof, scene = await self.prove(run, approvals, landed_beside(parent, self._member))
+                if not proof.stands:
+                    return proof, scene
+                assert session.baseline
+                # Not what the checks have added, such as their reports.
+                tree = await run.workspace.with_snapshots(lambda it: it.without_ignored(scene.tree))  # noqa: B023
+                conflicts, in_the_way = await bring_in(parent, self._member.id, session.baseline, tree)
+                if in_the_way:
+                    return sent_back(proof.tree, wording.IN_THE_WAY.format(names=some(in_the_way)))
+                if not conflicts:  # else the parent's files have changed again
+                    run.append(ev.Snapshotted(proof.tree, proof.tree, checkout=True))
+                    return proof, None
+
+
+def landed_beside(parent: Run, member: Member) -> list[str]:
+    """The checks of those that worked beside it, which it must not break."""
+    return [check for it in parent.session.roster.landed[member.landed_before :] for check in it.checks]
 
 
 async def project_files(run: Run) -> str:
@@ -164,10 +187,14 @@ async def bring_in(run: Run, agent: str, base: str, work: str) -> tuple[list[str
 
 
 def release(parent: Run, member: Member) -> None:
-    home, root, owner = parent.journal.home, parent.workspace.place.project, _owner(parent, member)
-    if held := [it for it in slots.owners(home, root) if it.startswith(owner)]:
+    release_all(parent.journal.home, parent.workspace.place.project, *parent.lineage, member.id)
+
+
+def release_all(home: Home, root: Path, *lineage: str) -> None:
+    """The checkouts of that session, and of every agent below it."""
+    if held := [it for it in slots.owners(home, root) if it.startswith(owner_name(*lineage))]:
         slots.disown(home, root, held)
 
 
-def _owner(parent: Run, member: Member) -> str:
-    return f"agent-{'-'.join(parent.lineage)}-{member.id}"
+def owner_name(*lineage: str) -> str:
+    return f"agent-{'-'.join(lineage)}"

@@ -25,7 +25,7 @@ from longstride.journal.store import Journal, Kind, Stream, new_id
 from longstride.models.choice import choose
 from longstride.models.client import Model
 from longstride.policy import config
-from longstride.settings import Backend, Settings
+from longstride.settings import Backend, Server, Settings
 from longstride.text import plain, valid
 from longstride.tools import output
 from longstride.tools.registry import render
@@ -60,6 +60,8 @@ class Sitting:
         self._run: Run | None = None
         self._model: tuple[object, Model] | None = None
         self._early: list[str] = []
+        self.servers: dict[str, Server] = {}
+        """Beside those of the settings. Set them before the first turn."""
         self._commands = 0
         self._driving = False
         self._held = AsyncExitStack()
@@ -107,9 +109,12 @@ class Sitting:
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
-            stack.enter_context(self.journal.hold(self._stream))
+            # One that moves between machines must be taken from a worker that hangs. Its next append fences that out.
+            stack.enter_context(self.journal.hold(self._stream, everywhere=not (depot := self._overseer.depot)))
             self.entries = self.journal.read(self._stream.id)
             self.session = Session(self._stream, self.entries)
+            if depot and self.session.packs:
+                await asyncio.to_thread(depot.unpack, self.session.packs)
             self._held = stack.pop_all()
         return self
 
@@ -161,11 +166,11 @@ class Sitting:
 
     async def turn(self, message: str | None = None, images: Sequence[Image] = ()) -> Result:
         """To an outcome. With no message, the work goes on from where it stopped."""
-        session = self.session
+        session, overseer = self.session, self._overseer
         if message is not None or not session.length:
             message = checked(message or "", "message" if session.length else "task")
         model = await self._worker()
-        if self.settings.adapt and not (session.length or self._overseer.parent or self._overseer.goal):
+        if self.settings.adapt and not (session.length or overseer.parent or overseer.above or overseer.goal):
             self._wanted = adapted(self.journal, self.settings, self._observer.notice)
         earlier, run = self._run, await self._fitting_run()
         if self.settings.publish:
@@ -256,7 +261,9 @@ class Sitting:
         return run
 
     async def _worker(self) -> Model | None:
-        """`None` when another agent does the work."""
+        """`None` when another agent does the work, or other machines, which alone need a key."""
+        if (script := self._overseer.script) and script.cluster and script.cluster.temporal:
+            return None
         if not self.settings.agent_command:
             return await self._chosen_model()
         outsider.vet(self.settings)
@@ -296,6 +303,8 @@ class Sitting:
             run.extensions = (
                 parent.extensions if parent else config.extensions(self.journal, self.place.project, environ)
             )
+            servers = run.extensions.mcp_servers | self.servers
+            run.extensions = msgspec.structs.replace(run.extensions, mcp_servers=servers)
             self._run = await run.__aenter__()
         for key in self._model[1].secrets if self._model else ():
             self._run.secrets.consider("API_KEY", key, secret=True)
@@ -310,10 +319,12 @@ class Sitting:
         started = ev.SessionStarted(
             str(place.root), str(place.cwd), task, system, preface, images, overseer.goal, overseer.todo, origin
         )
+        if place.origin and place.origin.berth:
+            started = msgspec.structs.replace(started, berth=str(place.origin.berth))
         if self.settings.agent_command:
             started = msgspec.structs.replace(started, briefing=valid(run.secrets.mask(overseer.briefing)))
-        if overseer.parent:
-            started = msgspec.structs.replace(started, parent=overseer.parent.session.id)
+        if run.depth:
+            started = msgspec.structs.replace(started, parent=run.lineage[-2])
         return [started, *self._starting(system)]
 
     def _starting(self, system: str) -> list[ev.Event]:
@@ -343,7 +354,7 @@ class Sitting:
             events += [ev.EffectEnded(id, wording.interrupted(session, id)) for id in session.pending]
             for member in list(session.roster.open.values()):
                 run.team.write_off(member, by_user=not run.depth)
-        sender = self._overseer.parent.session.id if self._overseer.parent else None
+        sender = run.lineage[-2] if run.depth else None
         return [*events, *unread, *([ev.UserSaid(run.secrets.mask(message), images, sender=sender)] if message else [])]
 
     def _new_terms(self) -> list[ev.Event]:

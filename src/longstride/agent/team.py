@@ -79,11 +79,9 @@ class Team:
         return member
 
     def go_on(self, member: Member) -> None:
-        from longstride.agent.child import Child
-
         if member.open and not self._is_running(member):
             self._keep_watch()
-            self._tasks[member] = self._watched(Child(self._run, member).work())
+            self._tasks[member] = self._watched(self._run.overseer.keeper_of(self._run, member).work())
 
     def report_of(self, member: Member, number: int) -> "asyncio.Future[ev.Reported]":
         future: asyncio.Future[ev.Reported] = asyncio.Future()

@@ -1,4 +1,13 @@
-"""Goals and workflows on many machines, through Temporal.
+"""Goals and workflows on many machines. Temporal has the queues, retries and heartbeats; the journal has the truth.
 
-Imports `strides` and all below it. Nothing imports it unless `--temporal` is passed.
+Imports `workflows` and all below it. Nothing imports it until work is sent to workers.
 """
+
+from importlib.util import find_spec
+
+from longstride.errors import UsageError
+
+
+def needs_its_extra() -> None:
+    if not find_spec("temporalio"):
+        raise UsageError('Workers need an extra. In the checkout of Longstride, run: pip install ".[cluster]"')

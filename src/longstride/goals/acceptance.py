@@ -50,6 +50,7 @@ async def judge(site: Site, bench: Bench) -> None:
     goal = site.goal
     version, head, asked = goal.version, goal.head, goal.judged
     assert head and goal.began
+    await site.bring(goal.began.start)
     gate = load_gate(site.journal, asked.gate) if asked and asked.gate else None
     if asked and gate and gate.answer and gate.answer.decision is Decision.DENY:
         said = f"The user did not approve these changes. {gate.answer.text}".strip()

@@ -16,8 +16,7 @@ async def begin(site: Site, *, next_round: bool) -> None:
     last, head = goal.began, goal.head
 
     def take(snapshots: Snapshots) -> ge.Began | None:
-        snapshots.open()
-        base, tree = site.repository.head(), site.repository.working_tree()
+        base, tree = site.start(snapshots)
         if last and (last.base, last.start.tree) == (base, tree):
             return ge.Began(last.round + 1, base, last.start, head, last.branch) if next_round and head else None
         commit = site.repository.start(base, tree, UNCOMMITTED)
@@ -35,10 +34,13 @@ async def begin(site: Site, *, next_round: bool) -> None:
         )
         return ge.Began(last.round + 1, base, start, ge.Head(merged, commit, tree), last.branch)
 
+    await site.bring(head)
     began = await site.git(take)
+    packs = await site.share([began.start, began.head], None) if began else []
 
     def if_unchanged(now: Goal) -> rules.Events:
-        return [began] if began and (now.began, now.head) == (last, head) and (next_round or not now.worked) else []
+        wanted = (now.began, now.head) == (last, head) and (next_round or not now.worked)
+        return [began, *packs] if began and wanted else []
 
     site.ledger.record(if_unchanged)
     await site.move_branch()

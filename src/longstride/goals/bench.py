@@ -39,7 +39,7 @@ class Stand(Run):
     """A sandbox on a checkout, with no agent. Its stream is begun only if there is a host decision to keep."""
 
     def __init__(self, site: Site, slot: slots.Slot, settings: Settings) -> None:
-        session = Session(Stream(new_id(), Kind.VERIFICATION, str(site.place.root)))
+        session = Session(Stream(new_id(), Kind.VERIFICATION, site.goal.stream.root))
         session.settings = settings
         super().__init__(site.journal, session, slot.place, settings, site.environ, Observer())
         self._site, self._slot, self._denied = site, slot, dict[str, None]()
@@ -131,7 +131,7 @@ class Bench:
                 slot = self._held.enter_context(slots.take(site.journal.home, site.place, None, site.environ))
                 self._open = slot, await self._held.enter_async_context(Stand(site, slot, settings))
             slot, stand = self._open
-            head = site.ledger.refresh().head
+            await site.bring(head := site.ledger.refresh().head)
             await stand.workspace.with_snapshots(lambda _: slot.fill(tree, head.commit if head else None))
             await stand.set_up()
             yield slot, stand

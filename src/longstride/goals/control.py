@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from msgspec import structs
 
 from longstride.errors import UsageError
-from longstride.goals import branch, files, rules
+from longstride.goals import branch, files, rules, sharing
 from longstride.goals.ledger import Ledger
 from longstride.goals.state import Goal, State
 from longstride.journal import goal_events as ge
@@ -134,6 +134,7 @@ def patch(ledger: Ledger, *, binary: bool = True) -> bytes:
     goal, place, home = ledger.goal, ledger.place, ledger.journal.home
     if not (goal.began and goal.head):
         return b""
+    sharing.catch_up(ledger)
     snapshots = Snapshots(place, home.project(place.root), home.state / "no-index")
     return snapshots.patch(goal.began.start.tree, goal.head.tree, binary=binary)
 
@@ -143,6 +144,7 @@ def apply(ledger: Ledger) -> list[str]:
     goal, place, home, scratch = ledger.goal, ledger.place, ledger.journal.home, new_id()
     if not (goal.began and goal.head):
         return []
+    sharing.catch_up(ledger)
     try:
         snapshots, head = bases.snapshots_of(place, home, scratch), goal.head.tree
         base = goal.applied or goal.began.start.tree

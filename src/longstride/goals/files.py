@@ -4,7 +4,7 @@ import datetime
 import os
 import re
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,6 +20,7 @@ from longstride.settings import Check, converted, nearest, seconds, spelt
 from longstride.text import clip, one_line, valid
 
 LARGEST_FILE = 16 * 2**20
+MOST_LABELS = 10
 _PLANNERS = ("drop", "retire", "more", "blocked")
 _ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t"}
 
@@ -126,6 +127,16 @@ def checked(draft: Draft) -> Draft:
     return draft
 
 
+def labels_of(names: Iterable[object]) -> tuple[str, ...]:
+    """Raises a ValueError. They become part of a queue's name."""
+    labels = sorted({str(it).strip().lower() for it in names})
+    if wrong := [it for it in labels if not re.fullmatch(r"[\w.=-]{1,40}", it)]:
+        raise ValueError(f"`{one_line(wrong[0], 50)}` is no label; use up to 40 letters, digits, `.`, `=` and `-`")
+    if len(labels) > MOST_LABELS:
+        raise ValueError(f"{len(labels):,} labels are too many; use at most {MOST_LABELS}")
+    return tuple(labels)
+
+
 def matcher(scope: tuple[str, ...]) -> Any:
     """Scopes are written as `.gitignore` lines are."""
     from pathspec import GitIgnoreSpec
@@ -192,6 +203,8 @@ def _todo(table: Any, number: int) -> Todo:
             values[key] = msgspec.to_builtins(converted(check, Check, f"the {key} of todo {name}"))
         elif key == "after":
             values[key] = list(map(_word, _listed(value)))
+        elif key == "labels":
+            values[key] = labels_of(map(_word, _listed(value)))
         elif key in ("id", "at"):
             values[key] = _word(value)
     todo = converted(values, Todo, f"todo {name}")

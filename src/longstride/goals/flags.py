@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -27,11 +28,14 @@ _WORKERS = {"model", "agent_command"}
 
 async def configure(ledger: Ledger, flags: Mapping[str, Any]) -> None:
     """They are the user's own word, so a new ceiling needs no gate. Nothing is stored unless a session could start."""
-    configured = config.extensions(ledger.journal, ledger.place.root, os.environ)
+    configured = config.extensions(ledger.journal, Path(ledger.goal.created.root), os.environ)
     options, budget = laid_over(configured, ledger.goal.options, ledger.goal.budget, flags)
-    await vet(ledger.place.root, configured, options, budget)
-    if options.pr and not ledger.goal.options.pr:
-        await Forge(ledger.place.root, os.environ).vet()
+    if options.cluster and options.cluster.temporal:  # the keys, and the sandbox, are the workers'
+        _vet_terms(settings_under(configured, options, budget), options)
+    else:
+        await vet(ledger.place.root, configured, options, budget)
+        if options.pr and not ledger.goal.options.pr:
+            await Forge(ledger.place.root, os.environ).vet()
 
     def rule(goal: Goal) -> rules.Events:
         options, budget = laid_over(configured, goal.options, goal.budget, flags)
@@ -89,11 +93,14 @@ def for_review(settings: Settings, options: Options) -> Settings:
 
 
 async def vet(root: os.PathLike[str], configured: Settings, options: Options, budget: Budget) -> None:
-    settings = settings_under(configured, options, budget)
+    _vet_terms(settings := settings_under(configured, options, budget), options)
+    async with Sitting.new({}, cwd=root, observer=Observer()) as sitting:
+        for sitting.settings in [settings, *[for_review(settings, options)] * options.review]:
+            await sitting.prepare()
+
+
+def _vet_terms(settings: Settings, options: Options) -> None:
     if settings.mode is Mode.READ_ONLY:
         raise UsageError("A goal's agents must change files, and the mode is read-only. Pass --mode auto or ask.")
     if options.review and settings.agent_command and not (options.review_model or "model" in options.settings):
         raise UsageError("A review needs a model, and another agent does the work. Pass --review-model.")
-    async with Sitting.new({}, cwd=root, observer=Observer()) as sitting:
-        for sitting.settings in [settings, *[for_review(settings, options)] * options.review]:
-            await sitting.prepare()

@@ -63,6 +63,13 @@ class Lander:
             self.task = asyncio.create_task(self._drain())
         return await offer.ruling
 
+    async def prove(self, onto: ge.Head, tree: str, checks: Sequence[Check], approvals: Mapping[str, str]) -> Ruling:
+        baselines = {onto.tree: (), onto.trusted: ()}
+        return await prove(self._bench, onto, tree, baselines, self._site.settings(checks), approvals)
+
+    async def landed(self) -> None:
+        await self._site.move_branch()
+
     async def _drain(self) -> None:
         while self._waiting:
             batch, self._waiting = self._waiting, []
@@ -94,6 +101,7 @@ class Lander:
         site, goal = self._site, self._site.goal
         onto = goal.head
         assert onto
+        await site.bring(onto)
         stack: list[tuple[Offer, str]] = []
         for offer in batch:
             below = stack[-1][1] if stack else onto.tree
@@ -106,8 +114,7 @@ class Lander:
             return True
         checks = [*(check for offer, _ in stack for check in offer.checks), *goal.landed_checks]
         approvals = stack[0][0].approvals if len(stack) == 1 else {}
-        baselines = {onto.tree: (), onto.trusted: ()}
-        ruling = await prove(self._bench, onto, stack[-1][1], baselines, site.settings(checks), approvals)
+        ruling = await self.prove(onto, stack[-1][1], checks, approvals)
         assert ruling.proof and ruling.scene
         if not ruling.proof.stands:
             if len(stack) == 1:
@@ -116,11 +123,12 @@ class Lander:
         stack[-1] = stack[-1][0], ruling.scene.tree  # a check may have reformatted the files, and those were proved
         everything = [*goal.terms.checks, *(it.todo.check for it in goal.todos.values() if it.todo.check)]
         landings = await site.git(partial(self._commit, stack, ruling, set(checks), everything, site.settings()))
+        packs = await site.share([landed.head for _, landed in landings], onto)
         wanted = not any(offer.ruling.done() for offer, _ in stack)
-        if wanted and site.ledger.record(lambda goal: rules.land(goal, onto, checks, landings)):
+        if wanted and site.ledger.record(lambda goal: rules.land(goal, onto, checks, landings, packs)):
             for (offer, _), (_, landed) in zip(stack, landings, strict=True):
                 _rule(offer, Ruling(onto, landed.proof))
-            await site.move_branch()
+            await self.landed()
         return True
 
     def _commit(

@@ -1,6 +1,5 @@
 """A goal's stream, which any number of processes read and extend at once."""
 
-import fcntl
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -50,8 +49,9 @@ class Ledger:
 
     @property
     def place(self) -> Place:
-        root, cwd = Path(self.goal.created.root), Path(self.goal.created.cwd)
-        if not (place := Place.at(root, cwd)).git_dir:
+        theirs = Path(self.goal.created.root)
+        root = next((clone for clone, it in self.journal.home.aliases.items() if it == theirs), theirs)
+        if not (place := Place.at(root, root / Path(self.goal.created.cwd).relative_to(theirs))).git_dir:
             raise UsageError(f"The repository of this goal is no longer at {root}. Move it back there to go on.")
         return place
 
@@ -81,27 +81,11 @@ class Ledger:
         return still_open(self.journal, self.goal.gates)
 
     def world(self, runner: str | None = None, unmet: Mapping[str, float] = {}) -> rules.World:
-        return rules.World(time.time(), self._runners(), {gate.id for gate in self.open_gates()}, runner, unmet)
+        alive, gates = self.journal.present(self.goal.id), {gate.id for gate in self.open_gates()}
+        return rules.World(time.time(), alive, gates, runner, unmet)
 
     @contextmanager
-    def running(self) -> Iterator[str]:
-        """Gives a runner its name. It lives as long as it holds a lock, which the kernel frees however it dies."""
-        folder, name = self.journal.home.folder("runners"), new_id()
-        with open(draft := folder / f".{name}", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            path = draft.rename(folder / f"{self.goal.id}-{name}")
-            try:
-                yield name
-            finally:
-                path.unlink(missing_ok=True)
-
-    def _runners(self) -> set[str]:
-        alive = set()
-        for path in (self.journal.home.state / "runners").glob(f"{self.goal.id}-*"):
-            with suppress(FileNotFoundError), open(path) as lock:
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                    path.unlink()
-                except BlockingIOError:
-                    alive.add(path.name.partition("-")[2])
-        return alive
+    def running(self, name: str = "") -> Iterator[str]:
+        """Gives a runner its name. It counts as alive until it leaves, however it dies."""
+        with self.journal.presence(self.goal.id, name := name or new_id()):
+            yield name

@@ -32,7 +32,8 @@ class _Review(Seat):
 async def objections(shift: Shift, todos: Sequence[Todo], tree: str) -> str:
     """Empty if the work may land. The same files get the same session, so a crash pays for no second review."""
     site = shift.site
-    review = _Review(site, shift.lease, digest(f"review {shift.stream.id} {tree}".encode())[:10])
+    where = f" {site.depot.machine}" if site.depot else ""  # its snapshots stay on this machine
+    review = _Review(site, shift.lease, digest(f"review {shift.stream.id} {tree}{where}".encode())[:10])
     review.briefing = wording.review_briefing(site.goal)
     settings = flags.for_review(site.settings(), site.goal.options)
     diff = await site.git(lambda snapshots: snapshots.patch(shift.attempt.base.tree, tree, binary=False))

@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from longstride.agent.ending import explain
 from longstride.errors import StrideError, UsageError
@@ -16,26 +16,35 @@ from longstride.goals.planning import Planning
 from longstride.goals.rules import Next, Verb
 from longstride.goals.shift import Outage, Shift, owner_name, reworded
 from longstride.goals.site import Site, Watcher
-from longstride.goals.state import PLAN
+from longstride.goals.state import PLAN, Goal
 from longstride.goals.work import Work
 from longstride.journal import goal_events as ge
 from longstride.journal.records import Outcome
 from longstride.journal.store import Conflict, new_id
+from longstride.journal.watching import Watch
 from longstride.policy.gates import Gate, answer_gate
 from longstride.settings import Check
 from longstride.workspace import slots
 
 HEARTBEAT = 20
-_TICK, _IDLE_TICK = 0.2, 1
+R = TypeVar("R", bound="Runner")
+_TICK = 1
+"""Between looks at what no event tells of: the time, answered gates, and runners that have died."""
 _LONGEST_BETWEEN_PROBES, _BETWEEN_LISTENS = 60, 120
 
 
 @asynccontextmanager
 async def opened(ledger: Ledger, watcher: Watcher) -> AsyncIterator["Runner"]:
+    async with opened_as(Runner, ledger, watcher) as runner:
+        yield runner
+
+
+@asynccontextmanager
+async def opened_as(kind: Callable[[Site], R], ledger: Ledger, watcher: Watcher) -> AsyncIterator[R]:
     with ledger.running() as name, ledger.journal.home.lock(name):  # which keeps `stride gc` from its folder
         site = Site(ledger, name, watcher)
         ledger.listener = watcher.happened
-        runner = Runner(site)
+        runner = kind(site)
         try:
             yield runner
         finally:
@@ -44,6 +53,28 @@ async def opened(ledger: Ledger, watcher: Watcher) -> AsyncIterator["Runner"]:
 
 def stopped_by(error: StrideError | OSError) -> Next:
     return Next(Verb.STOP, reworded(explain(error)), outcome=Outcome.ERROR)
+
+
+async def ask(ledger: Ledger, watcher: Watcher, gates: list[Gate]) -> bool:
+    """Whether any was answered."""
+    answered = False
+    for gate in gates:
+        if answer := await watcher.ask(gate):
+            answered = True
+            with suppress(Conflict):
+                answer_gate(ledger.journal, gate, answer)
+    return answered
+
+
+async def until_news(watch: Watch, tasks: list[asyncio.Task[None]]) -> list[asyncio.Task[None]]:
+    """Gives those that are done by then."""
+    news = asyncio.ensure_future(watch.changed(_TICK))
+    try:
+        await asyncio.wait([news, *tasks], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        if not news.cancel():
+            news.result()
+    return [task for task in tasks if task.done()]
 
 
 class Runner:
@@ -70,7 +101,7 @@ class Runner:
         if trial and not (goal.tried or goal.worked):
             await acceptance.trial(site, self._bench)
         if (gate := publishing.consult(site)) and not gate.answer:
-            await self._ask([gate])
+            await ask(self._ledger, site.watcher, [gate])
 
     async def run(self, *, watch: bool = False, plan_only: bool = False) -> Next:
         """With `watch`, it stays for as long as the goal only waits."""
@@ -84,7 +115,8 @@ class Runner:
                     raise self._fault
                 if plan_only and stop.verb is not Verb.STOP:
                     return stop
-                if not watch and stop.outcome is Outcome.WAITING and await self._ask(self._ledger.open_gates()):
+                gates = self._ledger.open_gates() if stop.outcome is Outcome.WAITING and not watch else []
+                if await ask(self._ledger, self.site.watcher, gates):
                     continue
                 await self._end(stop)
                 if self._fault or not (watch and (stop.outcome is Outcome.WAITING or stop.until)):
@@ -92,14 +124,17 @@ class Runner:
                 await self._bench.close()
                 self._free_checkouts()
                 while self._decide().verb is Verb.STOP and self._decide().outcome is stop.outcome:
-                    await asyncio.sleep(_IDLE_TICK)
+                    await asyncio.sleep(_TICK)
                     if self._report():
                         await notifying.tell(self.site)
         except asyncio.CancelledError:
             await self._interrupt()
-            with suppress(StrideError):
-                self._ledger.record(lambda goal: rules.end(goal, Outcome.CANCELLED, "The runner was interrupted."))
+            self._interrupted()
             raise
+
+    def _interrupted(self) -> None:
+        with suppress(StrideError):
+            self._ledger.record(lambda goal: rules.end(goal, Outcome.CANCELLED, "The runner was interrupted."))
 
     async def close(self) -> None:
         await self._interrupt()
@@ -107,20 +142,23 @@ class Runner:
         self.site.close()
 
     async def _until_stop(self, *, plan_only: bool) -> Next:
+        with self.site.journal.watch([self.site.goal.id]) as watch:
+            return await self._until_stop_with(watch, plan_only=plan_only)
+
+    async def _until_stop_with(self, watch: Watch, *, plan_only: bool) -> Next:
         while True:
             self._keep_time()
             if self._working_since:
                 self._report()
             next = self._decide()
-            self._cancel_what_must_stop(next)
+            self._cancel_what_must_stop()
             if self.site.goal.untold and not self._fault:
                 self._chore("tell", notifying.tell(self.site))
             beyond_plan = plan_only and not self.site.goal.unplanned
             if not (self._fault or beyond_plan) and self._start(next):
                 continue
             if tasks := [*self._shifts, *self._chores.values()]:
-                done, _ = await asyncio.wait(tasks, timeout=_TICK, return_when=asyncio.FIRST_COMPLETED)
-                for task in done:
+                for task in await until_news(watch, tasks):
                     self._collect(task)
             elif isinstance(self._fault, StrideError | OSError):
                 return stopped_by(self._fault)
@@ -128,7 +166,7 @@ class Runner:
                 return next
             else:
                 self.site.watcher.busy(f"another runner has the work. {next.why}")
-                await asyncio.sleep(_TICK)
+                await watch.changed(_TICK)
 
     def _report(self) -> bool:
         if self.site.profile.authority != "periodic":
@@ -145,19 +183,8 @@ class Runner:
     def _start(self, next: Next) -> bool:
         site, goal = self.site, self.site.goal
         match next.verb:
-            case Verb.WORK if len(self._shifts) < goal.options.jobs and not self._is_closing(next.todo):
-                for claimed in self._ledger.record(lambda goal: rules.claim(goal, self._world(), new_id())):
-                    assert isinstance(claimed, ge.Claimed)
-                    lease = goal.item(claimed.todo).lease
-                    if lease and lease.runner == site.runner:
-                        planning = lease.todo == PLAN
-                        shift = (
-                            Planning(site, self._bench, lease)
-                            if planning
-                            else Work(site, self._bench, lease, self._lander)
-                        )
-                        self._shifts[asyncio.create_task(shift.work())] = shift
-                return True
+            case Verb.WORK:
+                return self._take_up(next.todo)
             case Verb.PROBE if wait := rules.wait_of(goal, goal.item(next.todo), self._world()):
                 self._unmet[next.todo] = float("inf")
                 assert wait.when
@@ -172,6 +199,21 @@ class Runner:
             case Verb.BEGIN:
                 return self._chore("begin", beginning.begin(site, next_round=bool(goal.began)))
         return False
+
+    def _take_up(self, todo: str) -> bool:
+        if len(self._shifts) >= self.site.goal.options.jobs or self._is_closing(todo):
+            return False
+        self._begin_shift(lambda goal: rules.claim(goal, self._world(), new_id()))
+        return True
+
+    def _begin_shift(self, claim: Callable[[Goal], rules.Events]) -> asyncio.Task[None] | None:
+        site, bench = self.site, self._bench
+        match self._ledger.record(claim):
+            case [ge.Claimed(todo)] if (lease := site.goal.item(todo).lease) and lease.runner == site.runner:
+                shift = Planning(site, bench, lease) if todo == PLAN else Work(site, bench, lease, self._lander)
+                self._shifts[task := asyncio.create_task(shift.work())] = shift
+                return task
+        return None
 
     def _is_closing(self, todo: str) -> bool:
         """Its last shift here still holds a checkout."""
@@ -218,20 +260,23 @@ class Runner:
         else:
             raise error
 
-    def _cancel_what_must_stop(self, next: Next) -> None:
+    def _cancel_what_must_stop(self) -> None:
         """Other holds let an agent finish its step. These do not wait for a long command."""
         goal = self.site.goal
-        everything = next.outcome is Outcome.CANCELLED or goal.tally.total.seconds >= (goal.budget.max_time or 1e99)
+        everything = goal.cancelled or goal.tally.total.seconds >= (goal.budget.max_time or 1e99)
         for task, shift in self._shifts.items():
             if (everything or not rules.holds(goal, shift.lease)) and not (shift.delivered or task.cancelling()):
                 task.cancel()
-        if next.outcome is Outcome.CANCELLED and (judging := self._chores.get("judge")) and not judging.cancelling():
+        if goal.cancelled and (judging := self._chores.get("judge")) and not judging.cancelling():
             judging.cancel()
+
+    def _is_working(self) -> bool:
+        return bool(self._shifts or "judge" in self._chores)
 
     def _keep_time(self) -> None:
         """Counts the time at work, which also renews this runner's leases."""
         now, since, goal = time.time(), self._working_since, self.site.goal
-        working = bool(self._shifts or "judge" in self._chores)
+        working = self._is_working()
         if since is None:
             self._working_since = now if working else None
             return
@@ -240,15 +285,6 @@ class Runner:
             since = max(since, now - 2 * HEARTBEAT)  # any more, and the machine has been asleep
             self._ledger.record(lambda goal: rules.tally(goal, self.site.runner, now, ge.Spend(), since))
             self._working_since = now if working else None
-
-    async def _ask(self, gates: list[Gate]) -> bool:
-        answered = False
-        for gate in gates:
-            if answer := await self.site.watcher.ask(gate):
-                answered = True
-                with suppress(Conflict):
-                    answer_gate(self.site.journal, gate, answer)
-        return answered
 
     async def _end(self, stop: Next) -> None:
         assert stop.outcome

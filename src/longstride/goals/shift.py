@@ -4,7 +4,7 @@ import asyncio
 import time
 from contextlib import suppress
 
-from longstride.agent import mail
+from longstride.agent import isolation, mail
 from longstride.agent.overseer import Halt, Stop
 from longstride.agent.result import Result
 from longstride.agent.run import Run
@@ -12,7 +12,7 @@ from longstride.agent.session import Reason
 from longstride.agent.sitting import Sitting
 from longstride.errors import StrideError
 from longstride.goals import rules, times, wording
-from longstride.goals.bench import Bench, Stand
+from longstride.goals.bench import Bench, SetupDenied, Stand
 from longstride.goals.seat import Seat
 from longstride.goals.site import Site
 from longstride.goals.state import Lease
@@ -41,7 +41,8 @@ class Shift(Seat):
         self.longest_step = site.goal.budget.slice_time
         self.leaving: Released | None = None
         """What the agent has asked for, or been stopped by. It takes hold before the next step."""
-        self._steered = 0
+        self.depot, self._steered = site.depot, 0
+        self._placed: ev.Placed | None = None
 
     def settings(self) -> Settings:
         raise NotImplementedError
@@ -59,14 +60,14 @@ class Shift(Seat):
         raise NotImplementedError
 
     def portable(self, text: str) -> str:
-        """For other checkouts, in each of which the workspace's own path leads to the right files."""
-        return text.replace(str(self.slot.place.root), str(self.site.place.root))
+        return self.site.portable(text, self.slot.place)
 
     async def work(self) -> None:
         """Raises if the provider or the machine fails. However it ends, the claim is given up."""
         site, released = self.site, Released(self.lease.todo, Why.HALTED)
         owner = owner_name(site.goal.id, self.stream.id)
         try:
+            await site.bring(self.attempt.base)
             with slots.take(site.journal.home, site.place, owner, site.environ) as self.slot:
                 async with self.seated(self.slot.place, self.settings()) as sitting:
                     await self._lay_out()
@@ -80,7 +81,11 @@ class Shift(Seat):
                 slots.disown(site.journal.home, site.place.root, [owner])
 
     def begin(self, run: Run) -> None:
-        last = self.attempt.released
+        last, base = self.attempt.released, self.attempt.base
+        if self.depot and not self.session.packs:
+            run.append(ev.Packed((base.tree,), commit=base.commit))
+        if self._placed:
+            run.append(self._placed)
         if self.session.pending or self.session.claim is not None or not last:
             return
         if last.why is Why.SLICE:
@@ -116,15 +121,26 @@ class Shift(Seat):
 
     async def _lay_out(self) -> None:
         """After a crash the checkout is as the agent left it. One that is lost is made again from the last snapshot."""
-        attempt, session, slot = self.attempt, self.session, self.slot
-        if slot.mark != str(attempt.mark):
-            lost = slot.mark is None and session.baseline == attempt.base.tree
-            files = session.tree if lost and session.tree else attempt.files
+        attempt, session, slot, depot = self.attempt, self.session, self.slot, self.depot
+        lost = slot.mark is None or bool(depot and depot.is_elsewhere(session, slot.place))
+        if lost or slot.mark != str(attempt.mark):
+            current = lost and (session.baseline == attempt.base.tree or not attempt.rebased)
+            files = (current and isolation.files_of(session)) or attempt.files
             await slots.uninterrupted(asyncio.to_thread(slot.fill, files, attempt.base.commit, str(attempt.mark)))
+        moved, fault = bool(depot and lost and session.length), ""
+        if moved:
+            isolation.release_all(self.site.journal.home, slot.place.project, session.id)
         # Later, the lock files are the agent's, and so is mending a set-up that they break.
-        if not session.length and setup.is_due(slot, self.site.setup):
-            async with Stand(self.site, slot, self.site.settings(mode=Mode.AUTO)) as stand:
-                await stand.set_up()
+        if (moved or not session.length) and setup.is_due(slot, self.site.setup):
+            try:
+                async with Stand(self.site, slot, self.site.settings(mode=Mode.AUTO)) as stand:
+                    await stand.set_up()
+            except (setup.SetupFailed, SetupDenied) as failure:
+                if not moved:
+                    raise
+                fault = str(failure)
+        if depot and (lost or not session.length):
+            self._placed = depot.placed(session, slot.place, anew=moved, fault=fault)
 
     async def _release_for(self, result: Result, sitting: Sitting) -> Released:
         todo, leaving, ended = self.lease.todo, self.leaving, self.session.ended

@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 
 from msgspec import structs
 
+from longstride.agent.depot import Depot
 from longstride.agent.sitting import adapted
-from longstride.goals import flags
+from longstride.goals import flags, sharing
 from longstride.goals.branch import Repository
 from longstride.goals.ledger import Ledger
 from longstride.goals.state import Goal
@@ -19,6 +20,7 @@ from longstride.policy import config
 from longstride.policy.gates import Gate
 from longstride.settings import Check, Profile, Settings
 from longstride.workspace.git import GitError
+from longstride.workspace.place import Place
 from longstride.workspace.snapshots import Snapshots
 
 T = TypeVar("T")
@@ -43,7 +45,7 @@ class Watcher:
 
 
 class Site:
-    def __init__(self, ledger: Ledger, runner: str, watcher: Watcher) -> None:
+    def __init__(self, ledger: Ledger, runner: str, watcher: Watcher, depot: Depot | None = None) -> None:
         self.ledger, self.runner, self.watcher = ledger, runner, watcher
         self.journal, self.place, self.environ = ledger.journal, ledger.place, dict(os.environ)
         home, root = self.journal.home, self.place.root
@@ -51,6 +53,8 @@ class Site:
         self.snapshots = Snapshots(self.place, home.project(root), self._folder / "index")
         self.repository = Repository(self.snapshots, self.environ)
         self.configured, notes = config.load(self.journal, root, config.ProjectSettings.read(root), self.environ)
+        self.depot = depot or sharing.depot_of(ledger)
+        """Set once the goal has been with other machines."""
         self._settings: tuple[object, Settings] | None = None
         self._noticed: set[str] = set()
         self._moving = asyncio.Lock()
@@ -69,6 +73,11 @@ class Site:
     def setup(self) -> str | None:
         return self.goal.terms.setup or self.configured.setup
 
+    def portable(self, text: str, checkout: Place) -> str:
+        """For other checkouts. Here, the workspace's own path leads to the right files; elsewhere, none does."""
+        root = os.path.relpath(self.place.root, self.place.cwd) if self.depot else str(self.place.root)
+        return text.replace(str(checkout.root), root)
+
     @property
     def profile(self) -> Profile:
         return self.settings().profile or Profile()
@@ -84,15 +93,31 @@ class Site:
         """For work on trees. The files of the user's workspace are seen only after `snapshots.open()`."""
         return await asyncio.to_thread(work, self.snapshots)
 
+    def start(self, snapshots: Snapshots) -> tuple[str | None, str]:
+        """The commit and the files that a round would begin with. It blocks."""
+        snapshots.open()
+        return self.repository.head(), self.repository.working_tree()
+
+    async def bring(self, head: ge.Head | None) -> None:
+        """Its commit and its files, which another machine may have made."""
+        if self.depot and head:
+            await asyncio.to_thread(sharing.bring, self.depot, list(self.goal.packs), head.commit)
+
+    async def share(self, heads: Sequence[ge.Head], onto: ge.Head | None) -> list[ev.Packed]:
+        """Before they are journalled, so that a head is never out of reach. Gives what must be stored with them."""
+        return await asyncio.to_thread(sharing.share, self.depot, self.runner, heads, onto) if self.depot else []
+
     async def move_branch(self) -> None:
         """The journal says where the head is, so a branch that a crash has left behind catches up here."""
         async with self._moving:
             for tries_left in range(5, -1, -1):
                 if not (head := (goal := self.ledger.refresh()).head):
                     return
+                where = goal.branch, head.commit, set(goal.commits)
+                if self.depot and (fault := await asyncio.to_thread(sharing.move_branch, self.depot, *where)):
+                    self.notice(fault)
                 try:
-                    where = goal.id, goal.branch, head.commit, set(goal.commits)
-                    fault = await asyncio.to_thread(self.repository.move, *where)
+                    fault = await asyncio.to_thread(self.repository.move, goal.id, *where)
                 except GitError:  # another runner is moving it too
                     if not tries_left:
                         raise

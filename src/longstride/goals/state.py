@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from longstride.journal import goal_events as ge
-from longstride.journal.events import Substituted
+from longstride.journal.events import Packed, Substituted
 from longstride.journal.goal_events import Cause, Head, Todo, Why
 from longstride.journal.records import Verdict
 from longstride.journal.store import Stream
@@ -50,6 +50,9 @@ class Attempt:
     checkpoint: ge.Checkpoint = field(default_factory=ge.Checkpoint)
     released: ge.Released | None = None
     riders: tuple[str, ...] = ()
+    rebased: bool = False
+    offer: ge.Offered | None = None
+    """Of the present claim, while it waits for the lead."""
 
 
 @dataclass(slots=True)
@@ -92,6 +95,7 @@ class Goal:
         self.head: Head | None = None
         self.commits: set[str] = set()
         """Every commit that the branch has been at."""
+        self.packs: list[Packed] = []
         self.landings: list[ge.Landed] = []
         """Of this round."""
         self.applied: str | None = None
@@ -190,6 +194,13 @@ class Goal:
                 self.todos[todo].leader = leader
             case ge.Rebased(todo, base, files, conflicts) if attempt := self.todos[todo].attempt:
                 attempt.base, attempt.files, attempt.conflicts, attempt.mark = base, files, conflicts, seq
+                attempt.rebased, attempt.offer = True, None
+            case ge.Offered(todos) if attempt := self.todos[todos[0]].attempt:
+                attempt.offer = event
+            case ge.Declined(todo) if attempt := self.todos[todo].attempt:
+                attempt.offer = None
+            case Packed():
+                self.packs.append(event)
             case ge.Woke(todo):
                 self.item(todo).woken = True
             case ge.Judged():
@@ -252,7 +263,7 @@ class Goal:
             self.consulted = None
         self.began, self.head, self.branch, self.round_since = event, event.head, event.branch, at
         self.commits.add(event.head.commit)
-        self.landings, self.applied, self.probing = [], None, bool(self.terms.every)
+        self.packs, self.landings, self.applied, self.probing = [], [], None, bool(self.terms.every)
         self._unjudge()
 
     def _planned(self, at: float, event: ge.Planned) -> None:
@@ -309,12 +320,13 @@ class Goal:
             item.attempt = Attempt(event.session, self.head, self.head.tree, seq, len(self.steering), event.cause)
             item.sessions += (event.session,)
         item.lease, self.ended = Lease(event.todo, seq, event.runner, at), None
+        item.attempt.offer = None
         self.worked |= event.todo != PLAN
 
     def _released(self, event: ge.Released) -> None:
         item = self.item(event.todo)
         assert item.attempt
-        item.lease, item.attempt.released = None, event
+        item.lease, item.attempt.released, item.attempt.offer = None, event, None
         item.woken &= not event.when
         if event.checkpoint:
             item.attempt.slices, item.attempt.checkpoint = item.attempt.slices + 1, event.checkpoint

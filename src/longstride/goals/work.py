@@ -139,6 +139,8 @@ class Work(Shift):
         await run.workspace.end_commands()
         merged, marked, dropped = await site.git(lambda it: with_markers(it, attempt.base.tree, tree, ruling.onto.tree))
         marked, dropped = list(map(valid, marked)), list(map(valid, dropped))
+        if depot := self.depot:
+            run.append(depot.pack([merged], beyond=[ruling.onto.tree], commit=ruling.onto.commit))
         rebased = ge.Rebased(self.lease.todo, ruling.onto, merged, tuple(marked))
         site.ledger.record(lambda goal: rules.fenced(goal, self.lease, rebased))
         await run.workspace.with_snapshots(lambda _: self.slot.fill(merged, ruling.onto.commit, str(attempt.mark)))

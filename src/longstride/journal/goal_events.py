@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from msgspec import Meta, field
 
-from longstride.journal.events import Fact, Substituted
-from longstride.journal.records import Outcome, Proof, Record, Usage
+from longstride.journal.events import Fact, Packed, Substituted
+from longstride.journal.records import Cluster, Outcome, Proof, Record, Usage
 from longstride.settings import Amount, Check, Count
 
 Text = Annotated[str, Meta(max_length=1_000_000)]
@@ -22,6 +22,8 @@ class Todo(Record, frozen=True):
     """It starts no sooner than this time, delay or cron schedule."""
     when: Check | None = None
     """It starts once this passes."""
+    labels: tuple[str, ...] = ()
+    """Which a worker must have, to do it or to run its check."""
 
 
 class Terms(Record, frozen=True):
@@ -55,6 +57,7 @@ class Options(Record, frozen=True):
     review_model: str | None = None
     pr: bool = False
     pr_feedback: bool = False
+    cluster: Cluster | None = None
 
 
 class Spend(Record, frozen=True):
@@ -182,6 +185,28 @@ class Rebased(Fact, frozen=True):
     base: Head
     files: str
     conflicts: tuple[str, ...] = ()
+
+
+class Offered(Fact, frozen=True):
+    """A worker asks the goal's lead to land the one tree of `files`, which is the work of `todos`."""
+
+    todos: tuple[str, ...]
+    files: Packed
+    summary: str
+    approvals: dict[str, str] = field(default_factory=dict)
+
+
+class Declined(Fact, frozen=True):
+    """The lead could not land the offer. The worker finds out why, by trying itself."""
+
+    todo: str
+
+
+class Noted(Fact, frozen=True):
+    """What a worker would have told the user. It decides nothing."""
+
+    worker: str
+    text: str
 
 
 class Released(Fact, frozen=True):
@@ -315,6 +340,10 @@ GoalEvent = (
     | Claimed
     | Joined
     | Rebased
+    | Packed
+    | Offered
+    | Declined
+    | Noted
     | Released
     | Woke
     | Landed

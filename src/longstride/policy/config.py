@@ -99,12 +99,12 @@ def load(
     # A project adds to the user's hooks, servers and protected files. It cannot take a hook or a protection away.
     protected = settings.protect
     hooks, servers = tuple(dict.fromkeys(settings.hooks + hooks)), settings.mcp_servers | servers
-    settings = updated(_for_provider(settings, values.get("model")), values, PROJECT_FILE)
+    settings = updated(for_provider(settings, values.get("model")), values, PROJECT_FILE)
     servers = {name: server for name, server in servers.items() if not server.disabled}
     protected = tuple(dict.fromkeys(protected + settings.protect))
     settings = msgspec.structs.replace(settings, hooks=hooks, mcp_servers=servers, protect=protected)
     chosen = {key: environ[name] for name, key in _VARIABLES.items() if environ.get(name)}
-    return updated(_for_provider(settings, chosen.get("model")), chosen, "The environment"), notes
+    return updated(for_provider(settings, chosen.get("model")), chosen, "The environment"), notes
 
 
 def user_settings(home: Home) -> Settings:
@@ -121,7 +121,7 @@ def stored(settings: Settings) -> Settings:
     return msgspec.structs.replace(settings, hooks=(), mcp_servers={}, search_url=None, webhook=None)
 
 
-def _for_provider(settings: Settings, model: str | None, base_url: str | None = None) -> Settings:
+def for_provider(settings: Settings, model: str | None, base_url: str | None = None) -> Settings:
     """An address or a key that was set beside one provider's model must not be used for another's."""
     if not (model and settings.model) or model.lower().split("/")[0] == settings.model.lower().split("/")[0]:
         return settings
@@ -136,7 +136,7 @@ def with_options(settings: Settings, options: Mapping[str, Any], environ: Mappin
         changes[key] = tuple(dict.fromkeys(getattr(settings, key) + changes[key]))
     if given.no_check:
         changes.setdefault("checks", ())
-    settings = _for_provider(settings, given.model, environ.get("STRIDE_BASE_URL") or None)
+    settings = for_provider(settings, given.model, environ.get("STRIDE_BASE_URL") or None)
     settings = msgspec.structs.replace(settings, **changes)
     try:
         msgspec.json.encode(settings)  # refuses what is not valid Unicode

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from msgspec import structs
+
 from longstride.errors import UsageError
 from longstride.journal.events import GateAnswered, GateOpened
 from longstride.journal.records import Decision
@@ -74,6 +76,7 @@ class Gate:
 
 
 def open_gate(journal: Journal, id: str, opened: GateOpened) -> Gate:
+    opened = structs.replace(opened, root=str(journal.home.known_as(Path(opened.root))))
     journal.append(Stream(id, Kind.GATE, opened.root), [opened], after=0)
     return Gate(id, opened)
 

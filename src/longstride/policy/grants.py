@@ -13,7 +13,7 @@ class Grants:
     """Read afresh each time, so that a revocation reaches a session that is running."""
 
     def __init__(self, journal: Journal, root: Path) -> None:
-        self._journal = journal
+        self._journal, root = journal, journal.home.known_as(root)
         self.stream = Stream(f"grants-{project_id(root)}", Kind.GRANTS, str(root))
 
     def standing(self) -> list[Granted]:

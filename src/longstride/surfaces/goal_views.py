@@ -204,6 +204,8 @@ def event_line(event: ge.GoalEvent) -> Line | None:
             return [(f"  the condition of {todo} has passed", "dim")]
         case ge.Delayed(until, reason):
             return [(f"waiting until {times.spoken(int(until))}: {one_line(reason, 300)}", "yellow")]
+        case ge.Noted(worker, text):
+            return [(f"{worker}: ", "dim"), (one_line(text, 600), "yellow")]
         case ge.Briefed(text):
             return [("report: ", "cyan"), (text, "")]
         case ge.Steered(text):

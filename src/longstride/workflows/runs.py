@@ -24,13 +24,19 @@ from longstride.workflows import library
 from longstride.workspace.place import Place
 
 
-class _Scripted(Overseer):
+class Scripted(Overseer):
     def __init__(self, script: Script) -> None:
         self.script = script
 
 
-async def start(script: Script, options: Mapping[str, Any], *, cwd: Folder, observer: Observer) -> Result:
-    async with Sitting.new(options, cwd=cwd, observer=observer, overseer=_Scripted(script)) as sitting:
+Over = Callable[[Script], Overseer]
+"""Makes what stands above a run. A higher package has one that sends the agents to other machines."""
+
+
+async def start(
+    script: Script, options: Mapping[str, Any], *, cwd: Folder, observer: Observer, over: Over = Scripted
+) -> Result:
+    async with Sitting.new(options, cwd=cwd, observer=observer, overseer=over(script)) as sitting:
         return await sitting.turn(script.name)
 
 
@@ -42,6 +48,7 @@ async def resume(
     cwd: Folder,
     observer: Observer,
     opened: Callable[[Script], None] = lambda _: None,
+    over: Over = Scripted,
 ) -> Result:
     """Its file is read again, and `args` are laid over its own."""
     with Journal(Home.find(os.environ)) as journal:
@@ -56,12 +63,12 @@ async def resume(
                 )
         script = structs.replace(session.script, args={**session.script.args, **args})
         if script.path and os.path.lexists(script.path):
-            script = library.read(Path(script.path), script.args)
+            script = structs.replace(library.read(Path(script.path), script.args), cluster=script.cluster)
         elif script.path:
             observer.notice(f"{script.path} is gone, so the run goes on with the script as it last was.")
         opened(script)
         place = place_of(session.started)
-        async with Sitting(journal, stream, place, None, observer, overseer=_Scripted(script)) as sitting:
+        async with Sitting(journal, stream, place, None, observer, overseer=over(script)) as sitting:
             sitting.configure(options)
             return await sitting.turn()
 
@@ -77,8 +84,7 @@ def find(journal: Journal, name: str | None, cwd: Folder) -> Stream:
 
 
 def is_running(journal: Journal, stream: Stream) -> bool:
-    with journal.home.lock(stream.id, wait=False) as idle:
-        return not idle
+    return journal.is_held(stream.id)
 
 
 def stop(journal: Journal, stream: Stream, order: Order) -> bool:

@@ -33,6 +33,8 @@ class World:
     """The one that asks."""
     unmet: Mapping[str, float] = field(default_factory=dict)
     """For a todo whose condition has been tried, and for the pull request, when to look again."""
+    queued: Collection[str] = ()
+    """Todos that wait for a worker, or are with one."""
 
 
 class Verb(Enum):
@@ -239,6 +241,8 @@ def is_ready(goal: Goal, item: Item) -> bool:
 
 def is_held(goal: Goal, item: Item, world: World) -> bool:
     """By a runner that lives and has been heard from. One's own claims never lapse, though the machine has slept."""
+    if item.id in world.queued and not item.settled:
+        return True
     if not (lease := item.lease):
         return False
     heard = max(lease.since, goal.tally.seen.get(lease.runner, 0))

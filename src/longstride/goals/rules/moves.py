@@ -2,13 +2,26 @@
 
 import itertools
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from msgspec import structs
 
 from longstride.errors import StrideError
-from longstride.goals.rules.deciding import LEASE, Verb, World, decide, has_failed, held, spent_today, today_of, wait_of
+from longstride.goals.rules.deciding import (
+    LEASE,
+    Next,
+    Verb,
+    World,
+    decide,
+    has_failed,
+    held,
+    spent_today,
+    today_of,
+    wait_of,
+)
 from longstride.goals.state import PLAN, Goal, Item, Lease, State
 from longstride.journal import goal_events as ge
+from longstride.journal.events import Packed
 from longstride.journal.goal_events import Spend, Todo, Why
 from longstride.journal.records import Outcome, Usage
 from longstride.settings import Check
@@ -26,7 +39,21 @@ class Stale(StrideError):
 
 def claim(goal: Goal, world: World, fresh_session: str) -> Events:
     """The next todo, if there is one. It stays with its agent, unless a runner that lives on still has that."""
-    if (next := decide(goal, world)).verb is not Verb.WORK:
+    return _claim(goal, world, decide(goal, world), fresh_session)
+
+
+def claim_of(goal: Goal, world: World, todo: str, fresh_session: str, *, taking_over: bool) -> Events:
+    """That todo, if it may run. With `taking_over`, whoever holds it has been given up for lost, alive or not."""
+    lease = goal.item(todo).lease
+    lost = {lease.runner} if lease and (taking_over or lease.runner == world.runner) else set()
+    others = () if todo == PLAN else goal.todos.keys() - {todo}
+    world = replace(world, alive=set(world.alive) - lost, queued=others)
+    next = decide(goal, replace(world, runner=None))
+    return _claim(goal, world, next, fresh_session) if next.todo == todo else []
+
+
+def _claim(goal: Goal, world: World, next: Next, fresh_session: str) -> Events:
+    if next.verb is not Verb.WORK:
         return []
     item = goal.item(next.todo)
     kept = item.attempt and not (item.lease and item.lease.runner in world.alive) and item.attempt.cause == next.cause
@@ -76,16 +103,23 @@ def joinable(goal: Goal, lease: Lease) -> list[Item]:
         item
         for item in goal.todos.values()
         if not (item.settled or item.attempt or item.leader or item.tries or item.todo.at or item.todo.when)
+        and set(item.todo.labels) <= set(goal.item(lease.todo).todo.labels)
         and all(id in ours or goal.todos[id].settled is State.DONE for id in item.todo.after)
     ]
 
 
-def land(goal: Goal, onto: ge.Head, checks: Collection[Check], landings: Sequence[tuple[Lease, ge.Landed]]) -> Events:
+def land(
+    goal: Goal,
+    onto: ge.Head,
+    checks: Collection[Check],
+    landings: Sequence[tuple[Lease, ge.Landed]],
+    packs: Sequence[Packed] = (),
+) -> Events:
     """All or none. None if the proof is no longer about the head, or a check has been added that it did not run."""
     current = all(holds(goal, lease) and landed.also == riders_of(goal, lease) for lease, landed in landings)
     if not current or goal.head != onto or not set(goal.landed_checks) <= set(checks):
         return []
-    return [] if goal.cancelled else [landed for _, landed in landings]
+    return [] if goal.cancelled else [*packs, *(landed for _, landed in landings)]
 
 
 def riders_of(goal: Goal, lease: Lease) -> tuple[str, ...]:

@@ -5,9 +5,11 @@ import os
 import re
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import click
+from msgspec import structs
 
 from longstride.agent.result import EXIT_CODES
 from longstride.errors import StrideError, UsageError
@@ -21,10 +23,13 @@ from longstride.journal.records import Outcome
 from longstride.policy import config, hosts
 from longstride.policy.gates import Gate
 from longstride.surfaces import goal_views
+from longstride.surfaces.cli import workers
 from longstride.surfaces.cli.lines import line_of
 from longstride.surfaces.cli.output import emit, say
 from longstride.surfaces.cli.progress import Progress
 from longstride.text import some
+
+_JOBS_ON_WORKERS = 32
 
 
 class Shown(Watcher):
@@ -109,16 +114,23 @@ async def plan(ledger: Ledger, *, as_json: bool) -> int:
 
 async def run(ledger: Ledger, given: dict[str, Any], *, as_json: bool, watch: bool, detach: bool, trial: bool) -> int:
     goal = ledger.goal
+    if (sending := workers.taken_from(given)) or goal.options.cluster:
+        given |= _on_workers(ledger, sending, watch=watch or detach, trial=trial, jobs=given.get("jobs"))
     if not (as_json or goal.tried or goal.worked) and sys.stdin.isatty() and sys.stderr.isatty():
         given = _asked_first(ledger, given) | given
     await flags.configure(ledger, given)
     view = Lines(goal.id) if as_json else Shown(watching=watch)
     stop: Next | None = None
     try:
-        async with runner.opened(ledger, view) as its:
-            await its.prepare(trial=trial)
-            control.resume(ledger)
-            stop = None if detach else await its.run(watch=watch)
+        if away := goal.options.cluster and goal.options.cluster.temporal:
+            from longstride.cluster import launching
+
+            stop = await launching.run(ledger, view, detach=detach)
+        else:
+            async with runner.opened(ledger, view) as its:
+                await its.prepare(trial=trial)
+                control.resume(ledger)
+                stop = None if detach else await its.run(watch=watch)
     except asyncio.CancelledError:
         view.ended(_result(ledger, Outcome.CANCELLED, "The runner was interrupted. `stride goal run` goes on."))
         raise
@@ -131,7 +143,7 @@ async def run(ledger: Ledger, given: dict[str, Any], *, as_json: bool, watch: bo
     if stop:
         result = _result(ledger, stop.outcome, stop.why)
     else:
-        result = {"pid": await detaching.detach(ledger)} | _result(
+        result = {"pid": None if away else await detaching.detach(ledger)} | _result(
             ledger,
             None,
             "It goes on in the background. `stride goal watch` follows it, and `stride goal pause` stops it.",
@@ -140,10 +152,26 @@ async def run(ledger: Ledger, given: dict[str, Any], *, as_json: bool, watch: bo
     return int(result["exit_code"])
 
 
+def _on_workers(
+    ledger: Ledger, sending: dict[str, Any], *, watch: bool, trial: bool, jobs: int | None
+) -> dict[str, Any]:
+    """As flags of the goal. The user's own settings are read only on the machine that has the goal's repository."""
+    from longstride.cluster import terms
+
+    earlier, root = ledger.goal.options.cluster, Path(ledger.goal.created.root)
+    if not (cluster := terms.chosen(earlier, sending, root if root.is_dir() else Path.cwd())):
+        return {}
+    if root.is_dir():
+        settings = config.extensions(ledger.journal, root, os.environ)
+        cluster = structs.replace(cluster, settings=terms.travelling(settings))
+    usual = {} if earlier or jobs or ledger.goal.options.jobs != ge.Options().jobs else {"jobs": _JOBS_ON_WORKERS}
+    return {"cluster": structs.replace(cluster, watch=watch, trial=trial), **usual}
+
+
 def _result(ledger: Ledger, outcome: Outcome | None, reason: str) -> dict[str, Any]:
     strict = outcome is Outcome.UNVERIFIED and (
         ledger.goal.options.settings.get("require_verified")
-        or config.extensions(ledger.journal, ledger.place.root, os.environ).require_verified
+        or config.extensions(ledger.journal, Path(ledger.goal.created.root), os.environ).require_verified
     )
     code = 1 if strict else EXIT_CODES[outcome] if outcome else 0
     return status.of(ledger) | {"outcome": outcome, "reason": reason, "exit_code": code}

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from longstride.errors import UsageError
-from longstride.surfaces.cli import options
+from longstride.surfaces.cli import options, workers
 from longstride.surfaces.cli.history import open_journal, show_patch
 from longstride.surfaces.cli.options import flag
 from longstride.surfaces.cli.output import emit, say
@@ -108,7 +108,7 @@ def new(text: str | None, path: str | None, trust: bool, cwd: str | None, as_jso
 
 @goal.command()
 @which
-@flag("-j", "--jobs", metavar="N", type=click.IntRange(1, 64), help="Todos at once. Default 3.")
+@flag("-j", "--jobs", metavar="N", type=click.IntRange(1, 1000), help="Todos at once. Default 3; on workers, 32.")
 @flag("--watch", is_flag=True, help="Stay up while the goal waits, and through outages.")
 @flag("--detach", is_flag=True, help="As --watch, in the background: the terminal can be closed.")
 @flag("--review/--no-review", default=None, help="Have a second agent read each diff before it lands.")
@@ -116,6 +116,7 @@ def new(text: str | None, path: str | None, trust: bool, cwd: str | None, as_jso
 @flag("--pr/--no-pr", default=None, help="Once it is accepted, push the branch and open a draft pull request.")
 @flag("--pr-feedback/--no-pr-feedback", default=None, help="The same; failed CI and reviews come back as todos.")
 @flag("--no-trial", is_flag=True, help="Do not try the set-up and the acceptance checks first.")
+@workers.sending
 @running_flags
 def run(
     name: str | None, cwd: str | None, as_json: bool, watch: bool, detach: bool, no_trial: bool, **given: Any

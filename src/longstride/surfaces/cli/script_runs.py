@@ -3,21 +3,27 @@
 import dataclasses
 import json
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+from msgspec import structs
+
 from longstride.agent.observer import Observer
+from longstride.agent.overseer import Overseer
 from longstride.agent.result import Result
 from longstride.errors import UsageError
 from longstride.journal import events as ev
+from longstride.journal.records import Script
 from longstride.surfaces.cli.history import open_journal
 from longstride.surfaces.cli.lines import Lines
 from longstride.surfaces.cli.output import Piece, say
 from longstride.surfaces.cli.progress import Progress, show_answer
 from longstride.text import count, one_line, valid
+from longstride.workflows import runs
 from longstride.workflows.status import Status, reworded
+from longstride.workspace.place import Place
 
 MOST_PHASES = 12
 MOST_FAILED = 10
@@ -157,3 +163,23 @@ def _so_far(run: str) -> Status:
 
 def _reworded(result: Result) -> Result:
     return dataclasses.replace(result, reason=result.reason and reworded(result.reason, result.session))
+
+
+def over(sending: Mapping[str, Any], given: Mapping[str, Any], cwd: str | None) -> runs.Over:
+    """`sending` are the flags that choose workers. They hold for later resumes too."""
+
+    def overseer(script: Script) -> Overseer:
+        if not (sending or script.cluster):
+            return runs.Scripted(script)
+        from longstride.cluster import terms
+
+        cluster = terms.chosen(script.cluster, sending, Place.find(cwd).root)
+        if not (cluster and cluster.temporal):
+            return runs.Scripted(structs.replace(script, cluster=cluster))
+        from longstride.cluster.runs import Dispatcher
+
+        named = {key: given[key] for key in ("model", "base_url", "sandbox") if key in given}
+        cluster = structs.replace(cluster, settings=cluster.settings | named)
+        return Dispatcher(structs.replace(script, cluster=cluster))
+
+    return overseer

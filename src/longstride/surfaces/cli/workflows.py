@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from longstride.surfaces.cli import completing, options
+from longstride.surfaces.cli import completing, options, workers
 from longstride.surfaces.cli.history import open_journal
 from longstride.surfaces.cli.options import flag
 from longstride.surfaces.cli.output import emit, say
@@ -25,6 +25,7 @@ _running: Callable[[Any], Any] = options.together(
     flag("--arg", "pairs", metavar="KEY=VALUE", multiple=True, help="A text in the script's `args`. Repeatable."),
     flag("--jobs", "agents_at_once", metavar="N", type=click.IntRange(1, 128), help="Agents at once. Default 16."),
     flag("--max-agents", metavar="N", type=click.IntRange(1), help="Agents in all. Default 1,000."),
+    workers.sending,
     options.agent,
 )
 
@@ -50,7 +51,9 @@ def run(file: str, pairs: tuple[str, ...], cwd: str | None, as_json: bool, **fla
 
     running.hide_arguments(flags["hidden_checks"])
     script = _load(file, cwd, pairs)
-    running.finish(runs.start(script, options.given(flags), cwd=cwd, observer=script_runs.view(as_json)))
+    given = options.given(flags)
+    over = script_runs.over(workers.taken_from(given), given, cwd)
+    running.finish(runs.start(script, given, cwd=cwd, observer=script_runs.view(as_json), over=over))
 
 
 @workflow.command()
@@ -65,7 +68,9 @@ def resume(name: str | None, pairs: tuple[str, ...], cwd: str | None, as_json: b
     running.hide_arguments(flags["hidden_checks"])
     with _found(name, cwd) as (journal, stream):
         view = script_runs.view(as_json, Status.read(journal, stream.id).script.kind)
-    running.finish(runs.resume(stream.id, script_runs.args_of(pairs), options.given(flags), cwd=cwd, observer=view))
+    given = options.given(flags)
+    over = script_runs.over(workers.taken_from(given), given, cwd)
+    running.finish(runs.resume(stream.id, script_runs.args_of(pairs), given, cwd=cwd, observer=view, over=over))
 
 
 @workflow.command("list")

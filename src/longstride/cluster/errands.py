@@ -1,0 +1,78 @@
+"""Having a worker do something, and hearing how it went. Words travel as blobs, so that Temporal sees none."""
+
+import asyncio
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from longstride.cluster.queues import Order, Queues, Task
+from longstride.cluster.staff import Staff
+from longstride.errors import StrideError, UsageError
+from longstride.goals.shift import Outage
+from longstride.journal.records import Cluster
+from longstride.journal.store import Journal
+
+MOST_TRIES = 3
+"""Of a job that ends in a fault, since that may be one worker's alone."""
+T = TypeVar("T")
+
+
+class Answer(msgspec.Struct, frozen=True, omit_defaults=True):
+    value: Any = None
+    fault: str | None = None
+    wrong_usage: bool = False
+    retry_after: float | None = None
+
+
+def written(journal: Journal, root: Path, value: object) -> str:
+    return journal.blobs_of(root).put(msgspec.json.encode(value))
+
+
+def read(journal: Journal, blob: str, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(journal.blobs.get(blob), type=kind)
+    except msgspec.DecodeError as error:
+        raise StrideError(f"Another machine speaks another version ({error}). Upgrade Longstride on each.") from error
+
+
+class Errands:
+    """Of one goal or run."""
+
+    def __init__(self, journal: Journal, queues: Queues, cluster: Cluster, notice: Callable[[str], None]) -> None:
+        self._journal, self._queues, self._cluster, self._notice = journal, queues, cluster, notice
+        self._staff = Staff(journal)
+
+    @classmethod
+    async def connect(cls, journal: Journal, cluster: Cluster, notice: Callable[[str], None]) -> "Errands":
+        return cls(journal, await Queues.connect(cluster.temporal, Staff(journal).team), cluster, notice)
+
+    async def send(self, order: Order, labels: Collection[str] = (), *, wait: bool = True) -> Any:
+        """Gives the answer's value, or raises its fault."""
+        labels = sorted({*labels, *self._cluster.labels})
+        for tries in range(1, MOST_TRIES + 1):
+            warning = asyncio.create_task(self._warn(labels, self._staff.want(labels), at_once=not wait))
+            try:
+                blob = await self._queues.do(order, labels, self._cluster.lost_after, self._notice, wait=wait)
+            finally:
+                warning.cancel()
+            if not (answer := read(self._journal, blob, Answer) if blob else Answer()).fault:
+                return answer.value
+            if answer.retry_after or order.task is Task.LEAD:
+                break
+            await asyncio.sleep(tries if tries < MOST_TRIES else 0)
+        assert answer.fault
+        if answer.retry_after is not None:
+            raise Outage(answer.fault, answer.retry_after)
+        raise (UsageError if answer.wrong_usage else StrideError)(answer.fault)
+
+    async def call_off(self, order: Order) -> None:
+        await self._queues.call_off(order)
+
+    async def _warn(self, labels: list[str], missing: str | None, *, at_once: bool) -> None:
+        """Not of a worker that is just starting. One that is lost later is missed too."""
+        while not (at_once and missing):
+            await asyncio.sleep(5 if missing else 60)
+            at_once, missing = bool(missing), self._staff.want(labels)
+        self._notice(missing)

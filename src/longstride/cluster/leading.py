@@ -1,0 +1,111 @@
+"""A goal's lead: an ordinary runner, on some worker, that gives the todos to Temporal and lands what comes back.
+
+It holds nothing that the journal does not, so another takes its place at any moment.
+"""
+
+import asyncio
+import time
+from dataclasses import replace
+
+from longstride.cluster.landing import Labelled, leads_of
+from longstride.cluster.posts import Post
+from longstride.cluster.queues import Order, Task
+from longstride.errors import StrideError, Unreachable
+from longstride.goals import acceptance, rules, sharing
+from longstride.goals.landing import Offer
+from longstride.goals.rules import Ending, Next
+from longstride.goals.runner import Runner
+from longstride.goals.state import Goal, Item
+from longstride.journal import goal_events as ge
+
+_GRACE = 5
+"""Seconds for a job to end by itself, once the goal has no more use for it."""
+
+
+class Lead(Runner):
+    site: Post
+    _lander: Labelled
+
+    def __init__(self, post: Post) -> None:
+        super().__init__(post)
+        self._lander = Labelled(post, self._bench)
+        self._jobs: dict[str, asyncio.Task[None]] = {}
+
+    async def lead(self) -> Next:
+        post, goal = self.site, self._ledger.refresh()
+        with self._ledger.running(post.runner), post.journal.presence(leads_of(goal.id), post.runner):
+            if post.cluster.trial and not (goal.tried or goal.worked):
+                await acceptance.trial(post, self._bench)
+            stop = await self.run(watch=post.cluster.watch)
+            if isinstance(self._fault, Unreachable):
+                raise self._fault
+            if stop.ending is Ending.ACCEPTED and goal.head and not goal.terms.every:
+                await asyncio.to_thread(sharing.tidy, post.depot, goal.head.commit)
+            return stop
+
+    async def close(self) -> None:
+        await self._lander.close()
+        await super().close()
+
+    def _decide(self) -> Next:
+        goal = self._ledger.refresh()
+        for item in (it for it in goal.items if it.lease and it.attempt and it.attempt.offer):
+            self._chore(f"land {item.id}", self._land(item))
+        return super()._decide()
+
+    def _world(self) -> rules.World:
+        return replace(super()._world(), queued=self._jobs.keys())
+
+    def _take_up(self, todo: str) -> bool:
+        goal, world = self.site.goal, self._world()
+        if todo in self._jobs or sum(rules.is_held(goal, it, world) for it in goal.items) >= goal.options.jobs:
+            return False
+        self._jobs[todo] = self._chores[f"job {todo}"] = asyncio.create_task(self._have_done(todo))
+        return True
+
+    def _collect(self, task: asyncio.Task[None]) -> None:
+        self._jobs = {todo: it for todo, it in self._jobs.items() if it is not task}
+        super()._collect(task)
+
+    def _is_working(self) -> bool:
+        return super()._is_working() or any(self.site.goal.item(it).lease for it in self._jobs)
+
+    def _interrupted(self) -> None:
+        """The goal is not: it has another lead."""
+
+    async def _have_done(self, todo: str) -> None:
+        goal, order = self.site.goal, Order(Task.TODO, self.site.goal.id, todo)
+        job = asyncio.create_task(self.site.errands.send(order, goal.item(todo).todo.labels))
+        item, wanted_at, length = goal.item(todo), time.monotonic(), goal.length
+        try:
+            while not (await asyncio.wait([job], timeout=1))[0]:
+                if item.lease or not (self._fault or item.settled or goal.cancelled or rules.held(goal, time.time())):
+                    wanted_at = time.monotonic()
+                elif self._fault or time.monotonic() > wanted_at + _GRACE:  # it may be in a queue that nobody serves
+                    return await self.site.errands.call_off(order)
+            job.result()
+        finally:
+            job.cancel()
+        if self._ledger.refresh().length == length:  # by the worker's clock, it may not be due yet
+            await asyncio.sleep(1)
+        return None
+
+    async def _land(self, item: Item) -> None:
+        post, lease, attempt = self.site, item.lease, item.attempt
+        if not (lease and attempt and (offered := attempt.offer)):
+            return
+        todos, base = [post.goal.todos[id].todo for id in offered.todos], attempt.base
+        try:
+            await post.bring(base)
+            await asyncio.to_thread(post.depot.unpack, [offered.files])
+            [tree] = offered.files.trees
+            await self._lander.land(
+                Offer(lease, attempt.session, todos, base.tree, tree, offered.summary, offered.approvals)
+            )
+        except (StrideError, OSError) as error:
+            post.machine.log(f"goal {post.goal.id}: {item.id} cannot land here. {error}")
+
+        def declined(goal: Goal) -> rules.Events:
+            return [ge.Declined(item.id)] * (rules.holds(goal, lease) and attempt.offer is offered)
+
+        self._ledger.record(declined)

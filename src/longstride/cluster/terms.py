@@ -1,0 +1,63 @@
+"""Which settings go with the work, and which are each worker's own."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import structs
+
+from longstride.cluster import needs_its_extra
+from longstride.errors import UsageError
+from longstride.goals.files import labels_of
+from longstride.journal.records import Cluster
+from longstride.policy import config
+from longstride.settings import Settings, converted, seconds
+from longstride.workspace import remotes
+
+_OF_A_MODEL = ("model", "base_url", "context_window", "images")
+_OF_A_MACHINE = ("key_command", "sandbox", "add_dirs", "publish", "language_servers", "browser", "browser_profile")
+
+
+def chosen(earlier: Cluster | None, flags: Mapping[str, Any], root: Path) -> Cluster | None:
+    """The flags of this run, over those of the last."""
+    if flags.get("local"):
+        if flags.keys() - {"local"}:
+            raise UsageError("--local is for work on this machine. Leave it out, or the flags of workers.")
+        return earlier and structs.replace(earlier, temporal="")
+    if not (flags or (earlier and earlier.temporal)):
+        return earlier
+    needs_its_extra()
+    from longstride.cluster.queues import vetted
+
+    temporal = vetted(flags["temporal"]) if "temporal" in flags else earlier and earlier.temporal
+    remote = remotes.address(root, flags["remote"]) if "remote" in flags else earlier and earlier.remote
+    if not (temporal and remote):
+        raise UsageError("Workers need both --temporal HOST:PORT and --remote URL, a git remote that all can push to.")
+    cluster = structs.replace(earlier or Cluster(remote), temporal=temporal, remote=remote)
+    try:
+        if "labels" in flags:
+            cluster = structs.replace(cluster, labels=labels_of(flags["labels"]))
+        if "lost_after" in flags:
+            cluster = structs.replace(cluster, lost_after=seconds(flags["lost_after"]))
+        if not 3 <= cluster.lost_after <= 3600:
+            raise ValueError("--lost-after must be from 3s to 1h")
+    except ValueError as error:
+        raise UsageError(f"An option: {error}.") from error
+    return cluster
+
+
+def travelling(settings: Settings) -> dict[str, Any]:
+    """Among them are hidden checks and protected files, without which a worker's proof would be a weaker one."""
+    values: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(config.stored(settings)))
+    return {key: it for key, it in values.items() if key not in _OF_A_MACHINE}
+
+
+def on_a_worker(own: Settings, theirs: Mapping[str, Any], *, insisting: bool = False) -> Settings:
+    """A worker that has a model of its own keeps it, unless the user is `insisting` on theirs."""
+    given = converted(theirs, Settings)
+    keeps_model = own.model and not insisting
+    values = {key: getattr(given, key) for key in theirs if not (keeps_model and key in _OF_A_MODEL)}
+    for key in values.keys() & {"allow_hosts", "allow_local", "protect", "lend"}:
+        values[key] = tuple(dict.fromkeys(getattr(own, key) + values[key]))
+    return structs.replace(config.for_provider(own, values.get("model")), **values)

@@ -1,0 +1,89 @@
+"""A goal's heads and its branch, where other machines take part. All of it blocks."""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+
+from longstride.agent.depot import Depot, trees_in
+from longstride.agent.session import Session
+from longstride.goals import rules
+from longstride.goals.ledger import Ledger
+from longstride.journal import events as ev
+from longstride.journal.goal_events import Head
+from longstride.journal.store import Journal, Kind, Stream
+from longstride.workspace.remotes import Rejected
+
+
+def depot_of(ledger: Ledger) -> Depot | None:
+    cluster = ledger.goal.options.cluster
+    return Depot(ledger.journal, ledger.place, cluster.remote, ledger.goal.id) if cluster else None
+
+
+def bring(depot: Depot, packs: Sequence[ev.Packed], *commits: str) -> None:
+    depot.bring(*commits)
+    depot.unpack(packs)
+
+
+def catch_up(ledger: Ledger) -> None:
+    """Brings what other machines have landed in this round."""
+    goal = ledger.refresh()
+    if goal.began and goal.head and (depot := depot_of(ledger)):
+        heads = [goal.began.start, *(it.head for it in goal.landings), goal.head]
+        bring(depot, goal.packs, *(it.commit for it in heads))
+
+
+def share(depot: Depot, pusher: str, heads: Sequence[Head], onto: Head | None) -> list[ev.Packed]:
+    """The last of `heads` comes after all the others. Most need no pack, since their files are their commit's."""
+    depot.publish(heads[-1].commit, pusher)
+    depot.bring(*(it.commit for it in heads))
+    packs, known = [], [onto.tree, onto.trusted] if onto else []
+    for head in heads:
+        if (pack := depot.pack([head.tree, head.trusted], beyond=known, commit=head.commit)).blob:
+            packs.append(pack)
+        known = [head.tree, head.trusted]
+    return packs
+
+
+def hand_over(ledger: Ledger, depot: Depot, pusher: str) -> None:
+    """All that was done on this machine alone, before the goal had others."""
+    goal = ledger.refresh()
+    assert goal.began and goal.head
+    world = ledger.world()
+    attempts = [it.attempt for it in goal.items if it.attempt and not rules.is_held(goal, it, world)]
+    heads = [goal.began.start, *(it.base for it in attempts), goal.head]
+    bring(depot, goal.packs, *(it.commit for it in heads))
+    ledger.add(*(it for it in share(depot, pusher, heads, None) if it not in goal.packs))
+    for attempt in attempts:
+        stream = Stream(attempt.session, Kind.SESSION, goal.stream.root)
+        _hand_over(ledger.journal, depot, stream, attempt.base, attempt.files)
+
+
+def _hand_over(journal: Journal, depot: Depot, stream: Stream, base: Head, *also: str) -> None:
+    session = Session(stream, entries := journal.read(stream.id))
+    if session.length and not session.packs:
+        trees = [*also, *trees_in(event for _, event in entries), base.tree]
+        journal.append(stream, [depot.pack(trees, beyond=[base.tree], commit=base.commit)], after=session.length)
+        for member in session.roster.members:
+            _hand_over(journal, depot, Stream(member, Kind.AGENT, stream.root), base)
+
+
+def move_branch(depot: Depot, branch: str, commit: str, ours: Collection[str]) -> str | None:
+    """On the remote. Says why it stays where it is, if it must."""
+    ref = f"refs/heads/{branch}"
+    depot.fetch(commit)
+    try:
+        depot.remote.push(f"{commit}:{ref}")
+    except Rejected:
+        # A new round starts afresh. Otherwise a later landing is there already, or somebody's own commit.
+        if (at := depot.remote.refs(ref).get(ref)) in ours and at != commit:
+            with suppress(Rejected):
+                depot.remote.push(f"{commit}:{ref}", expecting=f"{ref}:{at}")
+        elif at and at != commit and not depot.is_shared(at):
+            return f"The branch {branch} has been moved on the remote, so it is left alone there."
+    return None
+
+
+def tidy(depot: Depot, commit: str) -> None:
+    """Leaves the remote one hidden ref, which keeps the head. Nobody may be landing."""
+    depot.publish(commit, "head")
+    if others := depot.remote.refs(f"{depot.refs}/*").keys() - {f"{depot.refs}/head"}:
+        depot.remote.push(*(f":{ref}" for ref in others))
