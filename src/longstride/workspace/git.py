@@ -4,6 +4,7 @@ import os
 import subprocess
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
+from typing import IO
 
 from longstride.errors import StrideError, UsageError
 
@@ -15,17 +16,20 @@ class GitError(StrideError):
     pass
 
 
+def _inert(args: Iterable[str | Path], env: Mapping[str, str]) -> tuple[list[str | Path], dict[str, str]]:
+    """The command and its environment."""
+    clean = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    clean |= {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1", "GIT_NO_REPLACE_OBJECTS": "1"}
+    return ["git", *(word for setting in _INERT for word in ("-c", setting)), *args], clean | dict(env)
+
+
 def git(
     *args: str | Path, cwd: Path, env: Mapping[str, str] = {}, input: bytes = b"", ok: Collection[int] = (0,)
 ) -> bytes:
-    clean = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    clean |= {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1", "GIT_NO_REPLACE_OBJECTS": "1"}
-    command = ["git", *(word for setting in _INERT for word in ("-c", setting)), *args]
+    command, env = _inert(args, env)
     try:
         # In its own session, so that Ctrl-C does not cut a snapshot short.
-        done = subprocess.run(
-            command, cwd=cwd, env=clean | dict(env), input=input, capture_output=True, start_new_session=True
-        )
+        done = subprocess.run(command, cwd=cwd, env=env, input=input, capture_output=True, start_new_session=True)
     except FileNotFoundError as error:
         if error.filename == "git":
             raise UsageError("Longstride needs git, which is not on PATH. Install it and try again.") from error
@@ -33,6 +37,22 @@ def git(
     if done.returncode not in ok:
         raise GitError(f"git {args[0]} failed in {cwd}: {done.stderr.decode(errors='replace').strip()[-500:]}")
     return done.stdout
+
+
+def started(
+    *args: str, cwd: Path, env: Mapping[str, str] = {}, stdin: int | IO[bytes] = subprocess.PIPE
+) -> "subprocess.Popen[bytes]":
+    """For input or output that may not fit in memory."""
+    command, env = _inert(args, env)
+    return subprocess.Popen(
+        command,
+        cwd=cwd,
+        env=env,
+        stdin=stdin,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
 
 
 def only(git_dir: Path) -> dict[str, str]:
