@@ -7,3 +7,9 @@ class StrideError(Exception):
 
 class UsageError(StrideError):
     """A flag, setting, model or folder is wrong. Nothing ran."""
+
+
+class Unreachable(StrideError):
+    """A service does not answer. The same work may succeed later."""
+
+    retry_after = 0.0

@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import os
+import re
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -18,6 +19,15 @@ class Home:
     config: Path
     hidden: tuple[Path, ...] = ()
     """What else no agent of this home may see."""
+    aliases: Mapping[Path, Path] = field(default_factory=dict, compare=False)
+    """From a worker's clone to the root by which the journal knows that project."""
+    journal_url: str = field(default="", repr=False)
+    """Empty for the embedded journal."""
+    blobs_url: str = field(default="", repr=False)
+    """Empty for the local folder."""
+    aws: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+    patience: float = 60
+    """For how many seconds a service that has gone away is waited for."""
     _in_use: dict[str, Callable[[], object]] = field(default_factory=dict, compare=False, repr=False)
     _users: set[int] = field(default_factory=set, compare=False, repr=False)
 
@@ -30,7 +40,21 @@ class Home:
 
             state = platformdirs.user_state_path("longstride").resolve()
             config = platformdirs.user_config_path("longstride").resolve()
-        return cls(state, config / "config.toml")
+        journal, blobs = environ.get("STRIDE_JOURNAL", "").strip(), environ.get("STRIDE_BLOBS", "").strip()
+        if not re.fullmatch(r"[0-9]{1,6}(\.[0-9]+)?", patience := environ.get("STRIDE_PATIENCE") or str(cls.patience)):
+            raise UsageError("STRIDE_PATIENCE must be a number of seconds, like 60.")
+        return cls(
+            state,
+            config / "config.toml",
+            hidden=(store.resolve(),) if (store := folder_in(blobs)) else (),
+            journal_url=journal,
+            blobs_url=blobs,
+            aws={name: environ[name] for name in environ if name.startswith("AWS_")},
+            patience=float(patience),
+        )
+
+    def known_as(self, root: Path) -> Path:
+        return self.aliases.get(root, root)
 
     def folder(self, *names: str) -> Path:
         """A folder of the state, made if need be. Its first level is closed to other users, and so all below it."""
@@ -82,6 +106,22 @@ class Home:
         """The folders that hold the user's own skills."""
         above = (self.config.parent, user_folder(environ) / ".agents", claude_folder(environ))
         return [folder.resolve() / "skills" for folder in above]
+
+
+def folder_in(url: str) -> Path | None:
+    """As fsspec reads a `file://` URL: with no escapes."""
+    return Path(url.removeprefix("file://")) if url.startswith("file:///") else None
+
+
+def store_variables(environ: Mapping[str, str]) -> set[str]:
+    """The names of those that open the journal or the blobs, and so are for no other program."""
+    names = {"STRIDE_JOURNAL", "STRIDE_BLOBS"}
+    journal, blobs = environ.get("STRIDE_JOURNAL", "").strip(), environ.get("STRIDE_BLOBS", "").strip()
+    if journal and not re.search(r"://[^/@]*:[^/@]+@|[?&]password=", journal):
+        names |= {"PGPASSWORD", "PGPASSFILE"}
+    if blobs.startswith("s3://") and "@" not in blobs:
+        names |= {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"}
+    return names | {name for name in environ if blobs and name.startswith("FSSPEC_")}
 
 
 def user_folder(environ: Mapping[str, str]) -> Path:

@@ -2,6 +2,8 @@
 
 The journal goes first, and everything else is removed only for having nothing in the journal that names it. So a
 collection that is killed leaves no session half there, and the next one finishes its work.
+
+A shared journal tells nothing of other machines' folders, so there no workspace is taken to be gone.
 """
 
 import os
@@ -60,25 +62,46 @@ class _Collection:
         roots = {project_id(Path(stream.root)): stream.root for stream in streams}
         self._goals(streams)
         self._sessions({stream: at for stream, at in streams.items() if stream.id not in self._removed})
-        self._session_folders()
+        self._requests()
+        for path, address in (others := self._journal.others()).items():
+            self._result.kept[f"this machine's files for {address}"] = (
+                f"that journal may need them. If you no longer use it here, remove {path}"
+            )
+        if not others:
+            self._session_folders()
+            self._workspaces(roots)
+        blobs = self._journal.blobs
+        named = {name for stream, at in self._kept().items() for name in self._names(stream, at)[1]}
+        sizes = [] if others else blobs.sweep(named, self._settled, dry_run=self._dry_run)
+        self._result.freed["blobs"] += sum(sizes + blobs.sweep_store(named, self._settled, dry_run=self._dry_run))
+        if not self._dry_run:
+            files.remove(self._home.state / "trash")
+            self._journal.shrink()
+        return self._result
+
+    def _workspaces(self, roots: dict[str, str]) -> None:
         for folder in entries(self._home.state / "projects"):
             with self._home.lock(f"project-{folder.name}", wait=False) as unused:
                 if unused:
                     self._workspace(folder, roots.get(folder.name))
                 else:
                     self._result.kept[roots.get(folder.name, folder.name)] = "its snapshots and caches are in use"
-        named = {name for stream, at in self._kept().items() for name in self._names(stream, at)[1]}
-        self._result.freed["blobs"] += sum(self._journal.blobs.sweep(named, self._settled, dry_run=self._dry_run))
-        if not self._dry_run:
-            files.remove(self._home.state / "trash")
-            self._journal.shrink()
-        return self._result
+
+    def _requests(self) -> None:
+        """An idempotency key holds for a week at least, and the dashboard's note on some work goes with that work."""
+        kept = self._kept()
+        ids, old = {stream.id for stream in kept}, min(self._old, time.time() - GRACE)
+        for stream, at in ((it, at) for it, at in kept.items() if it.kind is Kind.REQUEST and at < old):
+            if not (stream.id.startswith("hosted-") and stream.id.removeprefix("hosted-") in ids):
+                with suppress(Conflict):
+                    self._forget({stream: at})
+                    self._discard("sessions", self._home.state / "locks" / stream.id)
 
     def _goals(self, streams: dict[Stream, float]) -> None:
         """Their sessions are then like any other. Their branches are the user's, and stay."""
         for stream in (it for it, at in streams.items() if it.kind is Kind.GOAL and at < self._old):
             events = [event for _, _, event in self._journal.read_goal(stream.id, sparing=ge.Tallied)]
-            if _is_over(events) and not any((self._home.state / "runners").glob(f"{stream.id}-*")):
+            if _is_over(events) and not self._journal.present(stream.id):
                 gates = {event.gate for event in events if isinstance(event, ge.Judged | ge.Consulted)}
                 with suppress(Conflict):
                     self._forget({it: at for it, at in streams.items() if it is stream or it.id in gates})
@@ -98,7 +121,7 @@ class _Collection:
             sessions = [stream.id]
             for id in sessions:
                 sessions += agents[id]
-            ids = [f"{box}{id}" for id in sessions for box in ("", "mail-", "orders-")]
+            ids = [f"{box}{id}" for id in sessions for box in ("", "mail-", "orders-", "purse-")]
             ids += [gate.id for gate in gates[stream.id]]
             family = {by_id[id]: streams[by_id[id]] for id in ids if id in by_id}
             # A verification holds no lock, so only its age shows that it is over.
@@ -106,7 +129,7 @@ class _Collection:
                 min(self._old, self._settled) if stream.kind is Kind.VERIFICATION else self._old
             ):
                 continue
-            with self._home.lock(stream.id, wait=False) as idle, suppress(Conflict):
+            with self._journal.try_hold(stream.id) as idle, suppress(Conflict):
                 if reason := self._reason_to_keep(stream, gates[stream.id], by_id) if idle else "it is running":
                     self._result.kept[stream.id] = reason
                 else:
@@ -122,7 +145,7 @@ class _Collection:
         last = self._journal.last(stream.id, ev.RunStarted, ev.RunEnded, ev.Forked)
         cut_short = stream.kind is not Kind.VERIFICATION and last and isinstance(last.event, ev.RunStarted)
         cut_short = cut_short and not (started and started.goal)
-        return "it never ended, and can be resumed" if cut_short and not _is_gone(stream.root) else None
+        return "it never ended, and can be resumed" if cut_short and not self._is_gone(stream.root) else None
 
     def _session_folders(self) -> None:
         state, known = self._home.state, {stream.id for stream in self._kept()}
@@ -142,8 +165,10 @@ class _Collection:
         """The journal is read again under the workspace's lock, since a session may have come and gone."""
         kept = self._kept()
         own = {stream: at for stream, at in kept.items() if folder.name in self._names(stream, at)[0]}
+        if self._journal.shared and root is None:  # a worker's clone, which any stream may have used
+            own = kept
         work = {stream: at for stream, at in own.items() if stream.kind is not Kind.GRANTS}
-        gone = root is not None and _is_gone(root)
+        gone = root is not None and self._is_gone(root)
         if gone and not work:
             with suppress(Conflict):
                 self._forget(own)
@@ -163,6 +188,9 @@ class _Collection:
             except GitError as error:
                 self._result.kept[root or folder.name] = f"its snapshots cannot be read ({error})"
         return None
+
+    def _is_gone(self, root: str) -> bool:
+        return not (self._journal.shared or os.path.isdir(root))
 
     def _kept(self) -> dict[Stream, float]:
         return {stream: at for stream, at in self._journal.updated().items() if stream.id not in self._removed}
@@ -202,10 +230,6 @@ def _is_over(events: list[ge.GoalEvent]) -> bool:
         return True
     *_, terms = (it.terms for it in events if isinstance(it, ge.GoalCreated | ge.Planned) and it.terms)
     return isinstance(last, ge.Ended) and last.outcome in (Outcome.VERIFIED, Outcome.UNVERIFIED) and not terms.every
-
-
-def _is_gone(root: str) -> bool:
-    return not os.path.isdir(root)
 
 
 def _size(top: Path) -> int:

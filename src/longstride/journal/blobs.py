@@ -6,8 +6,22 @@ import os
 import tempfile
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
+
+from longstride.errors import StrideError
+
+
+class Missing(StrideError):
+    """A blob is gone or damaged."""
+
+
+class Usage(NamedTuple):
+    root: str | None
+    """`None` for the local folder, which all projects share."""
+    blobs: int
+    size: int
 
 
 def digest(content: bytes) -> str:
@@ -16,7 +30,10 @@ def digest(content: bytes) -> str:
 
 class Blobs:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._folder, self.address = folder, str(folder)
+
+    def reach(self) -> None:
+        """Fail now, if the store cannot be used."""
 
     def put(self, content: bytes) -> str:
         """The blob is on disk before this returns, so an event never names one that a crash lost."""
@@ -35,7 +52,16 @@ class Blobs:
         return name
 
     def get(self, name: str) -> bytes:
-        return self._path(name).read_bytes()
+        try:
+            return self._path(name).read_bytes()
+        except FileNotFoundError:
+            raise Missing(
+                f"The blob {name[:12]} is not in {self._folder}. If it was stored elsewhere, set STRIDE_BLOBS to that."
+            ) from None
+
+    def keeps(self, name: str) -> bool:
+        """Whether it is where `put` would put it."""
+        return self._path(name).exists()
 
     def size_of(self, names: Iterable[str]) -> int | None:
         """In bytes, each as often as it is named. `None` if one is gone."""
@@ -43,6 +69,21 @@ class Blobs:
             return sum(times * self._path(name).stat().st_size for name, times in Counter(names).items())
         except OSError:
             return None
+
+    def usage(self) -> list[Usage]:
+        sizes = self.sweep((), float("inf"), dry_run=True)
+        return [Usage(None, len(sizes), sum(sizes))] if sizes else []
+
+    def faults(self) -> Iterator[tuple[str, str]]:
+        """The name of each that is not what it should be, and what is wrong. It reads them all."""
+        for path in self._folder.glob("??/" + "?" * 62):
+            with suppress(FileNotFoundError):
+                if digest(path.read_bytes()) != (name := path.parent.name + path.name):
+                    yield name, f"{path} is damaged"
+
+    def sweep_store(self, named: Collection[str], before: float, *, dry_run: bool) -> list[int]:
+        """As `sweep`, for the store that other machines use too."""
+        return []
 
     def sweep(self, named: Collection[str], before: float, *, dry_run: bool) -> list[int]:
         """Remove those that are not `named` and were last put `before`, half-written ones too. Gives their sizes."""

@@ -1,32 +1,35 @@
-"""The journal on SQLite. Any number of processes may read it and append to it at once."""
+"""The journal: hash-chained, fenced streams of events, on whichever database the home names."""
 
-import fcntl
 import os
 import re
-import sqlite3
 import time
-import weakref
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import msgspec
 
 from longstride.errors import StrideError, UsageError
 from longstride.home import Home
-from longstride.journal import locks
+from longstride.journal import locks, sqlite
 from longstride.journal.blobs import Blobs, digest
+from longstride.journal.database import HEAD, Batch, Database, Head, Row, restored, stored
 from longstride.journal.events import Event, Fact, Forked
 from longstride.journal.goal_events import GoalEvent
-from longstride.journal.migrations import migrate
-from longstride.journal.watching import Polled, Watch
+from longstride.journal.watching import Watch
 
 _decode = msgspec.json.Decoder(Event).decode
 _decode_goal = msgspec.json.Decoder(GoalEvent).decode
 T = TypeVar("T")
 _HASH = re.compile(r"[0-9a-f]{40,}")
+_PAGE = 200
+# Each stream that has events, by one step in the index apiece.
+_NAMED = """WITH RECURSIVE named (id) AS (
+    SELECT min(stream) FROM events
+    UNION ALL SELECT (SELECT min(stream) FROM events WHERE stream > id) FROM named WHERE id IS NOT NULL
+) SELECT id FROM named WHERE id IS NOT NULL UNION SELECT id FROM streams"""
 
 
 class Kind(StrEnum):
@@ -74,21 +77,14 @@ def new_id() -> str:
 
 class Journal:
     def __init__(self, home: Home) -> None:
-        self.home = home
-        self.blobs = Blobs(home.folder("blobs"))
-        self.path = home.folder("journal") / "journal.db"
-        # SQLite does not wait for a busy database while it turns WAL on, so those who open it take turns.
-        with self._explained(), home.lock("open"):
-            self._presence = os.open(self.path.parent, os.O_RDONLY)
-            self._leave = weakref.finalize(self, os.close, self._presence)
-            fcntl.flock(self._presence, fcntl.LOCK_SH)
-            if not self.path.exists():
-                self.path.touch(mode=0o600)
-            self._db = sqlite3.connect(self.path, timeout=60, isolation_level=None)
-            self._db.execute("PRAGMA journal_mode = WAL")
-            self._db.execute("PRAGMA synchronous = FULL")
-            self._synced = True
-            migrate(self._db)
+        self.home, self._db = home, _open(home)
+        self.address, self.shared = self._db.address, self._db.shared
+        try:
+            self.blobs = self.blobs_of(next(iter(home.aliases), ""))
+            """Reads those of any project. To `put` one, use `blobs_of`, unless the home is that of a worker's clone."""
+        except BaseException:
+            self._db.close()
+            raise
 
     def __enter__(self) -> Self:
         self.home.enter(self)
@@ -96,8 +92,15 @@ class Journal:
 
     def __exit__(self, *_: object) -> None:
         self._db.close()
-        self._leave()
         self.home.leave(self)
+
+    def blobs_of(self, root: Path | str) -> Blobs:
+        """What is put here is filed under that project, which is the same one on every machine."""
+        if not self.home.blobs_url:
+            return Blobs(self.home.folder("blobs"))
+        from longstride.journal.shared_blobs import SharedBlobs
+
+        return SharedBlobs(self.home, self._db, str(self.home.known_as(Path(root))) if root else "")
 
     def append(self, stream: Stream, events: Sequence[Fact], *, after: int | None, synced: bool = True) -> float:
         """Add all of `events` or none, and return their time.
@@ -108,82 +111,98 @@ class Journal:
         Events that are not `synced` survive any crash of ours. A power cut can take them, with all that follows, until
         the next synced ones are stored. So they are those that cost nothing to make again.
         """
-        at = time.time()
-        with self._explained(), self._db:
-            if synced != self._synced:
-                self._db.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
-                self._synced = synced
-            self._db.execute("BEGIN IMMEDIATE")
-            head = self._db.execute("SELECT length, hash FROM streams WHERE id = ?", (stream.id,)).fetchone()
-            length, last = head or (0, "")
-            if after not in (None, length):
-                raise Conflict(f"Another process has written to {stream.kind} {stream.id}. Run the command again.")
-            if fork := next((event for event in reversed(events) if isinstance(event, Forked)), None):
-                self._insist_on(fork.parent)
-            for event in events:
-                length += 1
-                body = msgspec.json.encode(event).decode()
-                row = (stream.id, length, at, event.__struct_config__.tag, body)
-                last = _link(last, row)
-                self._db.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", (*row, last))
-            self._db.execute(
-                "INSERT INTO streams VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
-                "SET length = excluded.length, hash = excluded.hash, updated = excluded.updated",
-                (*stream, length, last, at, at),
-            )
-        return at
+        bodies = [(str(event.__struct_config__.tag), msgspec.json.encode(event).decode()) for event in events]
+        parent = next((event.parent for event in reversed(events) if isinstance(event, Forked)), None)
+
+        def build(head: Head) -> Batch:
+            if after not in (None, head.length):
+                raise _overtaken(stream)
+            # A fork names its parent's blobs and trees, which go when the parent does.
+            if parent and not self._db.rows(HEAD, parent):
+                raise Conflict(f"`stride gc` has just removed session {parent}. `stride sessions` lists the others.")
+            rows, at = [], time.time()
+            for tag, body in bodies:
+                row = (stream.id, head.length + 1, at, tag, body)
+                head = Head(head.length + 1, _link(head.hash, row))
+                rows.append(Row(*row, head.hash))
+            return Batch(stream.kind.value, stored(stream.root), rows, head, at, at, parent)
+
+        return self._db.extend(stream.id, build, synced=synced).updated
+
+    def graft(self, stream: Stream, onto: Head, rows: Sequence[Row]) -> None:
+        """Add the rows of another journal as they are, with their times and hashes."""
+
+        def build(head: Head) -> Batch:
+            if head != onto:
+                raise _overtaken(stream)
+            last = rows[-1]
+            return Batch(stream.kind.value, stored(stream.root), rows, Head(last.seq, last.hash), rows[0].at, last.at)
+
+        self._db.extend(stream.id, build, synced=True)
 
     def read(self, stream: str, *only: type[Event], after: int = 0) -> list[Entry]:
         return self._select(stream, only, f"AND seq > {after:d} ORDER BY seq")
 
     def scan(self, stream: str) -> Iterator[tuple[float, Event]]:
-        """One at a time, so that a long stream is never in memory."""
-        with self._explained():
-            for at, body in self._db.execute(
-                "SELECT at, CAST(body AS BLOB) FROM events WHERE stream = ? ORDER BY seq", (stream,)
-            ):
+        """A page at a time, so that a long stream is never in memory."""
+        with _legible():
+            for _, at, body in self._paged(f"seq, at, {self._db.raw_body}", stream):
                 yield at, _decode(body)
 
     def read_goal(self, stream: str, *, after: int = 0, sparing: type[Fact] | None = None) -> list[GoalEntry]:
         """Of the events of the type `sparing`, only the last is read."""
-        tag = sparing and sparing.__struct_config__.tag
-        with self._explained():
-            rows = self._db.execute(
-                "SELECT seq, at, body FROM events WHERE stream = ?1 AND seq > ?2 AND (type IS NOT ?3 "
-                "OR seq = (SELECT max(seq) FROM events WHERE stream = ?1 AND type = ?3)) ORDER BY seq",
-                (stream, after, tag),
-            )
+        rows = self._db.rows(
+            "SELECT seq, at, body FROM events WHERE stream = ?1 AND seq > ?2 AND (type <> ?3 "
+            "OR seq = (SELECT max(seq) FROM events WHERE stream = ?1 AND type = ?3)) ORDER BY seq",
+            stored(stream),
+            after,
+            sparing.__struct_config__.tag if sparing else "",
+        )
+        with _legible():
             return [(seq, at, _decode_goal(body)) for seq, at, body in rows]
 
-    def read_as(self, stream: str, decoder: "msgspec.json.Decoder[T]") -> list[tuple[float, T]]:
+    def read_as(self, stream: str, decoder: "msgspec.json.Decoder[T]", *, after: int = 0) -> list[tuple[float, T]]:
         """For a stream whose events are its own package's."""
-        with self._explained():
-            rows = self._db.execute("SELECT at, body FROM events WHERE stream = ? ORDER BY seq", (stream,))
-            return [(at, decoder.decode(body)) for at, body in rows]
+        query = "SELECT at, body FROM events WHERE stream = ?1 AND seq > ?2 ORDER BY seq"
+        with _legible():
+            return [(at, decoder.decode(body)) for at, body in self._db.rows(query, stored(stream), after)]
+
+    def rows(self, stream: str, *, after: int = 0) -> Iterator[Row]:
+        """As they are stored, a page at a time."""
+        for seq, *rest in self._paged("seq, at, type, body, hash", stream, after):
+            yield Row(stream, seq, *rest)
+
+    def head(self, stream: str, *, at: int | None = None) -> Head:
+        """Now, or when the stream had that length."""
+        earlier = "SELECT seq, hash FROM events WHERE stream = ?1 AND seq = ?2"
+        found = self._db.rows(HEAD, stored(stream)) if at is None else self._db.rows(earlier, stored(stream), at)
+        return Head(*next(iter(found), ()))
 
     def last(self, stream: str, *among: type[Event]) -> Entry | None:
-        return next(iter(self._select(stream, among, "ORDER BY +seq DESC LIMIT 1")), None)
+        return next(iter(self._select(stream, among, f"ORDER BY {'+seq' if among else 'seq'} DESC LIMIT 1")), None)
 
     def streams(self, kind: Kind | None = None, root: Path | None = None, prefix: str = "") -> list[Stream]:
         """The newest first."""
-        with self._explained():
-            rows = self._db.execute(
-                "SELECT id, kind, root FROM streams WHERE kind = coalesce(?, kind) AND root = coalesce(?, root) "
-                "AND instr(id, ?) = 1 ORDER BY started DESC",
-                (kind, root and str(root), prefix),
-            )
-            return [Stream(id, Kind(kind), root) for id, kind, root in rows]
+        rows = self._db.rows(
+            "SELECT id, kind, root FROM streams WHERE (?1 = '' OR kind = ?1) AND (?2 = '' OR root = ?2) "
+            "AND (?3 = '' OR id BETWEEN ?3 AND ?4) ORDER BY started DESC",
+            kind.value if kind else "",
+            stored(str(root or "")),
+            stored(prefix),
+            f"{stored(prefix)}\U0010ffff",
+        )
+        return [Stream(id, Kind(kind), restored(root)) for id, kind, root in rows]
 
     def sessions_by_goal(self, root: Path | None = None) -> dict[str | None, list[str]]:
         """Under `None`, those of no goal. The newest first."""
         found: dict[str | None, list[str]] = {}
-        with self._explained():
-            for id, goal in self._db.execute(
-                "SELECT id, json_extract(body, '$.goal') FROM streams JOIN events ON stream = id AND seq = 1 "
-                "WHERE kind = ? AND root = coalesce(?, root) ORDER BY started DESC",
-                (Kind.SESSION, root and str(root)),
-            ):
-                found.setdefault(goal, []).append(id)
+        for id, goal in self._db.rows(
+            f"SELECT id, {self._db.goal_in_body} FROM streams JOIN events ON stream = id AND seq = 1 "
+            "WHERE kind = ?1 AND (?2 = '' OR root = ?2) ORDER BY started DESC",
+            Kind.SESSION.value,
+            stored(str(root or "")),
+        ):
+            found.setdefault(goal, []).append(id)
         return found
 
     def find(self, kind: Kind, prefix: str, *, listing: str) -> Stream:
@@ -198,135 +217,150 @@ class Journal:
     def hold(self, stream: Stream, *, everywhere: bool = True) -> Iterator[None]:
         """Be the one process that drives a stream, until we die, however we die.
 
-        Not `everywhere` is on this machine only: for a stream that a lease fences, and that another machine must be
-        able to take from a paused process.
+        Not `everywhere` is the one on this machine, whoever holds it on another: for a stream that a lease fences, and
+        that must be taken over from a paused process.
         """
-        with locks.hold(self.home, stream.id) as ours:
+        self.blobs.reach()
+        with self.try_hold(stream.id, everywhere=everywhere) as ours:
             if not ours:
                 raise UsageError(
                     f"Session {stream.id} is already running in another process. Wait for it, or stop it first."
                 )
             yield
 
+    @contextmanager
+    def try_hold(self, stream: str, *, everywhere: bool = True) -> Iterator[bool]:
+        """Gives whether it is ours."""
+        with ExitStack() as held:
+            here = held.enter_context(locks.hold(self.home, stream))
+            yield here and held.enter_context(self._db.hold(stream, by_force=not everywhere))
+
     def is_held(self, stream: str) -> bool:
-        return locks.is_held(self.home, stream)
+        return locks.is_held(self.home, stream) or self._db.is_held(stored(stream))
 
     def presence(self, group: str, name: str) -> AbstractContextManager[None]:
         """Be among those `present`, until we die. Both words must do as file names, and `group` has no dash."""
-        return locks.presence(self.home, group, name)
+        self.blobs.reach()
+        return self._db.presence(group, name)
 
     def present(self, group: str) -> set[str]:
-        return locks.present(self.home, group)
+        return self._db.present(group)
 
-    @contextmanager
-    def watch(self, streams: Collection[str] | None) -> Iterator[Watch]:
+    def watch(self, streams: Collection[str] | None) -> AbstractContextManager[Watch]:
         """`None` is any stream. Open it before reading, so that nothing falls in between."""
-        ids = None if streams is None else msgspec.json.encode(list(streams)).decode()
-
-        def mark() -> object:
-            with self._explained():
-                if ids is None:
-                    return self._db.execute("PRAGMA data_version").fetchone(), self._db.total_changes
-                query = "SELECT total(length) FROM streams WHERE id IN (SELECT value FROM json_each(?))"
-                return self._db.execute(query, (ids,)).fetchone()
-
-        yield Polled(mark)
+        return self._db.watch(streams)
 
     def alone(self) -> bool:
-        """Whether nobody else has the journal open just now."""
-        with self.home.lock("open"):
-            try:
-                fcntl.flock(self._presence, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return False
-            finally:
-                fcntl.flock(self._presence, fcntl.LOCK_SH)
-        return True
+        """Whether it is certain that nobody else has the journal open just now."""
+        return self._db.alone()
+
+    def others(self) -> dict[Path, str]:
+        """The other journals that this home has served, and that may name its files; by the file that shows it."""
+        found = {path: path.read_text() for path in self.home.state.glob("journal/served-*")}
+        if (embedded := sqlite.path_in(self.home)).exists():
+            found[embedded] = str(embedded)
+        return {path: address for path, address in found.items() if address != self.address}
 
     def updated(self) -> dict[Stream, float]:
         """Every stream, and when it was last written to."""
-        with self._explained():
-            rows = self._db.execute("SELECT id, kind, root, updated FROM streams")
-            return {Stream(id, Kind(kind), root): at for id, kind, root, at in rows}
+        rows = self._db.rows("SELECT id, kind, root, updated FROM streams")
+        return {Stream(id, Kind(kind), restored(root)): at for id, kind, root, at in rows}
 
     def hashes(self, stream: str) -> set[str]:
-        """All that could name a blob or a tree. Events are not decoded, so a new field cannot be overlooked."""
-        with self._explained():
-            rows = self._db.execute("SELECT body FROM events WHERE stream = ?", (stream,))
-            # A run may begin with the end of a JSON escape.
-            return {part for (body,) in rows for run in _HASH.findall(body) for part in (run[-64:], run[-40:])}
+        return hashes_in(body for _, body in self._paged("seq, body", stream))
 
     def remove(self, streams: Mapping[Stream, float], *, dry_run: bool) -> int:
         """Whole streams, so every other chain holds; all or none. Each comes with its time from `updated`, which
         fences out a removal that a writer has overtaken. Gives the bytes of their events."""
-        size = 0
-        with self._explained(), self._db:
-            self._db.execute("BEGIN" if dry_run else "BEGIN IMMEDIATE")
-            for (id, kind, _), at in streams.items():
-                if self._db.execute("SELECT updated FROM streams WHERE id = ?", (id,)).fetchone() != (at,):
-                    raise Conflict(f"Another process has written to {kind} {id}. Run the command again.")
-                lengths = self._db.execute("SELECT length(CAST(body AS BLOB)) FROM events WHERE stream = ?", (id,))
-                size += sum(length for (length,) in lengths)
-                if not dry_run:
-                    self._db.execute("DELETE FROM events WHERE stream = ?", (id,))
-                    self._db.execute("DELETE FROM streams WHERE id = ?", (id,))
+
+        def fence(overtaken: Callable[[list[Any], float], bool]) -> None:
+            for stream, at in streams.items():
+                if overtaken(self._db.rows("SELECT updated FROM streams WHERE id = ?1", stream.id), at):
+                    raise _overtaken(stream)
+
+        fence(lambda found, at: found != [(at,)])
+        sizes = f"SELECT coalesce(sum({self._db.body_size}), 0) FROM events WHERE stream = ?1"
+        size = sum(int(self._db.rows(sizes, stream.id)[0][0]) for stream in streams)
+        if not dry_run:
+            self._db.remove({stream.id: at for stream, at in streams.items()})
+            fence(lambda found, _: bool(found))
         return size
 
     def shrink(self) -> None:
-        """Give the room of removed events back to the disk. It makes writers wait, so it is done only when alone."""
-        with self._explained():
-            if self._db.execute("PRAGMA freelist_count").fetchone()[0] and self.alone():
-                self._db.execute("VACUUM")
+        """Give the room of removed events back to the disk."""
+        self._db.shrink()
 
     def breaks(self) -> list[str]:
         """Each place where an event was changed, removed or added behind our back."""
-        found = []
-        with self._explained(), self._db:
-            self._db.execute("BEGIN")
-            heads = {
-                id: (length, hash) for id, length, hash in self._db.execute("SELECT id, length, hash FROM streams")
-            }
-            named = {id for (id,) in self._db.execute("SELECT DISTINCT stream FROM events")}
-            for stream in sorted(named | heads.keys()):
-                length, last = 0, ""
-                for *row, stored in self._db.execute("SELECT * FROM events WHERE stream = ? ORDER BY seq", (stream,)):
-                    length, last = length + 1, _link(last, row)
-                    if stored != last:
-                        found.append(f"{stream}: event {length} was changed or removed")
-                        break
-                else:
-                    if heads.get(stream) != (length, last):
-                        found.append(f"{stream}: events were removed or added after event {length}")
-        return found
+        return [found for (stream,) in sorted(self._db.rows(_NAMED)) if (found := self.break_in(stream))]
 
-    def _insist_on(self, parent: str) -> None:
-        """A fork names its parent's blobs and trees, which go when the parent does."""
-        if not self._db.execute("SELECT 1 FROM streams WHERE id = ?", (parent,)).fetchone():
-            raise Conflict(f"`stride gc` has just removed session {parent}. `stride sessions` lists the others.")
+    def break_in(self, stream: str) -> str | None:
+        """It holds nothing still, so others may append to the stream or remove it meanwhile."""
+        query = (
+            "SELECT length, hash, (SELECT coalesce(max(seq), 0) FROM events WHERE stream = ?1) "
+            "FROM (SELECT 1) AS one LEFT JOIN streams ON id = ?1"
+        )
+        [(length, hash, last)] = self._db.rows(query, stream)
+        head, fault = Head(), None
+        for row in self.rows(stream):
+            if row.seq > last:
+                break
+            head = Head(head.length + 1, _link(head.hash, row[:-1]))
+            if row.hash != head.hash:
+                fault = f"{stream}: event {head.length} was changed or removed"
+                break
+        if not fault and head != (length, hash):
+            fault = f"{stream}: events were removed or added after event {head.length}"
+        return fault if fault and self._db.rows(query, stream) != [(None, None, 0)] else None
+
+    def _paged(self, columns: str, stream: str, after: int = 0) -> Iterator[Any]:
+        query = f"SELECT {columns} FROM events WHERE stream = ?1 AND seq > ?2 ORDER BY seq LIMIT {_PAGE}"
+        while page := self._db.rows(query, stored(stream), after):
+            yield from page
+            if len(page) < _PAGE:
+                return
+            after = page[-1][0]
 
     def _select(self, stream: str, types: Sequence[type[Event]], order: str) -> list[Entry]:
         tags = [kind.__struct_config__.tag for kind in types]
-        only = f"AND type IN ({', '.join('?' * len(tags))})" if tags else ""
-        with self._explained():
-            rows = self._db.execute(f"SELECT at, body FROM events WHERE stream = ? {only} {order}", (stream, *tags))
+        only = f"AND type IN ({', '.join(f'?{number + 2}' for number in range(len(tags)))})" if tags else ""
+        rows = self._db.rows(f"SELECT at, body FROM events WHERE stream = ?1 {only} {order}", stored(stream), *tags)
+        with _legible():
             return [Entry(at, _decode(body)) for at, body in rows]
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except msgspec.DecodeError as error:
-            raise StrideError(
-                f"The journal holds an event that this version cannot read ({error}). "
-                "Upgrade Longstride; if that does not help, `stride audit` looks for damage."
-            ) from error
-        except sqlite3.Error as error:
-            advice = (
-                "Free some disk space and try again; nothing that was recorded is lost."
-                if isinstance(error, sqlite3.OperationalError)
-                else "Restore it from a backup, or move it away to start a new one."
-            )
-            raise StrideError(f"Cannot use the journal {self.path}: {error}. {advice}") from error
+
+def hashes_in(bodies: Iterable[str]) -> set[str]:
+    """All that could name a blob or a tree. Events are not decoded, so a new field cannot be overlooked."""
+    # A run may begin with the end of a JSON escape.
+    return {part for body in bodies for run in _HASH.findall(body) for part in (run[-64:], run[-40:])}
+
+
+def _open(home: Home) -> Database:
+    if not home.journal_url:
+        return sqlite.Sqlite(home)
+    try:
+        from longstride.journal.postgres.database import Postgres
+    except ImportError as error:
+        raise UsageError("STRIDE_JOURNAL needs `pip install 'longstride[postgres]'`.") from error
+    db = Postgres(home.journal_url, home.patience)
+    if not (note := home.folder("journal") / f"served-{digest(db.address.encode())[:16]}").exists():
+        note.write_text(db.address)
+    return db
+
+
+def _overtaken(stream: Stream) -> Conflict:
+    return Conflict(f"Another process has written to {stream.kind} {stream.id}. Run the command again.")
+
+
+@contextmanager
+def _legible() -> Iterator[None]:
+    try:
+        yield
+    except msgspec.DecodeError as error:
+        raise StrideError(
+            f"The journal holds an event that this version cannot read ({error}). "
+            "Upgrade Longstride; if that does not help, `stride audit` looks for damage."
+        ) from error
 
 
 def _link(previous: str, row: Sequence[object]) -> str:

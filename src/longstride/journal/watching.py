@@ -1,8 +1,10 @@
 """Waiting for a stream to grow."""
 
 import asyncio
+import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Protocol
 
 _POLL = 0.05
@@ -44,3 +46,30 @@ class Polled:
     def _moved(self) -> bool:
         seen, self._seen = self._seen, self._mark()
         return seen != self._seen
+
+
+class Notified:
+    """Another thread calls `notify`."""
+
+    def __init__(self) -> None:
+        self._grown = threading.Event()
+        self._waiting: set[asyncio.Future[None]] = set()
+
+    def notify(self) -> None:
+        self._grown.set()
+        for future in self._waiting.copy():
+            with suppress(RuntimeError):  # its loop has closed
+                future.get_loop().call_soon_threadsafe(future.cancel)
+
+    async def changed(self, timeout: float) -> bool:
+        self._waiting.add(future := asyncio.get_running_loop().create_future())
+        try:
+            await asyncio.wait([future], timeout=0 if self._grown.is_set() else timeout)
+        finally:
+            self._waiting.remove(future)
+        return self.wait(0)
+
+    def wait(self, timeout: float) -> bool:
+        if grown := self._grown.wait(min(timeout, threading.TIMEOUT_MAX)):
+            self._grown.clear()
+        return grown

@@ -52,7 +52,7 @@ async def examine(cwd: Folder) -> list[Finding]:
         topic = "journal"
         with Journal(home) as journal:
             free = shutil.disk_usage(home.state).free
-            findings.append(Finding(topic, _good(free > 2**28), f"{journal.path}, {free / 2**30:.1f} GB free"))
+            findings.append(Finding(topic, _good(free > 2**28), f"{journal.address}, {free / 2**30:.1f} GB free"))
             topic = "settings"
             settings, notes = config.load(journal, place.root, config.ProjectSettings.read(place.root), environ)
             findings.append(Finding(topic, _good(not notes), "\n".join([f"yours go in {home.config}", *notes])))

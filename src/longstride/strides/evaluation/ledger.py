@@ -64,7 +64,7 @@ class Evaluation:
         doubts = {
             f"it has fewer than {design.REPEATS} repeats": self.began.repeats < design.REPEATS,
             "it is not finished": not self.finished,
-            "with no sandbox, the hidden checks were in reach": self.began.settings.sandbox is Backend.NONE,
+            "with no sandbox, the hidden checks were in reach": self.began.settings.sandbox == Backend.NONE,
             "more than one model answered": len(self.served) > 1,
         }
         return [doubt for doubt, holds in doubts.items() if holds]
@@ -78,14 +78,14 @@ class Evaluation:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        with self.journal.home.lock(self.id, wait=False) as ours:
+        with self.journal.try_hold(self.id) as ours:
             if not ours:
                 raise UsageError(f"Evaluation {self.id} is running in another process. Wait for it, or stop it first.")
             self._refresh()
             yield
 
     def _refresh(self) -> None:
-        for at, event in self.journal.read_as(self.id, _DECODER)[self._length :]:
+        for at, event in self.journal.read_as(self.id, _DECODER, after=self._length):
             self._apply(at, event)
 
     def add(self, event: EvaluationEvent) -> None:

@@ -199,4 +199,4 @@ def _to_hide(journal: Journal, folder: Path | None, sandbox: Backend | None) -> 
         raise UsageError(f"Trials cannot see into {folder}, and need what is there. Give the suite its own folder.")
     files = [path.resolve() for path in folder.glob("*.toml") if path.is_symlink()]
     paths = (folder, *files, Place.find(folder).common_dir, suite.SHIPPED, journal.home.state, journal.home.config)
-    return tuple(path.resolve() for path in paths if path)
+    return tuple(path.resolve() for path in (*paths, *journal.home.hidden) if path)

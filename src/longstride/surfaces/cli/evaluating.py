@@ -1,5 +1,6 @@
 """Evaluating a model, and adapting to what that shows."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -180,7 +181,9 @@ def _show_trial(evaluation: "Evaluation", number: int, *, full: bool, as_json: b
             say(masked(stream, transcript(lab, stream, lab.read(stream.id), markdown=False, full=full)), "\n")
     if fields:
         say(*eval_views.trial_line(fields, evaluation.size))
-    return say((f"With STRIDE_HOME={shlex.quote(str(home.state))}, `stride diff` and `report` know it too.", "dim"))
+    unset = "".join(f" {name}=" for name in ("STRIDE_JOURNAL", "STRIDE_BLOBS") if os.environ.get(name))
+    where = f"STRIDE_HOME={shlex.quote(str(home.state))}{unset}"
+    return say((f"With {where}, `stride diff` and `report` know it too.", "dim"))
 
 
 @evaluate.command("list")

@@ -26,6 +26,7 @@ from longstride.surfaces.tui.blocks import Block, Command, Drawn, Note
 from longstride.surfaces.tui.story import Story, in_the_app
 from longstride.text import one_line
 from longstride.tools.registry import render
+from longstride.workspace.place import Place
 
 if TYPE_CHECKING:
     from longstride.surfaces.tui.app import StrideApp
@@ -43,7 +44,7 @@ class Desk(Observer):
     def __init__(self, journal: Journal, options: Mapping[str, Any], cwd: str | None) -> None:
         self.journal, self.options, self.cwd = journal, dict(options), cwd
         """The journal outlives each sitting's own. The options are those of a new session."""
-        self.attachments = Attachments(journal.blobs)
+        self.attachments = Attachments(journal.blobs_of(Place.find(cwd).root if journal.home.blobs_url else ""))
         self.work: asyncio.Task[None] | None = None
         self.doing, self.since = "", 0.0
         self.window: int | None = None

@@ -35,7 +35,7 @@ class Lab:
         self._settings = structs.replace(run.session.settings, mode=Mode.AUTO)
         self._workspace = Workspace(slot.place, run.journal.home, new_id(), run.workspace.environ, run.workspace.mask)
         self._workspace.gateway = run.proxy()
-        self._trials = Trials(self._workspace, self._settings, run.journal.blobs, run.proxy)
+        self._trials = Trials(self._workspace, self._settings, run.journal.blobs_of(run.session.stream.root), run.proxy)
         self._head = commit_of(run.workspace.place.root, "HEAD") or None
         self._checked: dict[str, CheckRun] = {}
 

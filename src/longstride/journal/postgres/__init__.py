@@ -1,0 +1,1 @@
+"""The journal on PostgreSQL. Only this package imports psycopg."""
