@@ -81,7 +81,7 @@ class Fleet(Crew):
         import psycopg
 
         with psycopg.connect(self.project.env["STRIDE_JOURNAL"]) as db:
-            return [body for (body,) in db.execute("SELECT body::json FROM events WHERE type = %s ORDER BY at", [kind])]
+            return [body for (body,) in db.execute("SELECT body::json FROM longstride.events WHERE type = %s ORDER BY at", [kind])]
 
 
 class Ordeal:
@@ -173,11 +173,11 @@ class Ordeal:
 
 
 _STALL = """
-CREATE TABLE stalled AS SELECT pg_postmaster_start_time() AS server;
+CREATE TABLE public.stalled AS SELECT pg_postmaster_start_time() AS server;
 CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-    PERFORM pg_sleep(60) FROM stalled WHERE server = pg_postmaster_start_time();
+    PERFORM pg_sleep(60) FROM public.stalled WHERE server = pg_postmaster_start_time();
     RETURN NULL;
 END $$;
-CREATE CONSTRAINT TRIGGER stall AFTER INSERT ON events DEFERRABLE INITIALLY DEFERRED
+CREATE CONSTRAINT TRIGGER stall AFTER INSERT ON longstride.events DEFERRABLE INITIALLY DEFERRED
     FOR EACH ROW WHEN (NEW.type = 'landed') EXECUTE FUNCTION stall();
 """

@@ -35,7 +35,7 @@ _DECODER = msgspec.json.Decoder(Founded | Advertised | Wanted)
 
 class Staff:
     def __init__(self, journal: Journal) -> None:
-        if journal.is_shared and not journal.blobs.is_shared:
+        if journal.shared and not journal.home.blobs_url:
             raise UsageError(
                 "Machines that share a journal must share its blobs too. Set STRIDE_BLOBS to the same s3://… on each."
             )
