@@ -81,7 +81,12 @@ class Fleet(Crew):
         import psycopg
 
         with psycopg.connect(self.project.env["STRIDE_JOURNAL"]) as db:
-            return [body for (body,) in db.execute("SELECT body::json FROM longstride.events WHERE type = %s ORDER BY at", [kind])]
+            return [
+                body
+                for (body,) in db.execute(
+                    "SELECT body::json FROM longstride.events WHERE type = %s ORDER BY at", [kind]
+                )
+            ]
 
 
 class Ordeal:
@@ -164,7 +169,9 @@ class Ordeal:
     def _push(self):
         """The remote has the commit, and holds its pusher back."""
         hook = self.fleet.remote / "hooks/post-receive"
-        hook.write_text('#!/bin/sh\ngrep -q refs/stride/ || exit 0\ntouch pushed; while [ -e "$0" ]; do sleep 0.05; done\n')
+        hook.write_text(
+            '#!/bin/sh\ngrep -q refs/stride/ || exit 0\ntouch pushed; while [ -e "$0" ]; do sleep 0.05; done\n'
+        )
         hook.chmod(0o755)
         self._passed["push"].set()
         eventually((self.fleet.remote / "pushed").exists)

@@ -2,6 +2,7 @@
 
 import errno
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from msgspec import structs
@@ -11,8 +12,9 @@ from longstride.agent.run import Run
 from longstride.agent.session import OUTSIDER
 from longstride.journal import events as ev
 from longstride.journal.records import FileIntent, Observation, Status
+from longstride.text import some
 from longstride.tools import registry
-from longstride.tools.changes import content_hash
+from longstride.tools.changes import settled
 from longstride.tools.registry import Reach
 
 MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENOMEM)
@@ -27,12 +29,11 @@ async def settle(run: Run) -> None:
         call = session.call(id)
         assert call
         if file := begun.file:
-            if (now := content_hash(Path(file.path))) == file.before:
+            if (made := await run.workspace.with_snapshots(partial(settled, file, begun.tree))) is False:
                 continue
-            done = Observation(
-                Status.OK, f"changed {run.workspace.name(Path(file.path))}", seen=(file.path, file.after)
-            )
-            observation = done if now == file.after else wording.UNKNOWN
+            names = some([run.workspace.name(Path(it.path)) for it in file.files])
+            done = Observation(Status.OK, f"changed {names}", seen=None if file.others else (file.path, file.after))
+            observation = done if made else wording.UNKNOWN
         elif call.name == OUTSIDER:
             observation = wording.UNKNOWN
         elif registry.reach_of(call) is Reach.COMMAND:
@@ -50,10 +51,9 @@ async def settle(run: Run) -> None:
 
 
 def forced(run: Run, intent: FileIntent | None) -> list[str]:
-    """What a snapshot must take although it may be ignored: the file that a tool is about to change."""
-    root = run.workspace.place.root
-    path = Path(intent.path) if intent else root
-    return [str(path.relative_to(root))] if root in path.parents and ".git" not in path.parts else []
+    """What a snapshot must take although it may be ignored: the files that a tool is about to change."""
+    root, paths = run.workspace.place.root, [Path(it.path) for it in intent.files] if intent else []
+    return [str(path.relative_to(root)) for path in paths if root in path.parents and ".git" not in path.parts]
 
 
 def mark_alive(run: Run) -> None:
@@ -77,10 +77,11 @@ async def _tree_after(run: Run, begun: ev.EffectStarted, at: float) -> str:
     pulse = workspace.folder / "pulse"
     died = max(at, pulse.stat().st_mtime if pulse.exists() else 0) + 2 * PULSE
     hooked = any(hook.on == "after_tool" for hook in run.extensions.hooks)
+    named = {it.path for it in begun.file.files} if begun.file else set()
 
     def is_its_own(path: str) -> bool:
-        if begun.file and (str(root / path) == begun.file.path or not hooked):
-            return str(root / path) == begun.file.path
+        if named and (str(root / path) in named or not hooked):
+            return str(root / path) in named
         try:
             return (root / path).lstat().st_ctime <= died
         except OSError:

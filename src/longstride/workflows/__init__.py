@@ -6,6 +6,7 @@ Imports `goals` and all below it. Importing this registers them, and costs littl
 from typing import TYPE_CHECKING
 
 from longstride.agent.overseer import CONDUCTORS, Stop
+from longstride.goals import references  # noqa: F401
 from longstride.workflows import tool  # noqa: F401
 
 if TYPE_CHECKING:
