@@ -26,7 +26,7 @@ from scratch import Project, eventually
 from services import Services
 
 import longstride
-from longstride.testing import ScriptedModel, say, write
+from longstride.testing import ScriptedModel, call, say
 
 FILES = {f"src/{n // 30}/{n}.py": f"x = {n}\n" for n in range(300)}
 _TICKS = os.sysconf("SC_CLK_TCK")
@@ -78,7 +78,7 @@ def timed(fleet, *, workers, todos, steps, reply):
         time.sleep(reply)
         name = re.findall(r"TASK-(\w+)\.", request.text)[-1]
         return (
-            write(f"out/{name}-{request.turn}.txt", f"{name} {request.turn}\n")
+            call("write", path=f"out/{name}-{request.turn}.txt", content=f"{name} {request.turn}\n")
             if request.turn < steps
             else say("Done.")
         )

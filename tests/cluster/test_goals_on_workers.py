@@ -8,7 +8,7 @@ from scratch import eventually
 from services import ON_SERVICES
 from team import after, setting, together
 
-from longstride.testing import call, say, shell, write
+from longstride.testing import call, say, shell
 
 pytestmark = ON_SERVICES
 
@@ -85,7 +85,7 @@ def test_workers_with_their_own_keys_clones_and_labels_do_a_goal_that_any_machin
 
 def test_one_budget_holds_and_the_work_moves_between_this_machine_and_workers_that_drain(fleet, project):
     fleet.new(todo("a"), todo("b"), todo("c"), checks=["test -f a.txt"])
-    fleet.script(a=[write("a.txt", "begun here\n")])
+    fleet.script(a=[call("write", path="a.txt", content="begun here\n")])
     assert fleet.run("--jobs", "1", "--max-steps", "1").outcome == "out_of_budget"
 
     first, second = fleet.worker("--jobs", "2"), fleet.worker("--jobs", "2")

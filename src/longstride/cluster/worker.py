@@ -43,6 +43,7 @@ class Worker:
         log: Callable[[str], None],
     ) -> "Worker":
         logging.getLogger("temporalio").setLevel(logging.ERROR)  # it would warn of each job that we hand back
+        journal.blobs.reach()
         queues = await Queues.connect(address, staff.Staff(journal).team)
         return cls(journal, Machine(name, labels, clones, queues, asyncio.Event(), log), jobs)
 

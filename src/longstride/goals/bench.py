@@ -77,6 +77,7 @@ class Bench:
     def __init__(self, site: Site) -> None:
         self._site, self._turn, self._held = site, asyncio.Lock(), AsyncExitStack()
         self._open: tuple[slots.Slot, Stand] | None = None
+        self._blobs = site.journal.blobs_of(site.place.root)
         self._runs: dict[str, CheckRun] = {}
 
     async def close(self) -> None:
@@ -96,7 +97,7 @@ class Bench:
         async with self._holding(tree) as (slot, stand):
             for key in list(islice(self._runs, max(len(self._runs) - _RUNS_KEPT - 4 * len(settings.checks), 0))):
                 del self._runs[key]
-            trials, blobs = self._trials(stand), self._site.journal.blobs
+            trials, blobs = self._trials(stand), self._blobs
             prover = Prover(
                 stand.workspace, settings, blobs, trials, earlier=self._runs, record=keep, announce=announce
             )
@@ -118,7 +119,7 @@ class Bench:
             return runs
 
     def _trials(self, stand: Stand) -> Trials:
-        return Trials(stand.workspace, stand.session.settings, self._site.journal.blobs, stand.proxy)
+        return Trials(stand.workspace, stand.session.settings, self._blobs, stand.proxy)
 
     @asynccontextmanager
     async def _holding(self, tree: str) -> AsyncIterator[tuple[slots.Slot, Stand]]:

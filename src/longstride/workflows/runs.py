@@ -89,7 +89,7 @@ def is_running(journal: Journal, stream: Stream) -> bool:
 
 def stop(journal: Journal, stream: Stream, order: Order) -> bool:
     """Gives whether it was running. A pause lets each agent finish its step. To cancel also closes the open gates."""
-    with journal.home.lock(stream.id, wait=False) as idle:
+    with journal.try_hold(stream.id) as idle:
         session = Session(stream, journal.read(stream.id))
         ended = session.ended and session.ended.outcome
         if not idle:

@@ -194,7 +194,7 @@ def _cause(goal: Goal) -> Cause | None:
         return Cause.STUCK
     if None in states:
         return None
-    if goal.steering_planned < len(goal.steering) and _may_plan(goal):
+    if goal.steering_planned < len(goal.steering) and _may_plan(goal) and not goal.judged:
         return Cause.STEERED
     if goal.judged and goal.judged.proof.verdict in (Verdict.FAILING, Verdict.CANNOT_RUN):
         return Cause.REJECTED
