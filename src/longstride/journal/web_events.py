@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec import field
+
 from longstride.journal.events import Fact
 
 # The one stream of devices.
@@ -56,6 +58,8 @@ class Hosted(Fact, frozen=True):
 
     home: str
     plan_only: bool = False
+    options: dict[str, Any] = field(default_factory=dict)
+    """For a session's next turn, such as a higher ceiling."""
 
 
 class Unhosted(Fact, frozen=True):
