@@ -25,6 +25,8 @@ class Backend(StrEnum):
     NONE = "none"
 
 
+_ADDRESS = r"[a-z][a-z0-9+.-]*://[!-~]+"
+
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Moment = Literal["before_tool", "after_tool", "stop", "gate", "goal"]
 Transport = Literal["stdio", "http", "sse"]
@@ -150,7 +152,10 @@ class Settings(Struct, frozen=True, omit_defaults=True):
 
     mode: Mode = Mode.AUTO
     plan: bool = False
-    sandbox: Backend | None = None
+    sandbox: Annotated[str, Meta(pattern=f"^({'|'.join(Backend)}|{_ADDRESS})\\Z", max_length=1000)] | None = None
+    """A `Backend`, or the address of another machine."""
+    remote_lease: Annotated[float, Meta(gt=0, le=366 * 86400)] = 3 * 86400
+    """Seconds for which that machine keeps a workspace's folder after its last use."""
     allow_hosts: tuple[str, ...] = ()
     allow_local: tuple[str, ...] = ()
     add_dirs: tuple[str, ...] = ()
@@ -163,7 +168,7 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     browser_profile: str | None = None
 
     setup: str | None = None
-    """Makes a goal's checkout ready, and runs again when a lock file changes."""
+    """Makes a goal's checkout or another machine's mirror ready, and runs again when a lock file changes."""
 
     # These are read afresh by each run, and never stored: they may hold secrets, and trust can be taken back.
     hooks: tuple[Hook, ...] = ()
@@ -171,6 +176,11 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     search_url: str | None = None
     webhook: str | None = None
     """Told of a goal's gates and endings."""
+
+    @property
+    def remote(self) -> str | None:
+        """The address of the machine that runs the commands, if it is not this one."""
+        return self.sandbox if self.sandbox and "://" in self.sandbox else None
 
 
 def as_declared(settings: Settings, commands: Iterable[str]) -> tuple[Check, ...]:
@@ -180,11 +190,10 @@ def as_declared(settings: Settings, commands: Iterable[str]) -> tuple[Check, ...
 
 
 CEILINGS = ("max_steps", "max_tokens", "max_cost", "max_time")
-_DURATIONS = {"max_time", "report_every", "stall_seconds", "timeout", "start_timeout"}
+_DURATIONS = {"max_time", "remote_lease", "report_every", "stall_seconds", "timeout", "start_timeout"}
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}
 _CHOICES: dict[str, Collection[str]] = {
     "mode": tuple(Mode),
-    "sandbox": tuple(Backend),
     "effort": get_args(Effort),
     "work_class": get_args(WorkClass),
     "on": get_args(Moment),
@@ -252,10 +261,22 @@ def tidy(values: Mapping[str, Any], kind: type[Struct]) -> dict[str, Any]:
             value = "|".join(map(str, value))
         elif key in _DURATIONS and isinstance(value, str):
             value = seconds(value)
+        elif key == "sandbox" and isinstance(value, str):
+            value = _sandbox_named(value)
         elif key in _CHOICES and isinstance(value, str):
             value = spelt(value) if key == "on" else re.sub("^streamable.?", "", value.lower())
         result[key] = value
     return result
+
+
+def _sandbox_named(name: str) -> str:
+    scheme, is_address, rest = name.partition("://")
+    if re.match(r"[^/@]*:[^/]*@", rest):
+        raise ValueError("`sandbox` is stored with each session, so its address cannot hold a password. Use a key")
+    tidied = scheme.lower() + is_address + rest
+    if tidied not in tuple(Backend) and not (re.fullmatch(_ADDRESS, tidied) and not rest.startswith("-")):
+        raise ValueError(f"`sandbox` cannot be {name[:80]!r}; choose one of {', '.join(Backend)}, ssh://HOST")
+    return tidied
 
 
 def profile_named(name: str) -> Profile:

@@ -86,6 +86,7 @@ def _proof(proof: Proof) -> dict[str, Any]:
             "tree": run.tree,
             "passed": run.passed,
             "exit_code": run.exit_code,
+            **({"machine": run.machine} if run.machine else {}),
         }
         for run in proof.runs
     ]

@@ -58,7 +58,8 @@ class Run:
         self.secrets: Secrets = self.host.secrets if self.host else Secrets(environ, folders, lent)
         self._loans = Loans(settings.lend, self.secrets.values)
         self.workspace: Workspace = Workspace(place, journal.home, session.id, environ, self.secrets.mask_bytes)
-        self.workspace.gateway = self.proxy()
+        self.workspace.gateway, self.workspace.notice = self.proxy(), observer.notice
+        self.workspace.learn, self.workspace.untouched = self._learn_secrets, lambda: not session.spans
         if self.host:
             self.workspace.join(self.host.workspace)
         self._settings = settings
@@ -82,6 +83,8 @@ class Run:
 
     async def __aenter__(self) -> Self:
         await self.workspace.configure(self._settings)
+        if remote := self.workspace.remote:
+            await remote.connected()  # before a token is spent
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -116,7 +119,7 @@ class Run:
     def mode(self) -> Mode:
         """With no sandbox, nothing would hold `auto` to its word, so it asks, unless the user chose to have none."""
         mode = self.overseer.allowed_mode() or self.session.settings.mode
-        return Mode.ASK if mode is Mode.AUTO and self.workspace.unguarded else mode
+        return Mode.ASK if mode is Mode.AUTO and self.workspace.unguarded and not self.workspace.remote else mode
 
     @property
     def given_mode(self) -> Mode:
@@ -147,6 +150,8 @@ class Run:
         if not self.snapshotted:
             if self.host and not self.host.snapshotted:  # or this agent's work would be taken for the user's
                 await self.host.snapshot()
+            if workspace.remote and not self.host:  # while nothing of this run's can have a part in it
+                await workspace.remote.prepare()
             tree, refs = await asyncio.gather(workspace.snapshot(), workspace.keep_history())
             baseline = session.baseline_with(tree, workspace.snapshots)
             self.append(ev.Snapshotted(tree, baseline, refs if session.first is None else {}))
@@ -201,6 +206,10 @@ class Run:
             return [*self.session.settings.allow_hosts, *map(hosts.tidy, also), *standing, *once]
 
         return Proxy(granted, self._host_decided, workspace.place.root, workspace.environ, self._loans)
+
+    def _learn_secrets(self, environ: Mapping[str, str]) -> None:
+        for name, value in environ.items():
+            self.secrets.consider(name, value, secret=False)
 
     def _host_decided(self, decision: ev.HostDecided) -> None:
         if not decision.allowed:

@@ -120,6 +120,13 @@ def denied(reason: str) -> Observation:
     )
 
 
+_REMOTE = (
+    "Commands and checks run on another machine (Linux), on a copy of the workspace that is kept in step. Ignored "
+    "files (such as .venv and .env), /tmp and other folders are not shared: the file tools see this machine's, and "
+    "commands see that one's. To commit or see history, run git with no other program in the command."
+)
+
+
 def terms(settings: Settings) -> str:
     """What the model needs to know of the settings."""
     quick = any(check.quick for check in settings.checks)
@@ -127,6 +134,7 @@ def terms(settings: Settings) -> str:
     sandbox = [
         _MODES[settings.mode],
         PLANNING * settings.plan,
+        _REMOTE * bool(settings.remote),
         _listed("Hosts that commands can reach", settings.allow_hosts),
         _listed("Local services that commands can reach", settings.allow_local),
         _listed("Other folders that you can use", settings.add_dirs),

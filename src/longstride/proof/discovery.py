@@ -6,7 +6,7 @@ import posixpath
 import re
 import shlex
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -37,6 +37,8 @@ class _Package:
     base: Files
     paths: frozenset[str]
     environ: Mapping[str, str]
+    programs: Collection[str] | None
+    """Those of the other machine, if the checks run on one."""
 
     def has(self, name: str) -> bool:
         return posixpath.join(self.folder, name) in self.paths
@@ -50,14 +52,21 @@ class _Package:
         return sorted(path.removeprefix(prefix) for path in own if not layouts.is_installed(path))
 
 
-def find_checks(root: Path, cwd: Path, changed: Sequence[str], base: Files, environ: Mapping[str, str]) -> list[str]:
+def find_checks(
+    root: Path,
+    cwd: Path,
+    changed: Sequence[str],
+    base: Files,
+    environ: Mapping[str, str],
+    programs: Collection[str] | None = None,
+) -> list[str]:
     """Each can be run from `cwd`. They come from `base`, so the work cannot choose its own judge."""
     paths = frozenset(base.paths)
 
     @cache
     def command(find: Finder, folder: str) -> str | None:
         # A manifest inside a folder of tests belongs to a sample, not to the project.
-        if layouts.is_test(folder) or not (found := find(_Package(folder, root, base, paths, environ))):
+        if layouts.is_test(folder) or not (found := find(_Package(folder, root, base, paths, environ, programs))):
             return None
         way = os.path.relpath(root / folder, cwd)
         return found if way == "." else f"cd {shlex.quote('./' + way if way.startswith('-') else way)} && {found}"
@@ -103,10 +112,14 @@ def _python(package: _Package) -> str | None:
 def _interpreter(package: _Package) -> str | None:
     for folder in ancestors(package.folder):
         for name in (".venv", "venv"):
-            if os.access(python := package.root / folder / name / "bin/python", os.X_OK):
+            python = package.root / (own := posixpath.join(folder, name, "bin/python"))
+            if own in package.programs if package.programs else os.access(python, os.X_OK):
                 return shlex.quote(os.path.relpath(python, package.root / package.folder))
     path = package.environ.get("PATH", os.defpath)
-    return next((name for name in ("python", "python3") if shutil.which(name, path=path)), None)
+    names = ("python", "python3")
+    return next(
+        (it for it in names if (it in package.programs if package.programs else shutil.which(it, path=path))), None
+    )
 
 
 def _node(package: _Package) -> str | None:

@@ -15,7 +15,7 @@ from longstride.proof.discovery import find_checks
 from longstride.proof.protection import Files
 from longstride.proof.scene import Scene, Work, examine
 from longstride.proof.trials import Subject, Trials, tests_of
-from longstride.settings import Backend, Check, Settings
+from longstride.settings import Check, Settings
 from longstride.text import some, valid
 from longstride.workspace.workspace import Workspace
 
@@ -63,6 +63,8 @@ class Prover:
         """`approvals` gives the gate that approved some contents. Short of a `claim`, only the quick checks run."""
         began = time.time()
         async with self._workspace.paused():
+            if remote := self._workspace.remote:
+                await remote.prepare()
             scene = await self._examine(work)
             proof = await self._prove(scene, approvals, claim=claim)
             tree, rewritten = await self._rewritten(scene)
@@ -87,14 +89,15 @@ class Prover:
 
     async def _examine(self, work: Work) -> Scene:
         settings, workspace = self._settings, self._workspace
-        place = workspace.place
+        place, remote = workspace.place, workspace.remote
 
         def checks_for(changed: Sequence[str], base: Files) -> Sequence[Check]:
-            if settings.checks or settings.no_check or (workspace.unguarded and not work.by_anyone):
+            if settings.checks or settings.no_check or (workspace.unguarded and not (work.by_anyone or remote)):
                 return settings.checks
-            return [Check(command) for command in find_checks(place.root, place.cwd, changed, base, workspace.environ)]
+            programs = remote.programs() if remote else None
+            return list(map(Check, find_checks(place.root, place.cwd, changed, base, workspace.environ, programs)))
 
-        return await workspace.with_snapshots(lambda snapshots: examine(snapshots, work, settings, checks_for))
+        return await workspace.with_snapshots(lambda snapshots: examine(snapshots, work, settings, checks_for, remote))
 
     async def _prove(self, scene: Scene, approvals: Mapping[str, str], *, claim: bool) -> Proof:
         guard = self._guard
@@ -205,7 +208,7 @@ class Prover:
             verdict = Verdict.PROVEN
         else:
             verdict = Verdict.UNPROVEN
-        if current and self._workspace.backend is Backend.NONE:
+        if current and not self._workspace.confines:
             found.uncovered.append("there was no sandbox, so nothing kept the checks from the agent's reach")
         return Proof(
             scene.tree,

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate
+from typing import TYPE_CHECKING
 
 from longstride.journal.blobs import digest
 from longstride.journal.records import Variant
@@ -14,11 +14,13 @@ from longstride.proof.trials import Subject
 from longstride.settings import Check, Settings
 from longstride.text import some, valid
 from longstride.workspace.files import open_file
-from longstride.workspace.ignored import Author, survey
+from longstride.workspace.ignored import Author, Survey, author_of, survey
+from longstride.workspace.ignored import Period as Period
 from longstride.workspace.place import Place
 from longstride.workspace.snapshots import FILE, Changes, Snapshots, Version
 
-Period = tuple[float, float]
+if TYPE_CHECKING:
+    from longstride.workspace.remote.remote import Remote
 
 
 @dataclass(frozen=True)
@@ -37,12 +39,7 @@ class Work:
     """Nobody watched it, so it cannot be told from the environment by its times."""
 
     def author(self, name: str, changed: float) -> Author:
-        if self.suspect and any(above in self.suspect for above in accumulate(name.split("/"), "{}/{}".format)):
-            return Author.WORK
-        for periods, author in ((self.checking, Author.CHECK), (self.working, Author.WORK)):
-            if any(start <= changed <= end for start, end in periods):
-                return author
-        return Author.USER
+        return author_of(name, changed, self.working, self.checking, self.suspect)
 
     def with_checks_since(self, began: float) -> "Work":
         return replace(self, checking=[*self.checking, (began, float("inf"))])
@@ -69,8 +66,13 @@ class Scene:
 
 
 def examine(
-    snapshots: Snapshots, work: Work, settings: Settings, checks_for: Callable[[Sequence[str], Files], Sequence[Check]]
+    snapshots: Snapshots,
+    work: Work,
+    settings: Settings,
+    checks_for: Callable[[Sequence[str], Files], Sequence[Check]],
+    remote: "Remote | None" = None,
 ) -> Scene:
+    """The ignored files that count are those of the machine that runs the checks."""
     place, tree = snapshots.place, snapshots.take()
     # An ignored file joins the snapshots when a tool first changes it, though it was there from the start.
     loose = snapshots.ignored_but_taken()
@@ -89,11 +91,15 @@ def examine(
     newcomers = protection.newcomers(changes) if checked and not altered else []
     back |= dict.fromkeys(newcomers)
 
-    ignored = survey(place.root, snapshots.ignored() if checked else [], work.author)
+    ignored = Survey([])
+    if checked and remote:
+        ignored = remote.survey(snapshots, None if work.by_anyone else work.working, work.checking, work.suspect)
+    elif checked:
+        ignored = survey(place.root, snapshots.ignored(), work.author)
     ignored.touched = {path for path in ignored.touched if not protection.unprotected(path)}
     edited = {path: changes[path][0] for path in loose & changes.keys() if not protection.unprotected(path)}
     marks = [(path, changes[path][1]) for path in [*altered, *sorted(edited)]]
-    touched = [_mark(snapshots, path) for path in sorted(ignored.touched)]
+    touched = [(path, ignored.everything) if remote else _mark(snapshots, path) for path in sorted(ignored.touched)]
     contents = digest(ascii([marks, touched] if marks or touched else tree).encode())
 
     uncovered = []
@@ -103,6 +109,8 @@ def examine(
         uncovered.append(f"ignored files are taken on trust: {some(list(map(valid, trusted)))}")
     if snapshots.left_out:
         uncovered.append(f"too large or unreadable for the tree: {some(sorted(map(valid, snapshots.left_out)))}")
+    if remote and (withheld := remote.withheld(snapshots, tree)):
+        uncovered.append(f"these may hold secrets, so the checks ran without them: {some(list(map(valid, withheld)))}")
     return Scene(
         tree,
         checks,

@@ -55,7 +55,9 @@ def meaning(outcome: Outcome, reason: str | None, *, checked: bool) -> str:
 def proof_facts(proof: dict[str, Any]) -> list[tuple[str, str]]:
     """Those with no text do not apply."""
     approval = f" (approved at gate {proof['approved_by']})" if proof.get("approved_by") else ""
+    machines = dict.fromkeys(run["machine"] for run in proof.get("runs", []) if "machine" in run)
     return [
+        ("ran on", ", ".join(machines)),
         ("red to green", some(proof.get("fixed", []), 5)),
         ("note", "the checks already passed at the start" * proof.get("passed_at_start", False)),
         ("failing before, too", some(proof.get("old_failures", []), 5)),

@@ -1,7 +1,8 @@
 """Output within bounds: a job's news, as the result of `shell` or `job`, or any other text."""
 
+import re
+
 from longstride.journal.records import Observation, Status
-from longstride.settings import Backend
 from longstride.text import clip, some, valid
 from longstride.tools.registry import Context
 from longstride.workspace.denials import Denial, denial
@@ -18,6 +19,8 @@ _ADVICE = {
     Denial.FILES: "The sandbox may have denied this. It hides credentials and the machine's services, and lets you "
     "write only to the workspace (not git's hooks or config) and $TMPDIR. If the task needs more, " + _ASK_OUTSIDE,
 }
+_GIT_WRITE = re.compile(r"longstride-remote/[\w-]+/git/")
+_GIT_IS_HERE = "That machine has a read-only copy of one commit. Run git with no other program in the command."
 
 
 def observe(context: Context, job: Job) -> Observation:
@@ -29,13 +32,20 @@ def observe(context: Context, job: Job) -> Observation:
         denied = some(list(dict.fromkeys(context.denied_hosts)))
         body += f"\n[sandbox] It denied {denied}. To ask the user, run it again with `hosts`."
         context.denied_hosts.clear()
+    elif context.workspace.remote and _GIT_WRITE.search(body[-2000:]):
+        body += f"\n[remote] {_GIT_IS_HERE}"
     elif (kind := denial(body)) and _confined(context) and (code or denial(body[-400:])):
         body += f"\n[sandbox] {_ADVICE[kind]}"
+    if remote := context.workspace.remote:
+        body += "".join(f"\n[remote] {note}" for note in [*remote.notes, job.unknown] if note)
+        remote.notes.clear()
     value = None
     if context.for_program:
         fields = {"exit_code": code, "output": valid(context.secrets.mask(printed))}
         value = context.keep(fields | ({"job": job.id} if code is None else {}))
         body = body[len(printed.rstrip("\n")) :].lstrip("\n")
+    if job.unknown:
+        return Observation(Status.UNKNOWN, "result unknown", body, rest, value=value)
     if code is None:
         return Observation(Status.OK, f"still running as job {job.id}", body, rest, waiting=True, value=value)
     return Observation(Status.FAILED if code else Status.OK, f"exit {code}", body, rest, value=value)
@@ -52,4 +62,4 @@ def within_bounds(context: Context, text: str) -> Observation:
 
 
 def _confined(context: Context) -> bool:
-    return context.level is not Level.OUTSIDE and context.workspace.backend is not Backend.NONE
+    return context.level is not Level.OUTSIDE and context.workspace.confines

@@ -64,9 +64,13 @@ def lay_out(
     snapshots: Snapshots, tree: str, folder: Path, ignored: Survey, *, without: Collection[str], overlays: bool
 ) -> Checkout:
     """`without` names ignored files to leave out."""
-    place = snapshots.place
     folder.mkdir(parents=True)
     snapshots.write_out(tree, folder)
+    return lay_in(snapshots.place, folder, ignored, without=without, overlays=overlays)
+
+
+def lay_in(place: Place, folder: Path, ignored: Survey, *, without: Collection[str], overlays: bool) -> Checkout:
+    """Adds the ignored files to a folder that has the others."""
     split = {str(above) for name in without for above in Path(name).parents}
     # The programs of a Python environment name it in their first line, and must now name the one without those files.
     split |= {f"{name}/bin" for name in split if os.path.exists(place.root / name / "pyvenv.cfg")}

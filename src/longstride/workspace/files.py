@@ -8,7 +8,7 @@ import errno
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from io import BufferedReader
 from pathlib import Path
@@ -44,7 +44,7 @@ def open_file(path: Path) -> BufferedReader:
     return open(descriptor, "rb")
 
 
-def replace_file(path: Path, content: bytes) -> None:
+def replace_file(path: Path, content: bytes | Iterable[bytes], *, durable: bool = True) -> None:
     """After a crash the file is either old or new. Its mode, owner and hard links survive."""
     with parent_of(path, create=True) as folder:
         try:
@@ -60,11 +60,12 @@ def replace_file(path: Path, content: bytes) -> None:
         flags = os.O_WRONLY | os.O_NOFOLLOW | (0 if in_place else os.O_CREAT | os.O_EXCL)
         try:
             with open(os.open(name, flags, 0o666, dir_fd=folder), "wb") as file:
-                file.write(content)
+                file.writelines([content] if isinstance(content, bytes) else content)
                 file.truncate()
                 if old:
                     _inherit(file.fileno(), old)
-                os.fsync(file.fileno())
+                if durable:
+                    os.fsync(file.fileno())
             os.rename(name, path.name, src_dir_fd=folder, dst_dir_fd=folder)
         except OSError:
             if not in_place:

@@ -7,9 +7,10 @@ import hashlib
 import os
 import re
 import struct
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from itertools import accumulate
 from pathlib import Path
 
 from longstride.workspace.files import open_file
@@ -22,6 +23,8 @@ _INSTALL_SECONDS = 120
 _REPORT = re.compile(r"(^|/)(\.coverage[^/]*$|coverage/|htmlcov/|\.nyc_output/)|\.(log|xml|out|lcov|tsbuildinfo)$")
 _DOES_ANYTHING = re.compile(rb"(?m)^[^#\n]*([\w\])]\s*\(|(\.\w+|\])\s*=)|^\s*(from|import)\s+(?!typing|__future__)")
 _RUNS_AT_START = re.compile(rb"(?m)^import[ \t](?!_+editable)|^\[pytest11\]")
+
+Period = tuple[float, float]
 
 
 class Author(Enum):
@@ -53,6 +56,17 @@ class Survey:
         return sorted(name for name in self.by_checks if not _REPORT.search(name))
 
 
+def author_of(
+    name: str, changed: float, working: Sequence[Period], checking: Sequence[Period], suspect: Collection[str]
+) -> Author:
+    if suspect and any(above in suspect for above in accumulate(name.split("/"), "{}/{}".format)):
+        return Author.WORK
+    for periods, author in ((checking, Author.CHECK), (working, Author.WORK)):
+        if any(start <= changed <= end for start, end in periods):
+            return author
+    return Author.USER
+
+
 def survey(root: Path, entries: Iterable[str], author: Callable[[str, float], Author]) -> Survey:
     """`author` is given a file's name and change time."""
     found = Survey([entry for entry in entries if not _is_build_cache(root, entry)])
@@ -71,7 +85,7 @@ def survey(root: Path, entries: Iterable[str], author: Callable[[str, float], Au
             mark = os.fsencode(f"{name}\0{status.st_ctime_ns}\0")
             if who is Author.CHECK:
                 # A database that was there before stays, though the tests write to it.
-                if _SOURCE.search(name) or author(name, _born(root / name)) is not Author.USER:
+                if _SOURCE.search(name) or author(name, born(root / name)) is not Author.USER:
                     found.by_checks.add(name)
             elif who is Author.WORK:
                 found.touched.add(name)
@@ -104,7 +118,7 @@ def _walk(root: Path, name: str) -> Iterator[tuple[str, os.stat_result]]:
             continue
 
 
-def _born(path: Path) -> float:
+def born(path: Path) -> float:
     """When a file was made; where the system does not say, when it last changed."""
     found, statx = ctypes.create_string_buffer(256), getattr(ctypes.CDLL(None), "statx", None)
     here, no_follow, birth = -100, 0x100, 0x800
@@ -151,11 +165,11 @@ class _Packages:
             shim = path.parent.name == ".bin" and os.path.isdir(path.parent.parent / ".pnpm")
             return "" if inside or shim or (path.parent.name != ".bin" and not _SOURCE.search(name)) else None
         folder = self._root / package[0]
-        whole = self._is_new(folder) and abs(changed - _born(folder)) < _INSTALL_SECONDS
+        whole = self._is_new(folder) and abs(changed - born(folder)) < _INSTALL_SECONDS
         return package[0].rpartition("node_modules/")[2] if whole else None
 
     def _is_new(self, path: Path) -> bool:
-        return self._author("", _born(path)) is not Author.USER
+        return self._author("", born(path)) is not Author.USER
 
     def _python(self, path: Path, venv: Path) -> str | None:
         if venv not in self._records:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import termios
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -15,71 +16,44 @@ _KEPT_TAIL = 64 * 1024
 _LONGEST_SECRET = 8192
 
 
-class Job:
-    def __init__(
-        self,
-        sandbox: Sandbox,
-        id: int,
-        command: str,
-        cwd: Path,
-        environ: Mapping[str, str],
-        *,
-        log: Path,
-        mask: Callable[[bytes], bytes],
-        takes_input: bool = False,
-    ) -> None:
-        self.id, self.command, self.log = id, command, log
-        self._sandbox, self._mask = sandbox, mask
+class Job(ABC):
+    CLOSED = "its input is closed; start it with `wait` of 5 or less to keep the input open"
+
+    def __init__(self, id: int, command: str, log: Path, mask: Callable[[bytes], bytes]) -> None:
+        self.id, self.command, self.log, self._mask = id, command, log, mask
+        self.unknown: str | None = None
+        """Why its exit code says nothing, if that is so."""
         self._loop = asyncio.get_running_loop()
         self._file = open(log, "w+b", buffering=0)  # noqa: SIM115
         self._shown = self._dropped = 0
         self._tail = self._unfinished = b""
-        # Input is a terminal, not a pipe: a REPL then answers line by line, and `rg` does not search it.
-        self._input: int | None
-        self._input, stdin = _quiet_terminal() if takes_input else (None, os.open(os.devnull, os.O_RDONLY))
-        self._output: int | None
-        self._output, output = os.pipe()
-        os.set_blocking(self._output, False)
-        self._ended = sandbox.start(id, command, cwd, environ, stdin=stdin, output=output)
-        os.close(stdin)
-        os.close(output)
-        self._loop.add_reader(self._output, self._pump)
+        self._ended: asyncio.Future[int]
 
     @property
     def exit_code(self) -> int | None:
         return self._ended.result() if self._ended.done() else None
 
     @property
+    @abstractmethod
     def silent(self) -> bool:
         """Whether no process is left that could add to the output."""
-        return self._output is None
 
     def when_ended(self, action: Callable[[], None]) -> None:
         self._ended.add_done_callback(lambda _: action())
 
+    @abstractmethod
     async def wait(self, seconds: float) -> None:
         """For the command itself, not for a background child that still holds its output."""
-        await asyncio.wait([self._ended], timeout=seconds)
-        for _ in range(32):
-            if not self._pump():
-                break
 
-    async def kill(self) -> None:
-        self._sandbox.kill(self.id)
-        await self.wait(10)
+    @abstractmethod
+    async def kill(self) -> None: ...
 
     def feed(self, text: str) -> None:
         """Type lines, or with no text the end of the input."""
-        if self._input is None:
-            raise ValueError("its input is closed; start it with `wait` of 5 or less to keep the input open")
         typed = (text.removesuffix("\n") + "\n").encode() if text else b"\x04"
         if max(map(len, typed.split(b"\n"))) > LONGEST_INPUT_LINE:
             raise ValueError(f"a line of input can have {LONGEST_INPUT_LINE} bytes; write longer input to a file")
-        try:
-            taken = os.write(self._input, typed)
-        except BlockingIOError:
-            taken = 0
-        if taken < len(typed):
+        if (taken := self._type(typed)) < len(typed):
             raise ValueError(f"it took only the first {taken} bytes, and is not reading more")
 
     def news(self, limit: int) -> tuple[str, bool]:
@@ -98,22 +72,11 @@ class Job:
         return f"{plain(first)}\n[… {size - len(first) - len(last):,} bytes cut …]\n{plain(last)}", False
 
     def close(self) -> None:
-        self._close_output()
-        if self._input is not None:
-            os.close(self._input)
-            self._input = None
         self._file.close()
 
-    def _pump(self) -> bool:
-        try:
-            chunk = b"" if self._output is None else os.read(self._output, 65536)
-        except BlockingIOError:
-            return False
-        if not chunk:
-            self._close_output()
-            return False
-        self._keep(chunk)
-        return True
+    @abstractmethod
+    def _type(self, typed: bytes) -> int:
+        """How much of it was taken."""
 
     def _keep(self, chunk: bytes) -> None:
         """An unfinished line waits for the next chunk, which may hold the rest of a secret. An empty one ends that."""
@@ -129,6 +92,73 @@ class Job:
         self._tail = (self._tail + chunk)[-_KEPT_TAIL:]
         self._dropped += len(chunk)
 
+
+class LocalJob(Job):
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        id: int,
+        command: str,
+        cwd: Path,
+        environ: Mapping[str, str],
+        *,
+        log: Path,
+        mask: Callable[[bytes], bytes],
+        takes_input: bool = False,
+    ) -> None:
+        super().__init__(id, command, log, mask)
+        self._sandbox = sandbox
+        # Input is a terminal, not a pipe: a REPL then answers line by line, and `rg` does not search it.
+        self._input: int | None
+        self._input, stdin = quiet_terminal() if takes_input else (None, os.open(os.devnull, os.O_RDONLY))
+        self._output: int | None
+        self._output, output = os.pipe()
+        os.set_blocking(self._output, False)
+        self._ended = sandbox.start(id, command, cwd, environ, stdin=stdin, output=output)
+        os.close(stdin)
+        os.close(output)
+        self._loop.add_reader(self._output, self._pump)
+
+    @property
+    def silent(self) -> bool:
+        return self._output is None
+
+    async def wait(self, seconds: float) -> None:
+        await asyncio.wait([self._ended], timeout=seconds)
+        for _ in range(32):
+            if not self._pump():
+                break
+
+    async def kill(self) -> None:
+        self._sandbox.kill(self.id)
+        await self.wait(10)
+
+    def close(self) -> None:
+        self._close_output()
+        if self._input is not None:
+            os.close(self._input)
+            self._input = None
+        super().close()
+
+    def _type(self, typed: bytes) -> int:
+        if self._input is None:
+            raise ValueError(self.CLOSED)
+        try:
+            return os.write(self._input, typed)
+        except BlockingIOError:
+            return 0
+
+    def _pump(self) -> bool:
+        try:
+            chunk = b"" if self._output is None else os.read(self._output, 65536)
+        except BlockingIOError:
+            return False
+        if not chunk:
+            self._close_output()
+            return False
+        self._keep(chunk)
+        return True
+
     def _close_output(self) -> None:
         if self._output is not None:
             self._keep(b"")
@@ -137,7 +167,7 @@ class Job:
             self._output = None
 
 
-def _quiet_terminal() -> tuple[int, int]:
+def quiet_terminal() -> tuple[int, int]:
     ours, theirs = os.openpty()
     modes = termios.tcgetattr(theirs)
     modes[3] &= ~termios.ECHO

@@ -8,12 +8,13 @@ from pathlib import Path
 from longstride.errors import StrideError
 from longstride.workspace import lockfiles
 from longstride.workspace.denials import Denial, denial
+from longstride.workspace.jobs import Job
 from longstride.workspace.slots import Installed, Slot
 from longstride.workspace.workspace import Workspace
 
 LONGEST = 1800
 _SHOWN_OUTPUT = 3000
-_JOB = -1  # the agent's commands count from 1, and hooks have 0
+JOB = -1  # the agent's commands count from 1, and hooks have 0
 
 
 class SetupFailed(StrideError):
@@ -32,6 +33,9 @@ def is_due(slot: Slot, command: str | None) -> bool:
 
 
 async def set_up(slot: Slot, workspace: Workspace, command: str | None) -> None:
+    if workspace.remote:
+        await workspace.remote.set_up(command, tidy=not slot.mark)
+        return
     if not is_due(slot, command):
         return
     root, last = slot.place.root, slot.installed
@@ -41,7 +45,8 @@ async def set_up(slot: Slot, workspace: Workspace, command: str | None) -> None:
     if not line or (not command and workspace.unguarded):
         return
     before = await asyncio.to_thread(slot.begin_setup)
-    await _run(workspace, line)
+    job = (await workspace.shell()).start(JOB, line, root, workspace.outputs / "setup")
+    await finish(job, f"in {root}")
     await asyncio.to_thread(slot.end_setup, before, Installed(command, needs, lockfiles.digests(root, slot.names)))
 
 
@@ -49,8 +54,7 @@ def _installs(root: Path, names: Iterable[str], path: str | None) -> str | None:
     return " && ".join(filter(None, (lockfiles.install(root, name, path) for name in sorted(names)))) or None
 
 
-async def _run(workspace: Workspace, command: str) -> None:
-    job = (await workspace.shell()).start(_JOB, command, workspace.place.root, workspace.outputs / "setup")
+async def finish(job: Job, where: str) -> None:
     try:
         await job.wait(LONGEST)
         code, output = job.exit_code, job.news(4 * _SHOWN_OUTPUT)[0][-_SHOWN_OUTPUT:].strip()
@@ -58,9 +62,13 @@ async def _run(workspace: Workspace, command: str) -> None:
         if job.exit_code is None:
             await job.kill()
         job.close()
+    if job.unknown:
+        raise StrideError(
+            f"The setup command `{job.command}` was cut off {where}. Check the connection, then try again."
+        )
     if code != 0:
         how = f"did not finish in {LONGEST} s" if code is None else f"failed with exit code {code}"
-        step = "Mend it, or give the goal another `setup` command."
+        step = "Mend it, or give another `setup` command."
         if denial(output) is Denial.NETWORK or "403" in output:
             step = f"If it needs to download packages, pass --allow-host registries. Otherwise: {step.lower()}"
-        raise SetupFailed(f"The setup command `{command}` {how} in {workspace.place.root}:\n{output}\n{step}")
+        raise SetupFailed(f"The setup command `{job.command}` {how} {where}:\n{output}\n{step}")

@@ -10,7 +10,7 @@ from typing import Protocol, Self
 
 from longstride.settings import Backend
 from longstride.workspace.bridges import Bridges, Connection, listening
-from longstride.workspace.jobs import Job
+from longstride.workspace.jobs import Job, LocalJob
 from longstride.workspace.relocation import Move
 from longstride.workspace.sandbox.process import Sandbox, SandboxError
 from longstride.workspace.sandbox.rules import Rules
@@ -38,7 +38,8 @@ class Shell:
         """`move` leads from the user's workspace to the slot that the commands are meant for."""
         self._environ, self._mask, self._gateway, self._move = environ, mask, gateway, move
         self._bridges = Bridges()
-        self._port = 0
+        self.port = 0
+        """The proxy's."""
         self.sandbox: Sandbox
 
     async def open(self, backend: Backend, rules: Rules, publish: tuple[int, ...] = ()) -> Self:
@@ -63,7 +64,7 @@ class Shell:
                     await self._bridges.relay(listening(socket.socket(), port), partial(self.connect, port))
             if self._gateway:
                 door = door or listening(await sandbox.socket())
-                self._port = door.getsockname()[1]
+                self.port = door.getsockname()[1]
                 for name, content in self._gateway.files().items():
                     (sandbox.scratch / name).write_bytes(content)
                 await self._bridges.serve(door, self._gateway.serve)
@@ -81,8 +82,8 @@ class Shell:
         if self.sandbox.backend is not Backend.NONE:
             environ["TMPDIR"] = str(self.sandbox.tmp)
         if self._gateway:
-            environ |= self._gateway.environ(self._port, self.sandbox.tmp)
-        return Job(self.sandbox, id, command, cwd, environ, log=log, mask=self._mask, takes_input=takes_input)
+            environ |= self._gateway.environ(self.port, self.sandbox.tmp)
+        return LocalJob(self.sandbox, id, command, cwd, environ, log=log, mask=self._mask, takes_input=takes_input)
 
     async def close(self) -> None:
         await self.sandbox.close()

@@ -12,11 +12,12 @@ import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from subprocess import Popen
 from typing import NamedTuple
 
 from longstride.errors import StrideError
 from longstride.workspace.files import PARTIAL
-from longstride.workspace.git import GitError, git, joined, only, read_blobs, split
+from longstride.workspace.git import GitError, git, joined, only, read_blobs, split, started
 from longstride.workspace.place import Origin, Place
 
 LARGEST_UNTRACKED = 10 * 2**20
@@ -105,6 +106,17 @@ class Snapshots:
 
     def read(self, *versions: Version) -> list[bytes]:
         return read_blobs((version.blob for version in versions), cwd=self.place.root, env=self._env)
+
+    def reader(self) -> "Popen[bytes]":
+        """`git cat-file --batch`, for files of any size."""
+        return started("cat-file", "--batch", cwd=self.place.root, env=self._env)
+
+    def excludes(self) -> str:
+        """The ignore rules that are in no `.gitignore`."""
+        options = [option.split("=", 1) for option in self._excludes]
+        lines = [value for key, value in options if key == "--exclude"]
+        files = [os.fsdecode(Path(value).read_bytes()) for key, value in options if key == "--exclude-from"]
+        return "\n".join([*files, *lines])
 
     def store(self, content: bytes, mode: str = FILE) -> Version:
         return Version(mode, self._git("hash-object", "-w", "--stdin", input=content).decode().strip())

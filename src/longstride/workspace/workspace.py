@@ -8,13 +8,13 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from enum import Enum, auto
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from longstride.errors import UsageError
 from longstride.home import Home
 from longstride.settings import Backend, Mode, Settings
 from longstride.workspace import environment, history
-from longstride.workspace.bridges import local_services
+from longstride.workspace.bridges import Connection, local_services
 from longstride.workspace.git_guard import GitGuard
 from longstride.workspace.jobs import Job
 from longstride.workspace.place import Place
@@ -23,6 +23,9 @@ from longstride.workspace.sandbox import backends
 from longstride.workspace.sandbox.rules import TMP, Access, Rules, apart_from, base_rules, git_controls
 from longstride.workspace.shell import Gateway, Shell
 from longstride.workspace.snapshots import Snapshots
+
+if TYPE_CHECKING:
+    from longstride.workspace.remote.remote import Remote
 
 T = TypeVar("T")
 OUTPUT = "output:"
@@ -50,9 +53,16 @@ class Workspace:
         self.guard = GitGuard(place, self.folder)
         self.jobs: dict[int, Job] = {}
         self.gateway: Gateway | None = None
+        self.remote: Remote | None = None
+        """The machine that runs the agent's commands and the checks, if it is another. All else here is of this one."""
+        self.learn: Callable[[Mapping[str, str]], None] = lambda environ: None
+        """Is given that machine's environment, whose secrets are to be masked too."""
+        self.notice: Callable[[str], None] = lambda text: None
+        self.untouched: Callable[[], bool] = lambda: True
+        """Whether the work has changed nothing yet."""
         self._rules = Rules()
         self._apart: tuple[list[str], Rules] | None = None
-        self._settings = Settings()
+        self.settings = Settings()
         self._backend: Backend | None = None
         self._shells: dict[Level, Shell] = {}
         self._opening = asyncio.Lock()
@@ -68,11 +78,17 @@ class Workspace:
 
     async def configure(self, settings: Settings) -> None:
         await self.end_commands()
-        self._settings, self._apart, self._for_guests = settings, None, {}
+        self.settings, self._apart, self._for_guests = settings, None, {}
         known = self._host._for_guests if self._host else {}
         if settings.mode not in known:
             known[settings.mode] = rules_for(self.place, self.home, self.environ, settings)
         self._rules = known[settings.mode].giving(Access.READ, [self.outputs])
+        if self._host:
+            self.remote = self._host.remote
+        elif settings.remote and not self.remote:
+            from longstride.workspace.remote.remote import Remote
+
+            self.remote = Remote(settings.remote, self)
 
     @property
     def rules(self) -> Rules:
@@ -93,19 +109,24 @@ class Workspace:
 
     def fits(self, settings: Settings) -> bool:
         """Whether the sandbox is the one that these settings call for."""
-        ours, names = self._settings, ("sandbox", "allow_local", "add_dirs", "publish", "lend", "browser_profile")
+        ours, names = self.settings, ("sandbox", "allow_local", "add_dirs", "publish", "lend", "browser_profile")
         same_mode = (ours.mode is Mode.READ_ONLY) == (settings.mode is Mode.READ_ONLY)
         return same_mode and all(getattr(ours, name) == getattr(settings, name) for name in names)
 
     @property
     def backend(self) -> Backend:
-        self._backend = self._backend or backends.choose(self._settings.sandbox, self.place.root)
+        self._backend = self._backend or backends.choose(self.settings.sandbox, self.place.root)
         return self._backend
 
     @property
     def unguarded(self) -> bool:
-        """No sandbox works, and the user has not chosen to do without: nothing may run that they did not ask for."""
-        return self.backend is Backend.NONE and self._settings.sandbox is None
+        """No sandbox works here, and the user has not chosen to do without: nothing may run here unasked."""
+        return self.backend is Backend.NONE and self.settings.sandbox != Backend.NONE
+
+    @property
+    def confines(self) -> bool:
+        """Whether the agent's commands run in a sandbox, here or there."""
+        return bool(self.remote) or self.backend is not Backend.NONE
 
     @property
     def package_cache(self) -> Path:
@@ -113,6 +134,8 @@ class Workspace:
 
     @property
     def idle(self) -> bool:
+        if self.remote and not self.remote.idle(self):
+            return False
         return all(shell.sandbox.idle or not shell.sandbox.alive for shell in self._shells.values())
 
     async def shell(self, level: Level = Level.CONFINED) -> Shell:
@@ -131,7 +154,7 @@ class Workspace:
                     controls = git_controls(self.place)
                     rules = replace(rules, paths={path: it for path, it in rules.paths.items() if path not in controls})
                 environ = environment.confined(environ, self.package_cache, self.place.root, also_packages=None)
-                publish = self._settings.publish if level is Level.CONFINED else ()
+                publish = self.settings.publish if level is Level.CONFINED and not self.remote else ()
                 opening = Shell(environ, self.mask, self.gateway, self.move).open(backend, rules, publish)
             shell = self._shells[level] = await opening
             return shell
@@ -141,6 +164,11 @@ class Workspace:
         self.jobs[id] = shell.start(id, command, self.place.cwd, self.outputs / str(id), takes_input=takes_input)
         return self.jobs[id]
 
+    async def connect(self, port: int) -> Connection:
+        """To a server that the agent has started, on whichever machine."""
+        shell = (await self.remote.seat(self)).shell if self.remote else await self.shell()
+        return await shell.connect(port)
+
     @asynccontextmanager
     async def paused(self) -> AsyncIterator[None]:
         """No job runs meanwhile, so none can change the files under a check."""
@@ -148,6 +176,8 @@ class Workspace:
             for shell in list(self._shells.values()):
                 if not shell.sandbox.idle:
                     await stack.enter_async_context(shell.sandbox.paused())
+            if self.remote:
+                await stack.enter_async_context(self.remote.paused(self))
             yield
 
     async def with_snapshots(self, work: Callable[[Snapshots], T]) -> T:
@@ -206,7 +236,7 @@ class Workspace:
 
     @property
     def roots(self) -> list[Path]:
-        return [self.place.root, *_added(self.place, self._settings)]
+        return [self.place.root, *_added(self.place, self.settings)]
 
     def name(self, path: Path) -> str:
         """The way back from `locate`."""
@@ -230,12 +260,19 @@ class Workspace:
         async with self._opening:
             while self._shells:
                 await self._shells.popitem()[1].close()
+        if self.remote:
+            await self.remote.end_commands(self)
         for job in self.jobs.values():
             job.close()
         self.jobs.clear()
 
     async def close(self) -> None:
-        await self.end_commands()
+        try:
+            await self.end_commands()
+        finally:
+            if self.remote and not self._host:
+                await self.remote.close()
+                await asyncio.to_thread(self._git.shutdown)  # a transfer that was cut short needs the loop, to end
         self._git.shutdown()
 
 

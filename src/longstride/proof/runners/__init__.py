@@ -6,5 +6,6 @@ one file here; `injected/` holds the code that goes into the runners' own proces
 
 from longstride.proof.runners.recorder import Recorder
 from longstride.proof.runners.results import Report, TestResult
+from longstride.proof.runners.run import Away
 
-__all__ = ["Recorder", "Report", "TestResult"]
+__all__ = ["Away", "Recorder", "Report", "TestResult"]

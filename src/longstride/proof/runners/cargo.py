@@ -7,13 +7,12 @@ import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from longstride.journal.records import TestStatus
-from longstride.proof.runners import untrusted
 from longstride.proof.runners.calls import Call, ancestors
 from longstride.proof.runners.results import Start
 from longstride.proof.runners.run import Run
+from longstride.workspace import caches
 
 NAME = "cargo test"
 
@@ -42,15 +41,14 @@ def prepare(run: Run) -> None:
     named = any(call.program == "cargo" for call in run.trace.calls)
     if not named and not any(run.read(posixpath.join(folder, "Cargo.toml")) for folder in folders):
         return
-    build = untrusted.own_folder(run.cache / "cargo")
-    _forget(build, set(_packages(run).values()), depth=0)
+    build, run.crates = run.cache / caches.CARGO, sorted(set(_packages(run).values()))
     # From cargo 1.91 the build folder holds the test programs and all that says what is fresh. So a project that
     # looks for its programs in target/ can keep that folder, and still get nothing stale.
     run.environ["CARGO_BUILD_BUILD_DIR"] = str(build)
     sources = (run.text(path) for path in _walk(run) if "tests/" in path and path.endswith((".rs", ".sh", ".py")))
     if not any(map(_NAMES_TARGET.search, run.trace.texts)) and not any(map(_NAMES_TARGET.search, sources)):
         run.environ["CARGO_TARGET_DIR"] = str(build)
-    run.shim(["cargo"], run.install("cargo.sh", "cargo").read_text())
+    run.shim(["cargo"], run.here(run.install("cargo.sh", "cargo")).read_text())
 
 
 def _walk(run: Run) -> Iterator[str]:
@@ -79,20 +77,6 @@ def _lenient(manifest: str) -> dict[str, object]:
         return dict(tomllib.loads(manifest)["package"])
     found = re.search(r"""^\[package\].*?^\s*name\s*=\s*["']([^"']+)""", manifest, re.M | re.S)
     return {"name": found[1]} if found else {}
-
-
-def _forget(folder: Path, packages: set[str], *, depth: int) -> None:
-    """Cargo judges freshness by times, and different trees appear at one path. So the tree's own packages are always
-    built again (incrementally, which goes by content), while those from registries are kept."""
-    untrusted.unlock(folder)
-    for entry in untrusted.entries(folder):
-        if folder.name in (".fingerprint", "build"):
-            if entry.name in packages or entry.name.rpartition("-")[0] in packages:
-                untrusted.remove(entry)
-        elif entry.is_symlink():
-            untrusted.remove(entry)
-        elif depth < 5 and entry.name not in ("deps", "incremental", "doc") and entry.is_dir():
-            _forget(entry, packages, depth=depth + 1)
 
 
 @dataclass

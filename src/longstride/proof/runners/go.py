@@ -12,6 +12,7 @@ from longstride.proof.runners import untrusted
 from longstride.proof.runners.calls import Call, ancestors
 from longstride.proof.runners.results import Start
 from longstride.proof.runners.run import Run
+from longstride.workspace import caches
 
 NAME = "go test"
 
@@ -33,14 +34,14 @@ def runner(call: Call, run: Run) -> str | None:
 
 
 def prepare(run: Run) -> None:
-    flags = run.environ.get("GOFLAGS") or _saved_flags(run)
+    flags = run.environ.get("GOFLAGS") or ("" if run.away else _saved_flags(run))
     ours = ["-count=1"]
     # Tests built for another system need the launcher that go would pick, which -exec would displace.
     if "-exec" not in flags and "GOOS" not in run.environ and not any("GOOS=js" in text for text in run.trace.texts):
         script = str(run.install("go-test.sh", "go"))
         ours.append(f"'-exec=\"{script}\"'" if " " in script else f"-exec={script}")
     run.environ["GOFLAGS"] = " ".join([*ours, flags]).strip()
-    run.environ["GOCACHE"] = str(untrusted.own_folder(run.cache / "go"))
+    run.environ["GOCACHE"] = str(run.cache / caches.GO)
 
 
 def _saved_flags(run: Run) -> str:
@@ -103,7 +104,7 @@ def _package(folder: str | None, fallback: str, lines: Iterable[str], run: Run) 
 
 
 def _sources(folder: str, run: Run) -> dict[str, str]:
-    names = (entry.name for entry in untrusted.entries(run.files / folder) if entry.name.endswith("_test.go"))
+    names = (entry.name for entry in caches.entries(run.files / folder) if entry.name.endswith("_test.go"))
     return {path: run.text(path) for path in (posixpath.join(folder, name) for name in names)}
 
 

@@ -48,11 +48,18 @@ class JUnit:
                 self._promised.update(filter(None, [resolve(call.cwd, found[1])]))
         self._before = self._candidates(self._named | self._usual)
 
+    @property
+    def patterns(self) -> list[str]:
+        return sorted(map(self._glob, self._named | self._usual))
+
+    def _glob(self, pattern: str) -> str:
+        return self._run.relative(pattern) or pattern.lstrip("/")
+
     def _candidates(self, patterns: Collection[str]) -> dict[Path, os.stat_result]:
         found = {}
         for pattern in patterns:
             with suppress(OSError, ValueError, NotImplementedError):
-                for path in self._run.files.glob(self._run.relative(pattern) or pattern.lstrip("/")):
+                for path in self._run.written.glob(self._glob(pattern)):
                     found[path] = path.lstat()
         return found
 
@@ -89,12 +96,12 @@ class _Document:
         self.declared_failures = False
 
     def read(self, path: Path) -> None:
-        if (file := untrusted.open_regular(path, inside=self.run.files)) is None:
+        if (file := untrusted.open_regular(path, inside=self.run.written)) is None:
             return
         parser = expat.ParserCreate()
         parser.StartElementHandler, parser.EndElementHandler = self._open, self._close
         parser.CharacterDataHandler, parser.EntityDeclHandler = self._text, self._refuse
-        name = path.relative_to(self.run.files).as_posix()
+        name = path.relative_to(self.run.written).as_posix()
         with file:
             try:
                 while file.tell() < untrusted.LARGEST_REPORT and (piece := file.read(1 << 20)):

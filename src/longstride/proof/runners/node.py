@@ -29,4 +29,4 @@ def prepare(run: Run) -> None:
     run.environ["NODE_OPTIONS"] = f"{option} {run.environ.get('NODE_OPTIONS', '')}".strip()
     run.environ["NODE_DISABLE_COMPILE_CACHE"] = "1"
     if run.replaces("NODE_OPTIONS") or any(runner(call, run) == "node --test" for call in run.trace.calls):
-        run.shim(["node"], f"preload={shlex.quote(option)}\n{run.install('node.sh', 'node').read_text()}")
+        run.shim(["node"], f"preload={shlex.quote(option)}\n{run.here(run.install('node.sh', 'node')).read_text()}")

@@ -7,15 +7,13 @@ import json
 import os
 import re
 import shlex
-from pathlib import Path
 
-from longstride.proof.runners import untrusted
 from longstride.proof.runners.calls import Call, resolve
 from longstride.proof.runners.run import Run
+from longstride.workspace import caches
 
 _MODULES = ("sitecustomize.py", "_stride_report.py", "_stride_pytest.py", "_stride_unittest.py")
 _LAUNCHER = re.compile(r"(?:python|pypy)[\d.]*|py\.?test|coverage|uvx?|poetry|pipenv|pdm|hatch|tox|nox")
-_LIBRARY = re.compile(r".*/(?:site|dist)-packages|lib(?:64)?/(?:python|pypy)3\.\d+t?")
 _SHIELD = re.compile(r"\b(?:sudo|python2|env\s+-)|\s-[a-zA-Z]*[EIS]")
 _RUNS_NO_TEST = {
     *("-h", "--help", "-V", "--version", "--co", "--collect-only", "--collectonly", "--markers", "--cache-show"),
@@ -45,9 +43,9 @@ def surely_reached(call: Call, run: Run) -> bool:
 def prepare(run: Run) -> None:
     for name in _MODULES:
         folder = run.install(name, "python").parent
-    (folder / "run.json").write_text(json.dumps({"root": str(run.root), "only": list(run.only)}))
+    run.here(folder / "run.json").write_text(json.dumps({"root": str(run.root), "only": list(run.only)}))
     run.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), run.environ.get("PYTHONPATH")]))
-    run.environ["PYTHONPYCACHEPREFIX"] = str(clear_bytecode(run))
+    run.environ["PYTHONPYCACHEPREFIX"] = str(run.cache / caches.BYTECODE)
     # A prefix hides the libraries' own bytecode, so without leave to write there every run would compile them anew.
     run.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     if run.replaces("PYTHONPATH"):
@@ -56,21 +54,3 @@ def prepare(run: Run) -> None:
         run.shim(sorted(named), f'[ -n "$STRIDE_REPORT_OWNER" ] || {restore}\nexec "$real" "$@"')
         # An interpreter named by its path passes the shims. Then pytest lists the results; our plug-in undoes this.
         run.environ["PYTEST_ADDOPTS"] = f"-rfEpxX {run.environ.get('PYTEST_ADDOPTS', '')}"
-
-
-def clear_bytecode(run: Run) -> Path:
-    """Keeps only the standard library's and installed packages' bytecode. Python trusts a source's size and time."""
-    prefix = untrusted.own_folder(run.cache / "bytecode")
-    _clear(prefix, depth=0)
-    return prefix
-
-
-def _clear(folder: Path, *, depth: int) -> None:
-    untrusted.unlock(folder)
-    for entry in untrusted.entries(folder):
-        if entry.is_symlink() or not entry.is_dir() or depth > 40:
-            untrusted.remove(entry)
-        elif not _LIBRARY.fullmatch(f"{folder.name}/{entry.name}"):
-            _clear(entry, depth=depth + 1)
-            if not untrusted.entries(entry):
-                untrusted.remove(entry)

@@ -5,7 +5,7 @@ import posixpath
 import re
 import shlex
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import resources
@@ -13,6 +13,16 @@ from pathlib import Path
 
 from longstride.proof.runners import untrusted
 from longstride.proof.runners.calls import Trace, trace
+from longstride.workspace import caches
+
+
+@dataclass(frozen=True)
+class Away:
+    """A run on another machine."""
+
+    folder: Path
+    """Here: its `report` is sent there before the run, and comes back with the files that were `written`."""
+    programs: Collection[str]
 
 
 @dataclass
@@ -25,6 +35,18 @@ class Run:
     cache: Path
     environ: dict[str, str]
     only: Sequence[str]
+    away: Away | None = None
+    crates: list[str] | None = None
+    """The tree's own packages, if cargo may be run."""
+
+    def here(self, path: Path) -> Path:
+        """Where we can reach a path in `folder`."""
+        return self.away.folder / "report" / path.relative_to(self.folder) if self.away else path
+
+    @property
+    def written(self) -> Path:
+        """Where we can read the files that the run wrote in the tree."""
+        return self.away.folder / "written" if self.away else self.files
 
     @cached_property
     def trace(self) -> Trace:
@@ -56,11 +78,11 @@ class Run:
 
     def install(self, name: str, folder: str) -> Path:
         """Copies one of `injected/` to where the sandbox can see it."""
-        target = self.folder / folder / name
+        target = self.here(self.folder / folder / name)
         target.parent.mkdir(exist_ok=True)
         target.write_bytes((resources.files(__package__) / "injected" / f"{name}.in").read_bytes())
         target.chmod(0o755)
-        return target
+        return self.folder / folder / name
 
     def replaces(self, variable: str) -> bool:
         """Whether the command or a recipe may set this variable without keeping what it held."""
@@ -71,19 +93,19 @@ class Run:
         """Puts a shell script in the place of programs on the PATH. In it, `$real` is the program."""
         folder, path = self.folder / "bin", self.environ.get("PATH", os.defpath)
         for program in programs:
-            if shutil.which(program, path=path) is None:
+            if not (program in self.away.programs if self.away else shutil.which(program, path=path)):
                 continue
-            folder.mkdir(exist_ok=True)
-            (folder / program).write_text(_SHIM.format(program=shlex.quote(program), script=script))
-            (folder / program).chmod(0o755)
+            self.here(folder).mkdir(exist_ok=True)
+            self.here(folder / program).write_text(_SHIM.format(program=shlex.quote(program), script=script))
+            self.here(folder / program).chmod(0o755)
             if str(folder) not in path.split(os.pathsep):
                 path = self.environ["PATH"] = f"{folder}{os.pathsep}{path}"
 
     def evidence(self, suffix: str) -> Iterator[Iterator[str]]:
         """The lines of each file that our injected code left."""
-        for path in untrusted.entries(self.folder / "events"):
+        for path in caches.entries(self.here(self.folder / "events")):
             if path.suffix == suffix:
-                yield untrusted.lines(path, inside=self.folder)
+                yield untrusted.lines(path, inside=self.here(self.folder))
 
 
 # The program is looked up when it is called, since a recipe may have changed the PATH. Only folders after ours are

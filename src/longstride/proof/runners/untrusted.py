@@ -1,10 +1,8 @@
-"""Reading and clearing what a check could write. It may be a link, a pipe, or of any size."""
+"""Reading what a check could write. It may be a link, a pipe, or of any size."""
 
 import os
-import shutil
 import stat
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -48,40 +46,3 @@ def lines(path: Path, *, inside: Path, last: int | None = None) -> Iterator[str]
         while left > 0 and (line := file.readline(LONGEST_LINE)):
             left -= len(line)
             yield (plain(line) if b"\x1b" in line else line.decode(errors="replace")).rstrip("\r\n")
-
-
-def entries(folder: Path) -> list[Path]:
-    """Nothing, if the folder is a link or no folder at all."""
-    try:
-        return [] if folder.is_symlink() else sorted(folder.iterdir())
-    except OSError:
-        return []
-
-
-def remove(path: Path) -> None:
-    """Never follows a link, and is not stopped by a folder that was made read-only."""
-    if path.is_symlink() or not path.is_dir():
-        path.unlink(missing_ok=True)
-        return
-    shutil.rmtree(path, ignore_errors=True)
-    if path.exists():
-        unlock(path)
-        for entry in entries(path):
-            remove(entry)
-        with suppress(OSError):
-            path.rmdir()
-
-
-def unlock(folder: Path) -> None:
-    if not folder.is_symlink() and not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
-        with suppress(OSError):
-            folder.chmod(0o700)
-
-
-def own_folder(path: Path) -> Path:
-    """A real folder at `path`, whatever an earlier check left there."""
-    if path.is_symlink() or not path.is_dir():
-        path.unlink(missing_ok=True)
-    path.mkdir(parents=True, exist_ok=True)
-    unlock(path)
-    return path

@@ -24,7 +24,7 @@ LONGEST_CHECK = 300
 _CANNOT_START = (126, 127)
 
 
-async def grade(home: Home, sandbox: Backend | None, task: Task, work: Path, answer: str) -> dict[str, bool]:
+async def grade(home: Home, sandbox: str | None, task: Task, work: Path, answer: str) -> dict[str, bool]:
     """Whether each hidden command passed. Raises if one could not start, and the reference shows that no work could
     have made it."""
     copy = work.with_name("graded")
@@ -44,7 +44,7 @@ async def grade(home: Home, sandbox: Backend | None, task: Task, work: Path, ans
 
 
 async def _run(
-    home: Home, sandbox: Backend | None, task: Task, folder: Path, solution: Solution, commands: Sequence[str]
+    home: Home, sandbox: str | None, task: Task, folder: Path, solution: Solution, commands: Sequence[str]
 ) -> dict[str, tuple[int | None, str]]:
     workspace = Workspace(Place.at(folder, folder), home, new_id(), dict(os.environ), lambda output: output)
     answer = workspace.outputs / "answer"

@@ -8,6 +8,7 @@ import click
 
 F = TypeVar("F", bound=Callable[..., Any])
 flag = click.option
+_SANDBOXES = ("bubblewrap", "landlock", "seatbelt", "none")
 
 
 def together(*options: Callable[[F], F]) -> Callable[[F], F]:
@@ -21,6 +22,19 @@ def together(*options: Callable[[F], F]) -> Callable[[F], F]:
 
 def choice(*values: str) -> click.Choice[str]:
     return click.Choice(values, case_sensitive=False)
+
+
+class _Sandbox(click.Choice[str]):
+    """The names are offered and completed. The settings judge an address."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        return str(value) if "://" in value else super().convert(value.lower(), param, ctx)
+
+    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
+        return f"[{'|'.join(self.choices)}|ssh://HOST]"
+
+    def get_invalid_choice_message(self, value: Any, ctx: click.Context | None) -> str:
+        return f"{value!r} is not one of {', '.join(self.choices)}, nor an address like ssh://HOST."
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:
@@ -52,7 +66,7 @@ proof: Callable[[Any], Any] = together(
     flag("--require-verified", is_flag=True, help="Exit 1 if nothing could check the work."),
 )
 sandbox: Callable[[Any], Any] = together(
-    flag("--sandbox", type=choice("bubblewrap", "landlock", "seatbelt", "none"), help="Default: the best that works."),
+    flag("--sandbox", type=_Sandbox(_SANDBOXES), help="Default: the best that works. ssh:// runs commands there."),
     flag("--allow-host", "allow_hosts", metavar="HOST", multiple=True, help='A host to reach, or "registries".'),
     flag("--allow-local", metavar="PORT|SOCKET", multiple=True, help="A service on this machine to reach."),
     flag("--add-dir", "add_dirs", metavar="DIR", multiple=True, help="Another folder that may be changed."),
@@ -82,6 +96,7 @@ strides: Callable[[Any], Any] = together(
     flag("--adapt", is_flag=True, help="Use the profile that `stride eval` has promoted for this --work-class."),
     flag("--work-class", type=choice("investigation", "change", "research", "operations"), help="For --adapt."),
 )
+setup: Callable[[Any], Any] = flag("--setup", metavar="CMD", help="Installs packages in a checkout, or over ssh.")
 pinning: Callable[[Any], Any] = flag("--pin-model", is_flag=True, help="Pause if another model answers.")
 agent: Callable[[Any], Any] = together(
     proof,

@@ -16,6 +16,7 @@ from longstride.surfaces.cli import options
 @click.option("-r", "--resume", "session", metavar="SESSION", help="Go on with this session.")
 @click.option("-p", "--print", "headless", is_flag=True, help="With no app: as `stride run`, or `stride resume`.")
 @options.agent
+@options.setup
 @click.pass_context
 def app(
     context: click.Context, /, task: str | None, latest: bool, session: str | None, headless: bool, **flags: Any
@@ -48,6 +49,7 @@ def app(
 @click.command()
 @click.argument("task")
 @options.agent
+@options.setup
 def run(task: str, cwd: str | None, as_json: bool, **flags: Any) -> None:
     """Work on TASK until it is proved, or cannot be. TASK may be - for standard input."""
     from longstride.agent import sessions
@@ -63,6 +65,7 @@ def run(task: str, cwd: str | None, as_json: bool, **flags: Any) -> None:
 @options.session
 @click.option("--message", metavar="TEXT", help="Say this to the agent first.")
 @options.agent
+@options.setup
 def resume(session: str | None, message: str | None, cwd: str | None, as_json: bool, **flags: Any) -> None:
     """Go on with a session, by default this workspace's latest. It keeps its settings, unless flags change them."""
     from longstride.agent import sessions
@@ -76,6 +79,8 @@ def resume(session: str | None, message: str | None, cwd: str | None, as_json: b
 @options.proof
 @click.option("--base", metavar="REF", help="Default: HEAD if files have changed, else the merge base with main.")
 @options.sandbox
+@click.option("--on", metavar="ssh://HOST", help="Run the checks on this machine, in a sandbox there.")
+@options.setup
 @options.folder
 @options.as_json
 @click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request.")
@@ -88,6 +93,10 @@ def verify(base: str | None, cwd: str | None, as_json: bool, markdown: bool, hoo
 
     if as_json + markdown + hook > 1:
         raise click.UsageError("Pass only one of --json, --markdown and --hook.")
+    if (machine := flags.pop("on")) is not None:
+        if "://" not in machine or flags["sandbox"] not in (None, machine):
+            raise click.UsageError("--on takes an address like ssh://HOST, and no other --sandbox beside it.")
+        flags["sandbox"] = machine
     if hook:
         stop_hook.answer(base, options.given(flags), cwd)
         return

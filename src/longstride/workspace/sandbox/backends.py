@@ -26,11 +26,12 @@ def fault(backend: Backend) -> str | None:
     return None
 
 
-def choose(wanted: Backend | None, root: Path) -> Backend:
-    if wanted:
-        if cause := fault(wanted):
+def choose(wanted: str | None, root: Path) -> Backend:
+    """For this machine. Where `wanted` is the address of another, this one has the best that works."""
+    if wanted and "://" not in wanted:
+        if cause := fault(Backend(wanted)):
             raise UsageError(f"The {wanted} sandbox cannot run here: {cause}. `stride doctor` shows what can.")
-        return wanted
+        return Backend(wanted)
     order = [Backend.SEATBELT] if sys.platform == "darwin" else [Backend.BUBBLEWRAP, Backend.LANDLOCK]
     if _borrowed(root):
         order.reverse()

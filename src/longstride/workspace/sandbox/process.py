@@ -1,6 +1,7 @@
 """Our end of one running sandbox. Commands share it, so a server that one starts answers the next."""
 
 import asyncio
+import json
 import os
 import shutil
 import signal
@@ -12,8 +13,6 @@ from collections import deque
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-
-import msgspec
 
 from longstride.errors import StrideError, UsageError
 from longstride.settings import Backend
@@ -28,13 +27,6 @@ KILLED = 128 + signal.SIGKILL
 
 class SandboxError(StrideError):
     pass
-
-
-class _Message(msgspec.Struct):
-    event: str
-    job: int = 0
-    code: int = 0
-    idle: bool = False
 
 
 class Sandbox:
@@ -150,10 +142,10 @@ class Sandbox:
         body, files = frames.receive(self._channel)
         if not body:
             return self._lose()
-        message = msgspec.json.decode(body, type=_Message)
-        if message.event == "ended":
-            self._ends.pop(message.job).set_result(message.code)
-            self.idle = message.idle and not self._ends
+        message = json.loads(body)
+        if message["event"] == "ended":
+            self._ends.pop(message["job"]).set_result(message["code"])
+            self.idle = message.get("idle", False) and not self._ends
         else:
             self._answers.popleft().set_result(files)
         return None

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -68,6 +69,10 @@ class Rules:
 
     def giving(self, access: Access, paths: Iterable[Path]) -> "Rules":
         return replace(self, paths={**self.paths, **dict.fromkeys(paths, access)})
+
+    def showing_named(self, command: str) -> "Rules":
+        named = [Path(word).resolve() for word in re.findall(r"(?<![\w.])/[^\s'\";|&)]+", command)]
+        return self.showing(path.parent.parent if path.parent.name == "bin" else path for path in named)
 
     def showing(self, paths: Iterable[Path]) -> "Rules":
         """Keep what is in the machine's temporary or socket folders in view, though the sandbox has its own."""

@@ -1,0 +1,1 @@
+from remote.sshd import far  # noqa: F401
