@@ -1,9 +1,10 @@
 import os
-import threading
+import socket
+import urllib.request
 
 import pytest
 from remote.sshd import ADDRESS
-from scratch import FIX, SUMS, eventually, processes_with
+from scratch import eventually, processes_with
 
 from longstride.testing import call, edit, say, shell
 
@@ -55,3 +56,112 @@ def test_files_go_both_ways_and_undo_takes_back_what_came(project, far):
     project.resume("--message", "Look")
     assert "far\nxls: cannot access" in project.told()
     assert seen == [(far.mirror / "same.txt").stat().st_ctime_ns]
+
+
+def test_a_job_takes_input_sees_edits_and_never_overwrites_the_users(project, far):
+    project.commit({"notes.txt": "old\n"})
+
+    def the_user_edits(request):
+        (far.mirror / "go").touch()
+        eventually((far.mirror / "went").exists)
+        project.write({"notes.txt": "mine\n"})
+        return call("write", path="fresh.txt", content="fresh\n") + call("job", id=1, action="input", text="typed")
+
+    job = "until [ -e go ]; do sleep 0.02; done; echo theirs > notes.txt; touch went; read line; echo $line; cat *.txt"
+    project.run(shell(job, wait=0), the_user_edits, call("job", id=1, action="wait"), say("Done."), flags=THERE)
+    told = project.told(2) + project.told(3)
+    assert "typed\nfresh\nmine" in told and "changed both here and there" in told
+    [kept] = project.state.glob("sessions/*/outputs/theirs-*")
+    assert kept.read_text() == "theirs\n" and str(kept) in told
+    assert project.read("notes.txt") == "mine\n" and project.has("went")
+
+
+def test_the_network_policy_and_the_masks_hold_there_and_no_secret_travels(project, far, serve):
+    token, theirs = "tok-4f9a1c77e2b04d58", "far-9e8d7c6b5a493827"
+    owner, other, service = serve("127.0.0.2", names=["127.0.0.2"]), serve("127.0.0.3"), serve("127.0.0.1")
+    project.env |= {"DEPLOY": token, "ONLY_HERE": "yes"}
+    project.write({".ssh/id": "far key", ".profile": f"echo Welcome; export FAR_TOKEN={theirs}"}, under=far.disk)
+    far.script(
+        far.folder / "login", "echo A banner; echo $SSH_AUTH_SOCK > $HOME/agent\n" + (far.folder / "login").read_text()
+    )
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port, pages = probe.getsockname()[1], []
+
+    def browse(request):
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        pages.append(direct.open(f"http://127.0.0.1:{port}/calc.py").read())
+        return say("Done.")
+
+    with (
+        socket.create_server(str(far.folder / "ours"), family=socket.AF_UNIX),
+        open(far.folder / "config", "a") as config,
+    ):
+        project.env["SSH_AUTH_SOCK"] = str(far.folder / "ours")
+        print("ForwardAgent yes\nIdentityAgent none", file=config, flush=True)
+        project.run(
+            shell(
+                f'curl -sS -H "X-Key: $DEPLOY" {owner.url} {other.url} {service.url}/db; curl --noproxy "*" {other.url}'
+            ),
+            shell("cat ~/.ssh/id; echo x > ~/out; echo $FAR_TOKEN $DEPLOY [$ONLY_HERE]; ls ~/.cache/longstride-remote"),
+            shell(
+                f"python3 -m http.server {port} >/dev/null 2>&1 & until curl -s localhost:{port}; do sleep 0.1; done"
+            ),
+            browse,
+            flags=[*THERE, "--lend", f"DEPLOY={owner.name}", "--allow-local", service.port, "--publish", port],
+        )
+    assert owner.seen[0][1]["X-Key"] == token and service.paths == ["/db"] and not other.seen
+    assert f"It denied {other.name}" in project.told(1)
+    told = project.told(2)
+    assert "[secret:FAR_TOKEN] lent-" in told and "[]" in told and "far key" not in told and ".lease" not in told
+    assert not (far.disk / "out").exists() and (far.folder / "agent").read_text() == "\n"
+    assert b"def add" in pages[0] and not processes_with(f"http.server {port}")
+
+
+def test_a_dropped_connection_is_unknown_and_a_lease_outlives_no_client(project, far):
+    marker = f"sleep {far.port}0"
+    project.configure(f'sandbox = "{ADDRESS}"\n')
+    project.model.script(
+        shell(f"mkdir -p local; echo once >> local/count; echo half > half.txt; {marker}; true"),
+        shell("cat local/count; ls half.txt"),
+        shell(f"{marker}1"),
+    )
+    process = project.start("run", "Do the task", "--no-check")
+    eventually(lambda: processes_with(marker) and any(far.base.glob("*/files/*/half.txt")))
+    far.cut()
+    eventually(lambda: processes_with(f"{marker}1"))
+    assert processes_with(marker) == processes_with(f"{marker}1")
+    assert "result unknown" in project.told(1) and f"{ADDRESS} was lost" in project.told(1)
+    assert project.told(2).count("once") == 1 and "No such file" in project.told(2) and not project.has("half.txt")
+
+    process.kill()
+    eventually(lambda: not processes_with(marker))
+    [lease] = far.base.glob("*.lease")
+    assert (far.mirror / "local/count").exists() and lease.stat().st_mtime > lease.stat().st_ctime + 86400
+
+
+def test_the_folder_goes_when_its_lease_expires_though_the_client_never_returns(project, far):
+    project.configure(f'sandbox = "{ADDRESS}"\nremote_lease = "1s"\n')
+    project.model.script(shell(f"mkdir -p locked/in; chmod 0 locked; touch ready; sleep {far.port}2"))
+    process = project.start("run", "Do the task", "--no-check")
+    eventually(lambda: any(far.base.glob("*/files/*/ready")))
+    janitor = int((far.base / "janitor").read_text())
+    process.kill()
+    eventually(lambda: os.listdir(far.base) == ["janitor"] and janitor not in processes_with("python3"))
+
+
+def test_what_cannot_be_used_is_named_with_the_next_step_before_a_token_is_spent(project, far):
+    def refusal(address):
+        done = project.stride("run", "Do the task", "--sandbox", address)
+        assert done.code and not project.model.requests
+        return done.err
+
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"{ADDRESS}:{closed.getsockname()[1]}"
+        assert f"Cannot use {address}: " in (said := refusal(address)) and "refused. Check the address" in said
+    assert "cannot be" in refusal(f"ssh://-oProxyCommand=touch${{IFS}}{project.root}/ran")
+    assert "names no machine" in refusal("ssh://me@-v") and not project.has("ran") and not far.logins
+    assert "hunter2" not in (said := refusal("ssh://me:hunter2@big")) and "password" in said
+    assert "No back end for vm:// is installed" in refusal("vm://big")
+    (far.folder / "known_hosts").write_text("")
+    assert "check its host key" in refusal(ADDRESS) and not (far.folder / "known_hosts").read_text()

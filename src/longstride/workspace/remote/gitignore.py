@@ -47,4 +47,4 @@ def _translated(any_depth: str, part: str) -> str:
         for named, escaped, plain in re.findall(r"(?s)\[:(\w+):\]|\\(.)|(.)", part[1 + (part[1] in "!^") : -1]):
             members += _CLASSES.get(named) or ("-" if plain == "-" else re.escape(plain or escaped))
         return f"(?!/)[{'^' * negated}{members}]"
-    return {"*": "[^/]*", "?": "[^/]"}.get(part[0]) or re.escape(part[-1])
+    return {"*": "[^/]*", "?": "[^/]", "[": "(?!)"}.get(part[0]) or re.escape(part[-1])
