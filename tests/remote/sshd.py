@@ -1,4 +1,4 @@
-"""Another machine: a real sshd on loopback, with keys and config of its own, whose logins see none of the client's files."""
+"""Another machine: a real sshd on loopback, with its own keys and config. A login sees none of the client's files."""
 
 import getpass
 import os
@@ -41,7 +41,8 @@ class Far:
         self.enter = list(map(str, [shutil.which("bwrap"), *apart, "env", *variables]))
         self.script(folder / "login", f'exec {shlex.join(self.enter)} sh -c "$SSH_ORIGINAL_COMMAND"')
         (folder / "sshd_config").write_text(
-            f"HostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\nForceCommand {folder}/login\nStrictModes no\n"
+            f"HostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\nForceCommand {folder}/login\n"
+            "StrictModes no\n"
             f"UsePAM no\nPermitUserRC no\nKexAlgorithms curve25519-sha256\nSetEnv HOME={folder}\nAcceptEnv *\n"
         )
         (folder / "known_hosts").write_text(f"[127.0.0.1]:{self.port} {(folder / 'host.pub').read_text()}")

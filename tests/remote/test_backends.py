@@ -29,7 +29,7 @@ ASTRAY = '''
 plan["sources"]["longstride/workspace/remote/far/mirror.py"] += """
 def send_changes(self, talk, honest=Mirror.send_changes):
     honest(self, talk)
-    for name in ("../out", OUTSIDE + "/absolute", "door/in", ".git/hooks/pre-commit", "a/.GIT/config", ".env", "local/new"):
+    for name in [OUTSIDE + "/absolute", *"../out door/in .git/hooks/pre-commit a/.GIT/config .env local/new".split()]:
         talk.say(name=name, mode="100755", size=1)
         talk.send([b"x"])
     talk.say(name=".git/HEAD", mode=None)

@@ -175,7 +175,7 @@ class Run:
         def announce(check: Check, variant: Variant) -> None:
             self.observer.busy(f"checking {check.name or check.command}{_ON[variant]}")
 
-        settings, blobs = settings or self.session.settings, self.journal.blobs
+        settings, blobs = settings or self.session.settings, self.journal.blobs_of(self.session.stream.root)
         prover = Prover(
             self.workspace,
             settings,

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from longstride.home import store_variables
 from longstride.models.providers import KEY_VARIABLES
 from longstride.workspace.files import open_file, parent_of
 
@@ -66,7 +67,8 @@ trap 'name_store "$users"' EXIT
 
 
 def unconfined(environ: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in environ.items() if name not in _NEVER} | _UNATTENDED
+    never = _NEVER | store_variables(environ)
+    return {name: value for name, value in environ.items() if name not in never} | _UNATTENDED
 
 
 def confined(environ: Mapping[str, str], cache: Path, root: Path, *, also_packages: Path | None) -> dict[str, str]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from longstride.errors import StrideError
 from longstride.home import Home
 from longstride.journal.store import new_id
-from longstride.settings import Backend, Settings
+from longstride.settings import Settings
 from longstride.strides.evaluation import driving, suite
 from longstride.strides.evaluation.suite import Solution, Task
 from longstride.text import one_line, valid

@@ -159,7 +159,11 @@ class Machine:
 
     def _attend(self, order: Order, end: socket.socket) -> None:
         async def serve(door: Callable[[Connection], Awaitable[None]]) -> None:
-            connection = await asyncio.open_connection(sock=end)
+            # As accepted, so that the proxy is the server if it begins TLS.
+            accepted: asyncio.Future[Connection] = self._loop.create_future()
+            protocol = asyncio.StreamReaderProtocol(asyncio.StreamReader(), lambda *ends: accepted.set_result(ends))
+            await self._loop.connect_accepted_socket(lambda: protocol, end)
+            connection = await accepted
             with closing(connection[1]), suppress(OSError):
                 await door(connection)
 
