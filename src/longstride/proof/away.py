@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from longstride.errors import StrideError
+from longstride.journal.records import Variant
 from longstride.proof.runners import Away, Recorder, Report
 from longstride.proof.trials import KEPT_OUTPUT, Ran, Subject
 from longstride.settings import Check, Settings
@@ -32,8 +33,12 @@ class Errand:
         remote, log = self._remote, self._folder / ".log"
         sync = await remote.ready(subject.tree if not copy else None)
         if fault := remote.setup_fault:
-            log.write_text(said := f"{fault}\nThe setup command failed on {remote.address}")
-            return Ran(1, 0, said, Report((), (), ()), remote.address, cannot_start=not remote.ever_set_up)
+            # If it has worked before, the work broke it. That says nothing of the starting files, and is not reused.
+            broken = remote.ever_set_up and subject.variant is Variant.CURRENT
+            brief = str(fault).partition("\n")[0].rstrip(":")
+            log.write_text(said := f"{fault}\n{brief}", "utf-8")
+            report = Report((), (), ("The setup command must work first.",) * broken)
+            return Ran(1, 0, said, report, remote.address, cannot_start=not broken)
         try:
             async with remote.building(sync.machine, copy=bool(copy)) as (id, listing):
                 lay_out = partial(self._lay_out, sync, subject.tree, copy, id, listing.versions)

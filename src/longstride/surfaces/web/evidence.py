@@ -216,6 +216,8 @@ def _proof(journal: Journal, stream: Stream, proof: Proof | None, **more: object
 def _run(journal: Journal, stream: Stream, run: CheckRun) -> Fields:
     output = None
     with suppress(StrideError, OSError):
-        output = clip(secrets_in(stream.root).mask(plain(journal.blobs_of(stream.root).get(run.output))).strip(), _LONGEST_OUTPUT)
+        output = clip(
+            secrets_in(stream.root).mask(plain(journal.blobs_of(stream.root).get(run.output))).strip(), _LONGEST_OUTPUT
+        )
     fields = {"command": run.command, "on": run.variant, "passed": run.passed, "flaky": run.flaky}
     return fields | {"hidden": run.hidden, "summary": summary.ran(run), "faults": run.faults, "output": output}

@@ -18,7 +18,7 @@ from longstride.settings import Backend, Mode, Settings
 from longstride.workspace.bridges import Bridges, Connection, listening, local_services, splice
 from longstride.workspace.jobs import Job
 from longstride.workspace.remote.link import CHUNK, record
-from longstride.workspace.remote.machine import Lost, Machine
+from longstride.workspace.remote.machine import Folder, Lost, Machine
 from longstride.workspace.sandbox.process import KILLED
 from longstride.workspace.shell import Gateway
 
@@ -31,10 +31,10 @@ class Stage(msgspec.Struct):
 
     command: str
     environ: dict[str, str]
-    root: str
-    cwd: str
-    report: str
-    cache: str
+    root: Folder
+    cwd: Folder
+    report: Folder
+    cache: Folder
 
 
 class _Doors(msgspec.Struct):

@@ -10,7 +10,7 @@ import subprocess
 import tempfile
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import IO, Any, Self, TypeVar
+from typing import IO, Annotated, Any, Self, TypeVar
 
 import msgspec
 
@@ -23,6 +23,7 @@ from longstride.workspace.remote import bundle, transports
 from longstride.workspace.remote.link import GREETING, Link, Order, Talk, parsed
 
 T = TypeVar("T")
+Folder = Annotated[str, msgspec.Meta(pattern=r"^(/[^/\0]+){3,}\Z", max_length=4096)]
 _START_SECONDS = 60
 _LEAVING_SECONDS = 10
 _LONGEST_BANNER = 2**16
@@ -39,7 +40,7 @@ class Lost(StrideError):
 
 
 class Facts(msgspec.Struct):
-    root: str
+    root: Folder
     backend: Backend
     gaps: list[str]
     environ: dict[str, str]

@@ -15,7 +15,7 @@ import msgspec
 
 from longstride.errors import StrideError, UsageError
 from longstride.home import project_id
-from longstride.settings import Settings
+from longstride.settings import Mode, Settings
 from longstride.text import valid
 from longstride.workspace.ignored import Period, Survey
 from longstride.workspace.relocation import Move
@@ -58,7 +58,8 @@ class Remote:
         self.address, self._workspace = address, workspace
         self._holder = os.urandom(8).hex()
         self._sync: Sync | None = None
-        self._connecting, self._installing = asyncio.Lock(), asyncio.Lock()
+        self._loop = asyncio.get_running_loop()
+        self._connecting, self._installing, self._seating = asyncio.Lock(), asyncio.Lock(), asyncio.Lock()
         self._seats: dict[Workspace, Seat] = {}
         self._prepared: Machine | None = None
         self.notes: list[str] = []
@@ -103,9 +104,9 @@ class Remote:
 
     def _tell(self, note: str) -> None:
         self.notes.append(note)
-        self._workspace.notice(note)
+        self._loop.call_soon_threadsafe(self._workspace.notice, note)
 
-    async def again(self, prepare: Callable[[Sync], Awaitable[T]]) -> T:
+    async def _again(self, prepare: Callable[[Sync], Awaitable[T]]) -> T:
         """For what comes before a command. It is there that we learn of a connection which has died meanwhile."""
         sync = await self.connected()
         try:
@@ -121,7 +122,12 @@ class Remote:
             sync.push(snapshots)
 
         busy = not all(seat.shell.idle for seat in self._seats.values())
-        await self._workspace.with_snapshots(exchange)
+        try:
+            await self._workspace.with_snapshots(exchange)
+        except asyncio.CancelledError:
+            if not busy:  # nothing is lost with it, and the user need not wait for a long transfer
+                sync.machine.lost()
+            raise
 
     async def pull(self, sync: Sync) -> None:
         await self._workspace.with_snapshots(sync.pull)
@@ -158,7 +164,7 @@ class Remote:
             await self._workspace.with_snapshots(lambda snapshots: sync.push(snapshots, tree))
             return sync
 
-        return await self.again(prepare)
+        return await self._again(prepare)
 
     async def seat(self, workspace: "Workspace") -> Seat:
         """With the files in step, and set-up done."""
@@ -177,7 +183,8 @@ class Remote:
                 self._seats[workspace] = Seat(shell, stage, sync)
             return self._seats[workspace]
 
-        return await self.again(prepare)
+        async with self._seating:
+            return await self._again(prepare)
 
     async def start(
         self, workspace: "Workspace", id: int, command: str, *, takes_input: bool, looks: bool
@@ -217,7 +224,7 @@ class Remote:
 
     async def prepare(self) -> None:
         """Set up, if that is due. A failure is told, and fails the checks, but the work may be what mends it."""
-        await self.again(self._prepare)
+        await self._again(self._prepare)
 
     async def _prepare(self, sync: Sync) -> None:
         workspace, self._prepared = self._workspace, sync.machine
@@ -232,7 +239,7 @@ class Remote:
 
     async def set_up(self, command: str | None, *, tidy: bool) -> None:
         """For a slot. Raises if it fails."""
-        await self.again(partial(self._set_up, command=command, tidy=tidy))
+        await self._again(partial(self._set_up, command=command, tidy=tidy))
 
     async def _set_up(self, sync: Sync, command: str | None, *, tidy: bool) -> None:
         workspace, machine, slot = self._workspace, sync.machine, bool(self._workspace.place.origin)
@@ -245,7 +252,7 @@ class Remote:
                 return
             line, succeeded = valid(due.line), False
             workspace.notice(f"Setting up on {self.address}: {line}")
-            settings = msgspec.structs.replace(workspace.settings, mode=Settings().mode)
+            settings = msgspec.structs.replace(workspace.settings, mode=Mode.AUTO)
             async with self.building(machine, copy=False) as (id, _):
                 stage = await self.stage(machine, id, settings, "commands")
                 shell = await RemoteShell(machine, id, workspace.gateway).open(settings.allow_local)
@@ -282,12 +289,6 @@ class Remote:
 
     def withheld(self, snapshots: Snapshots, tree: str) -> list[str]:
         return self._sync.withheld(snapshots, tree) if self._sync else []
-
-    @property
-    def sandbox(self) -> tuple[str, list[str]]:
-        """Its name, and what it does not stop."""
-        facts = self._sync.machine.facts if self._sync else None
-        return (f"{facts.backend} on {self.address}", list(map(valid, facts.gaps))) if facts else (self.address, [])
 
     async def close(self) -> None:
         if self._sync:

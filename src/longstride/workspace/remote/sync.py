@@ -19,7 +19,7 @@ from longstride.errors import StrideError
 from longstride.text import some, valid
 from longstride.workspace.remote import contents, gitignore, repository
 from longstride.workspace.remote.link import Talk
-from longstride.workspace.remote.machine import Machine
+from longstride.workspace.remote.machine import Lost, Machine
 from longstride.workspace.sandbox.rules import Access
 from longstride.workspace.snapshots import LARGEST_UNTRACKED, LINK, MOST_NEW_FILES, Snapshots, Version
 
@@ -32,6 +32,10 @@ _GIT = re.compile(r"(?i)(\.git|git~1)[. ]*")
 _UNSEEN = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
 
 Files = dict[str, Version]
+
+
+class TooMuch(Lost):
+    """We have hung up on more files than we take."""
 
 
 class Listing(msgspec.Struct):
@@ -112,8 +116,12 @@ class Sync:
     def pull(self, snapshots: Snapshots) -> None:
         """All of it arrives before any is applied, so a lost connection leaves no half of a command's changes."""
         with tempfile.TemporaryDirectory(prefix="incoming-", dir=self._workspace.folder) as folder:
-            with self.machine.talk(do="pull") as talk:
-                arrived = {it.name: (it, path) for it, path in receive(self.machine, talk, Path(folder))}
+            try:
+                with self.machine.talk(do="pull") as talk:
+                    arrived = {it.name: (it, path) for it, path in receive(self.machine, talk, Path(folder))}
+            except TooMuch as error:
+                self._tell(str(error))
+                raise
             written, refused, conflicts = [], [], []
             for file, staged in sorted(arrived.values(), key=lambda it: it[0].mode is not None):
                 old, new = self.theirs.pop(file.name, None), None
@@ -193,7 +201,7 @@ def receive(machine: Machine, talk: Talk, folder: Path) -> Iterator[tuple[Incomi
             whole = staged.tell() == file.size
         if whole:  # otherwise a job was rewriting it, and it comes again
             yield file, path
-    raise StrideError(
+    raise TooMuch(
         f"More files changed on {machine.address} than can be brought back, so none was. "
         "Name the bulk in a .gitignore, or free some disk space here."
     )

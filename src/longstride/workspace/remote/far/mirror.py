@@ -17,6 +17,7 @@ from longstride.workspace.snapshots import LINK
 _SETTLED = 1.1
 """A file that is younger could change again with no change to its times."""
 _LONGEST_IGNORE_FILE = 2**20
+_DEEPEST = 4095 - 256
 
 Entry = list[Any]
 """A mode, a hash, and the signature for which these are known to hold."""
@@ -128,7 +129,7 @@ class Mirror:
 
     def _clear_the_way(self, name: str, *, for_a_file: bool) -> None:
         """Of ignored files where a folder belongs, and the reverse, and of folders that a command made read-only."""
-        for step in accumulate(name.split("/"), "{}/{}".format):
+        for step in ("", *accumulate(name.split("/"), "{}/{}".format)):
             try:
                 mode = os.lstat(f"{self.root}/{step}").st_mode
             except OSError:
@@ -141,7 +142,9 @@ class Mirror:
                 _unlock(self.root / step, 0o700)
 
     def _entries(self, folder: str) -> dict[str, os.stat_result]:
-        found = {}
+        found: dict[str, os.stat_result] = {}
+        if len(os.fsencode(f"{self.root}/{folder}")) > _DEEPEST:
+            return found
         with suppress(FileNotFoundError, NotADirectoryError):
             if not os.access(path := self.root / folder, os.R_OK | os.X_OK):
                 _unlock(path, 0o700)

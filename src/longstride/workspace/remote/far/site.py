@@ -27,7 +27,13 @@ class Site:
             self._state |= json.loads((folder / "state").read_bytes())
         for transient in ("stages", "tmp"):
             remove(folder / transient)
-        for path in (folder / "stages", folder / "tmp", folder / "files", root := folder / "files" / name):
+        for path in (
+            self.git_dir,
+            folder / "stages",
+            folder / "tmp",
+            folder / "files",
+            root := folder / "files" / name,
+        ):
             make_folder(path)
         self.mirror = Mirror(root, self._state["index"], self._state["made"], excludes)
 
@@ -50,22 +56,25 @@ class Site:
         files["config"] += "\n[extensions]\nobjectformat = sha256" * (len(commit) > 40)
         files |= {"HEAD": f"ref: {branch}", branch: commit} if branch.startswith("refs/heads/") else {}
         for folder in ("objects", "refs"):
-            (self.git_dir / folder).mkdir(parents=True, exist_ok=True)
+            (self.git_dir / folder).mkdir(exist_ok=True)
         for name, text in files.items():
             replace_file(self.git_dir / name, os.fsencode(f"{text}\n"), durable=False)
         with started("index-pack", "--stdin", cwd=self.git_dir, env=env) as unpacking:
             assert unpacking.stdin
             unpacking.stdin.writelines(talk.receive())
-        try:
+        with suppress(GitError):  # a partial clone lacks some of it, and commands must do without
             git("read-tree", commit, cwd=self.git_dir, env=env)
+            git("update-index", "-q", "--ignore-submodules", "--refresh", cwd=self.git_dir, env=env, ok=(0, 1))
             self._state["head"] = [commit, branch]
-        except GitError:  # a partial clone lacks some of it, and commands must do without
-            remove(self.git_dir)
         self.point_at_git()
+
+    @property
+    def has_git(self) -> bool:
+        return bool(self._state["head"])
 
     def point_at_git(self) -> None:
         pointer, wanted = self.mirror.root / ".git", b"gitdir: %s\n" % bytes(self.git_dir)
-        if self._state["head"]:
+        if self.has_git:
             with suppress(OSError), open_file(pointer) as file:
                 if file.read(len(wanted) + 1) == wanted:
                     return

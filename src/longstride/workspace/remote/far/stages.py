@@ -42,7 +42,7 @@ class Stage:
         added = [it for it in added if it.is_dir() and not any(own.is_relative_to(it) for own in (user, site.folder))]
         rules = rules.giving(access, [it for it in added if rules.access(it) is not Access.HIDDEN])
         rules = rules.giving(Access.READ, [PACKAGE.parent, site.git_dir, self._packages]).showing_named(command)
-        rules = rules.giving(Access.READ, [place.root / ".git"] * site.git_dir.exists())
+        rules = rules.giving(Access.READ, [place.root / ".git"] * site.has_git)
         rules = rules.giving(Access.WRITE, [self._cache, *[self.report] * check])
         environ = environment.confined(
             environ, self._cache, place.root, also_packages=self._packages if check else None
@@ -52,7 +52,7 @@ class Stage:
             overlays = backend is Backend.BUBBLEWRAP and bubblewrap.has_overlays()
             ignored = Survey(list(order["ignored"]), sizes=order["ignored"])
             copy = lay_in(place, self.mirror.root, ignored, without=set(order["without"]), overlays=overlays)
-            if site.git_dir.exists():
+            if site.has_git:
                 (copy.folder / ".git").write_text(f"gitdir: {site.git_dir}\n")
             rules = Rules({path: it for path, it in rules.paths.items() if path != place.root / ".git"})
             environ, rules = copy.environ(environ, command), copy.rules(rules)
