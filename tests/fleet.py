@@ -49,8 +49,8 @@ class Fleet(Crew):
         project.env |= services.journal() | {"STRIDE_BLOBS": f"file://{project.folder}/blobs"}
         if s3:
             project.env |= services.blobs()
-            self.store = services.relay(project.env["AWS_ENDPOINT_URL"])
-            project.env["AWS_ENDPOINT_URL"] = self.store.url
+            self.store = services.relay(project.env["AWS_ENDPOINT_URL_S3"])
+            project.env["AWS_ENDPOINT_URL_S3"] = self.store.url
         self.remote = project.folder / "remote.git"
         project.git("init", "-q", "--bare", "-b", "main", self.remote)
         self.flags = ("--temporal", self.temporal, "--remote", self.remote)
@@ -75,7 +75,7 @@ class Fleet(Crew):
         return max(said, key=lambda it: it[0])[1]
 
     def there(self, *args):
-        return self.project.git("--git-dir", self.remote, *args)
+        return self.project.git("--git-dir", self.remote, *args, cwd=self.remote)
 
     def events(self, kind):
         import psycopg

@@ -53,7 +53,7 @@ def test_workers_with_their_own_keys_clones_and_labels_do_a_goal_that_any_machin
     waiting = fleet.run(*fleet.flags)
     assert waiting.code == 3 and states(waiting.result) == {"a": "done", "b": "done", "c": "waiting"}
     assert "Your uncommitted work is on the branch" in waiting.out
-    assert sum("<<<<<<<" in fleet.asked[it][-1].text for it in "ab") == 1
+    assert sum("conflict markers" in fleet.asked[it][-1].text for it in "ab") == 1
     assert "a begins" in gpu.log and "b begins" in mac.log
     assert {it.headers["authorization"] for it in project.model.requests} == {"Bearer sk-of-the-workers"}
 

@@ -4,11 +4,15 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from msgspec import structs
+
 from longstride.cluster.landing import Offering
 from longstride.cluster.posts import Post
 from longstride.errors import StrideError
 from longstride.goals import rules
 from longstride.goals.runner import Runner
+from longstride.goals.shift import Shift
+from longstride.goals.state import Goal
 from longstride.journal import goal_events as ge
 from longstride.journal.records import Proof
 from longstride.journal.store import new_id
@@ -28,25 +32,26 @@ class Hand(Runner):
     async def work_on(self, todo: str, *, taking_over: bool) -> None:
         """One shift, if the goal still wants it."""
         post = self.site
+
+        def claim(goal: Goal) -> rules.Events:
+            events = rules.claim_of(goal, self._world(), todo, new_id(), taking_over=taking_over)
+            return [structs.replace(it, worker=post.machine.name) for it in events]
+
         with self._present():
             self._free_checkouts()
-            if not (
-                task := self._begin_shift(
-                    lambda goal: rules.claim_of(goal, self._world(), todo, new_id(), taking_over=taking_over)
-                )
-            ):
+            if not (task := self._begin_shift(claim)):
                 return
             shift = self._shifts[task]
             post.machine.log(f"goal {post.goal.id}: {todo} begins, in session {shift.stream.id}")
+            draining = asyncio.create_task(self._drain(shift))
             try:
                 self._keep_time()
                 while not (await asyncio.wait([task], timeout=0.5))[0]:
                     self._ledger.refresh()
                     self._keep_time()
                     self._cancel_what_must_stop()
-                    if post.machine.draining.is_set() and not shift.leaving:
-                        shift.leaving = ge.Released(todo, ge.Why.HALTED, DRAINED)
             finally:
+                draining.cancel()
                 if not (task.done() or task.cancelling() or shift.delivered):
                     task.cancel()
                 await asyncio.wait([task])
@@ -65,6 +70,10 @@ class Hand(Runner):
     async def close(self) -> None:
         await self._lander.close()
         await super().close()
+
+    async def _drain(self, shift: Shift) -> None:
+        await self.site.machine.draining.wait()
+        shift.leaving = shift.leaving or ge.Released(shift.lease.todo, ge.Why.HALTED, DRAINED)
 
     @contextmanager
     def _present(self) -> Iterator[None]:

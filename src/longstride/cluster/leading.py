@@ -8,7 +8,7 @@ import time
 from dataclasses import replace
 
 from longstride.cluster.landing import Labelled, leads_of
-from longstride.cluster.posts import Post
+from longstride.cluster.posts import HandedBack, Post
 from longstride.cluster.queues import Order, Task
 from longstride.errors import StrideError, Unreachable
 from longstride.goals import acceptance, rules, sharing
@@ -48,7 +48,8 @@ class Lead(Runner):
         await super().close()
 
     def _decide(self) -> Next:
-        goal = self._ledger.refresh()
+        if (goal := self._ledger.refresh()).options.cluster != self.site.cluster:
+            raise HandedBack  # the next lead has the new terms
         for item in (it for it in goal.items if it.lease and it.attempt and it.attempt.offer):
             self._chore(f"land {item.id}", self._land(item))
         return super()._decide()

@@ -20,6 +20,10 @@ from longstride.workspace.git import commit_of, git
 from longstride.workspace.snapshots import Snapshots
 
 
+class HandedBack(Exception):
+    """The job is for another worker, or for later."""
+
+
 @dataclass(frozen=True)
 class Machine:
     """What all the jobs of one worker have in common."""

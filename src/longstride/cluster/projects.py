@@ -15,7 +15,7 @@ from longstride.cluster.errands import Answer
 from longstride.cluster.guests import Guest, Request
 from longstride.cluster.hands import Hand
 from longstride.cluster.leading import Lead
-from longstride.cluster.posts import Machine, Post
+from longstride.cluster.posts import HandedBack, Machine, Post
 from longstride.cluster.purse import Purse
 from longstride.cluster.queues import Order, Task
 from longstride.errors import StrideError, Unreachable, UsageError
@@ -27,10 +27,6 @@ from longstride.workspace.place import Place
 
 RUNS = "runs"
 """The commits that workflows start from share one set of refs."""
-
-
-class HandedBack(Exception):
-    """The job is for another worker, or for later."""
 
 
 @dataclass
@@ -86,6 +82,8 @@ class Projects:
             if not (delivery := await guest.work(project.place)):
                 raise HandedBack
             return delivery
+        if not project.cluster.temporal:  # the goal has been taken back
+            return None
         if order.task is Task.PROOF:
             return await part.prove(order.blob)
         if order.task is Task.LEAD:

@@ -2,6 +2,8 @@
 however long it runs and however often it is retried. What it is given, and gives back, are ids."""
 
 import asyncio
+import math
+import os
 import re
 import time
 from collections.abc import Callable, Sequence
@@ -9,7 +11,9 @@ from contextlib import suppress
 from dataclasses import astuple, dataclass
 from datetime import timedelta
 from enum import StrEnum
+from pathlib import Path
 
+import platformdirs
 from temporalio import workflow
 from temporalio.client import Client, WorkflowFailureError
 from temporalio.common import RetryPolicy, WorkflowIDConflictPolicy
@@ -23,6 +27,8 @@ from longstride.text import one_line
 ACTIVITY = "stride"
 PATIENCE = 600
 """Seconds for which we wait for a Temporal that has answered before."""
+_RECOVERED = 120
+"""A wait that lasts so long has been answered meanwhile."""
 _REFUSALS = (
     RPCStatusCode.UNAUTHENTICATED,
     RPCStatusCode.PERMISSION_DENIED,
@@ -81,6 +87,12 @@ def vetted(address: str) -> str:
     return address
 
 
+def key_files() -> list[Path]:
+    """Where Temporal's client finds its keys, which no agent may read."""
+    named = [os.environ.get(it) for it in ("TEMPORAL_CONFIG_FILE", "TEMPORAL_TLS_CLIENT_KEY_PATH")]
+    return [Path(it).resolve() for it in (*named, platformdirs.user_config_path("temporalio", roaming=True)) if it]
+
+
 class Queues:
     """Those of one team. Their names hold its journal's id, so no job reaches a worker that could not read it."""
 
@@ -112,7 +124,8 @@ class Queues:
         wait: bool = True,
     ) -> str | None:
         """Gives the job's answer, or `None` if it was called off. To cancel this leaves the job running."""
-        down_since, handle = None, None
+        down_since = failed_at = -math.inf
+        handle = None
         while True:
             try:
                 handle = handle or await self.client.start_workflow(
@@ -130,10 +143,9 @@ class Queues:
                 if handle and error.status is RPCStatusCode.NOT_FOUND:  # Temporal has lost its data, and we have not
                     handle = None
                     continue
-                if not down_since or time.monotonic() > down_since[1] + 120:
-                    down_since = time.monotonic(), time.monotonic()
-                down_since = down_since[0], time.monotonic()
-                if error.status in _REFUSALS or time.monotonic() > down_since[0] + PATIENCE:
+                now = time.monotonic()
+                down_since, failed_at = now if now > failed_at + _RECOVERED else down_since, now
+                if error.status in _REFUSALS or now > down_since + PATIENCE:
                     raise _unreachable(self.address, error) from error
                 notice(f"Temporal at {self.address} does not answer. The work goes on when it does.")
                 await asyncio.sleep(1)

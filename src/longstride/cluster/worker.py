@@ -14,8 +14,8 @@ from temporalio.worker import Worker as Poller
 from longstride.agent import versions
 from longstride.cluster import staff
 from longstride.cluster.clones import Clones
-from longstride.cluster.posts import Machine
-from longstride.cluster.projects import HandedBack, Projects
+from longstride.cluster.posts import HandedBack, Machine
+from longstride.cluster.projects import Projects
 from longstride.cluster.queues import ACTIVITY, Job, Order, Queues, Task
 from longstride.errors import StrideError, Unreachable
 from longstride.journal.store import Journal, new_id

@@ -71,6 +71,8 @@ class Item:
     sessions: tuple[str, ...] = ()
     landed: ge.Landed | None = None
     retired: bool = False
+    worker: str | None = None
+    """That last claimed it."""
 
     @property
     def id(self) -> str:
@@ -320,7 +322,7 @@ class Goal:
             item.attempt = Attempt(event.session, self.head, self.head.tree, seq, len(self.steering), event.cause)
             item.sessions += (event.session,)
         item.lease, self.ended = Lease(event.todo, seq, event.runner, at), None
-        item.attempt.offer = None
+        item.attempt.offer, item.worker = None, event.worker
         self.worked |= event.todo != PLAN
 
     def _released(self, event: ge.Released) -> None:

@@ -169,6 +169,7 @@ class Claimed(Fact, frozen=True):
     runner: str
     session: str
     cause: Cause | None = None
+    worker: str | None = None
 
 
 class Joined(Fact, frozen=True):

@@ -156,9 +156,13 @@ def event_line(event: ge.GoalEvent) -> Line | None:
                     "dim",
                 )
             ]
-        case ge.Claimed(todo, _, session, cause):
+        case ge.Claimed(todo, _, session, cause, worker):
             what = f"planning{f' again ({cause})' * (cause != 'first')}" if todo == PLAN else todo
-            return [MARKS["running"], (f" {what}", ""), (f"  session {session}", "dim")]
+            return [
+                MARKS["running"],
+                (f" {what}", ""),
+                (f"  session {session}" + f" on {worker}" * bool(worker), "dim"),
+            ]
         case ge.Joined(todo, leader):
             return [MARKS["running"], (f" {todo}", ""), (f"  with {leader}", "dim")]
         case ge.Rebased(todo, conflicts=conflicts):
@@ -267,6 +271,8 @@ def _about(todo: Mapping[str, Any]) -> tuple[str, str]:
         return f"waits for {todo['waits_for']}", "yellow"
     if "doing" in todo:
         return todo["doing"], "cyan"
+    if todo["state"] == "running" and todo["worker"]:
+        return f"on {todo['worker']}: {one_line(todo['task'], 60)}", "dim"
     if todo["state"] != "done":
         return f"{todo['state']}: " * (todo["state"] in ("superseded", "cancelled")) + one_line(todo["task"], 70), "dim"
     if not todo["proven"]:

@@ -3,6 +3,7 @@
 import os
 import socket
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -54,11 +55,13 @@ def worker(
     from longstride import workflows  # noqa: F401  (for its tool)
     from longstride.cluster import needs_its_extra
     from longstride.goals.files import labels_of
+    from longstride.home import Home
+    from longstride.journal.store import Journal
     from longstride.settings import seconds
 
     needs_its_extra()
     from longstride.cluster.clones import Clones
-    from longstride.cluster.queues import vetted
+    from longstride.cluster.queues import key_files, vetted
     from longstride.cluster.worker import Worker
 
     try:
@@ -71,7 +74,7 @@ def worker(
         say((f"{datetime.now():%Y-%m-%d %H:%M:%S}  ", "dim"), text, err=True)
 
     async def serve() -> None:
-        with open_journal() as journal:
+        with Journal(replace(home := Home.find(os.environ), hidden=(*home.hidden, *key_files()))) as journal:
             clones = Clones(journal.home, {url: Path(it).expanduser().resolve() for url, it in folders}, dict(setups))
             its = await Worker.connect(journal, address, name=called, labels=labels, jobs=jobs, clones=clones, log=log)
 
