@@ -11,7 +11,9 @@ from longstride.workspace.sandbox.rules import PACKAGE
 
 # One line with nothing in it that a login shell of any family would read between single quotes.
 _BOOT = (
-    "import json,sys,zlib;i=sys.stdin.buffer;plan=json.loads(zlib.decompress(i.read(int(i.readline()))).decode());"
+    'import json,sys,zlib;assert sys.version_info>=(3,10) and sys.platform=="linux",'
+    '"it has Python %s on %s"%(sys.version.split()[0],sys.platform);'
+    "i=sys.stdin.buffer;plan=json.loads(zlib.decompress(i.read(int(i.readline()))).decode());"
     'exec(plan["sources"]["longstride/workspace/remote/far/leases.py"]);main(plan)'
 )
 COMMAND = ("python3", "-I", "-S", "-c", _BOOT)

@@ -30,7 +30,7 @@ _LONGEST_BANNER = 2**16
 _STEPS = {
     r"host key|IDENTIFICATION HAS CHANGED": "Log in once with `ssh`, and check its host key",
     r"permission denied \(|authentication fail": "Set up a login that needs no prompt: a key, in your agent if locked",
-    r"python3.*(not found|no such file)|not found.*python3|It needs Linux": "Put Python 3.10 on its PATH as `python3`",
+    r"python3.*(not found|no such)|not found.*python3|it has Python": "Use Linux with `python3` 3.10 or later",
     r"XDG_CACHE_HOME|Traceback": "Mend that there",
 }
 
@@ -110,6 +110,7 @@ class Machine:
     def _unreachable(self, said: str) -> StrideError:
         lines = [line for line in said.splitlines() if line.strip()]
         cause = one_line(" ".join(lines[-1:] if "Traceback" in said else lines[-2:]), 400).rstrip(".") or "no answer"
+        cause = cause.removeprefix("AssertionError: ")
         usual = "Check the address, and that the machine is up and lets you in"
         step = next((step for sign, step in _STEPS.items() if re.search(sign, said, re.I)), usual)
         return StrideError(f"Cannot use {self.address}: {cause}. {step}, then try again.")

@@ -122,7 +122,7 @@ class Sync:
             except TooMuch as error:
                 self._tell(str(error))
                 raise
-            written, refused, conflicts = [], [], []
+            added, refused, conflicts = [], [], []
             for file, staged in sorted(arrived.values(), key=lambda it: it[0].mode is not None):
                 old, new = self.theirs.pop(file.name, None), None
                 if file.mode:
@@ -132,12 +132,12 @@ class Sync:
                     if not self._may_write(file):
                         refused.append(file.name)
                     elif self._apply(self._root / file.name, old, new, staged):
-                        written += [file.name] * bool(new and (file.size or 0) <= LARGEST_UNTRACKED)
+                        added += [file.name] * bool(new and not old and (file.size or 0) <= LARGEST_UNTRACKED)
                     else:
                         conflicts.append(f"{file.name} ({self._set_aside(staged, new)})")
                 except (OSError, ValueError) as error:
                     refused.append(f"{file.name} ({getattr(error, 'strerror', error)})")
-        if written and (unseen := set(written) - snapshots.files(snapshots.take()).keys() - snapshots.left_out):
+        if added and (unseen := set(added) - snapshots.files(snapshots.take()).keys() - snapshots.left_out):
             snapshots.take(unseen)  # ignored here though not there, and undo must know of them
         if conflicts:
             self._tell(valid(f"These changed both here and there, and the workspace's stand: {some(conflicts)}."))

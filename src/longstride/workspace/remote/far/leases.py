@@ -1,7 +1,7 @@
 """The first thing that runs on the other machine: it leases a folder, puts the rest of our code there, and starts it.
 
-A lease is a file beside its folder. Whoever works there locks it, and its time is when it expires. It imports nothing
-of ours, and any Python 3 can read it as far as the check of the version.
+A lease is a file beside its folder. Whoever works there locks it, and its time is when it expires.
+This runs before any of our code can be imported.
 """
 
 import fcntl
@@ -57,9 +57,7 @@ class Lease:
         return False
 
 
-def main(plan: "dict[str, Any]") -> None:
-    if sys.version_info < (3, 10) or sys.platform != "linux":
-        sys.exit(f"It needs Linux and Python 3.10, and has {sys.platform} and Python {sys.version.split()[0]}.")
+def main(plan: dict[str, Any]) -> None:
     base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "longstride-remote")
     try:
         base.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -73,7 +71,7 @@ def main(plan: "dict[str, Any]") -> None:
     server.main(lease)
 
 
-def _unpack(sources: "dict[str, str]", folder: Path) -> Path:
+def _unpack(sources: dict[str, str], folder: Path) -> Path:
     version = folder / hashlib.sha256(json.dumps(sources).encode()).hexdigest()
     if not version.exists():
         shutil.rmtree(folder, ignore_errors=True)
