@@ -67,6 +67,8 @@ def test_workers_with_their_own_keys_clones_and_labels_do_a_goal_that_any_machin
     done = stranger.stride("goal", "run", fleet.id, "--json")
     assert done.outcome == "verified" and "That one" in fleet.asked["c"][1].text
     assert stranger.stride("goal", "status", fleet.id, "--json").json["counts"] == {"done": 3}
+    assert "+both" in stranger.stride("goal", "diff", fleet.id).out
+    assert "+c" in stranger.stride("diff", done.result["todos"][2]["session"]).out
     assert stranger.stride("report", fleet.id, "--json").json["observations"]
     assert "test -f c.txt" in [it["command"] for it in fleet.events("judged")[-1]["proof"]["runs"]]
     assert fleet.there("for-each-ref", "--format=%(refname)").split() == [

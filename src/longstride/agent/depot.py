@@ -15,6 +15,7 @@ from longstride.journal import events as ev
 from longstride.journal.store import Journal, new_id
 from longstride.text import one_line
 from longstride.tools.registry import Reach, reach_of
+from longstride.workspace import remotes
 from longstride.workspace.git import GitError, commit_of, git, only
 from longstride.workspace.place import Place
 from longstride.workspace.remotes import Remote
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from longstride.agent.run import Run
     from longstride.agent.session import Session
 
+RUNS = "runs"
+"""The commits that workflows start from share one set of refs."""
 _EMPTY_PACK = 32
 _REMEMBERED = 50_000
 
@@ -36,11 +39,19 @@ class Depot:
         self.remote, self.refs = Remote(url, place.root), f"refs/stride/shared/{owner}"
         folder = journal.home.project(place.root)
         self._store = folder / "git"
-        Snapshots(place, folder, folder / "no-index").create_store()
+        self.snapshots = Snapshots(place, folder, folder / "no-index")
+        """For work on trees alone."""
+        self.snapshots.create_store()
         self._turn = threading.RLock()
         self._trees: dict[str, str] = {}
         """Of the commits whose files are among the snapshots, the latest last."""
         self._unpacked: set[str] = set()
+
+    @classmethod
+    def anywhere(cls, journal: Journal, root: Path, url: str, owner: str) -> "Depot":
+        """For looking at the work from any machine, whether or not it has the project's repository at `root`."""
+        folder = root if Place.at(root, root).git_dir else remotes.own_clone(journal.home, url, root.name)
+        return cls(journal, Place.at(folder, folder), url, owner)
 
     @cached_property
     def machine(self) -> str:

@@ -5,15 +5,18 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from longstride.agent import forking, recovery, wording
 from longstride.agent.catalogue import place_of, the_user_s_own
 from longstride.agent.child import account_for
+from longstride.agent.depot import RUNS, Depot
 from longstride.agent.observer import Observer
 from longstride.agent.run import Run
 from longstride.agent.session import Reason, Session
 from longstride.errors import UsageError
 from longstride.journal import events as ev
+from longstride.journal import goal_events as ge
 from longstride.journal.store import Entry, Journal, Kind, Stream, new_id
 from longstride.settings import Settings
 from longstride.text import some, valid
@@ -166,6 +169,25 @@ def _check_step(session: Session, step: int) -> None:
         raise UsageError(f"Session {session.id} has steps 1 to {session.steps}. `stride show` numbers them.")
 
 
+def _from_elsewhere(journal: Journal, session: Session) -> Depot:
+    """With the snapshots of a session that has been on other machines, which build on those of what is above it."""
+    started, packs = session.started, list(session.packs)
+    above = Session(session.stream, journal.read(started.parent)) if started.parent else None
+    if above and above.packs:
+        depot = _from_elsewhere(journal, above)
+    else:
+        cluster = above and above.script and above.script.cluster
+        for _, _, event in journal.read_goal(started.goal, sparing=ge.Tallied) if started.goal else ():
+            cluster = event.options.cluster if isinstance(event, ge.Configured) else cluster
+            packs += [event] if isinstance(event, ev.Packed) else []
+        assert cluster
+        depot = Depot.anywhere(journal, Path(session.stream.root), cluster.remote, started.goal or RUNS)
+    depot.unpack(packs)
+    return depot
+
+
 def _snapshots(journal: Journal, session: Session) -> Snapshots:
+    if session.packs:
+        return _from_elsewhere(journal, session).snapshots
     place, home = place_of(session.started), journal.home
     return Snapshots(place, home.project(place.project), home.session(session.id) / "index")

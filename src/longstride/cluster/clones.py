@@ -7,9 +7,9 @@ from pathlib import Path
 from longstride.agent.depot import Depot
 from longstride.errors import UsageError
 from longstride.home import Home
-from longstride.journal.blobs import digest
 from longstride.workspace.git import git
 from longstride.workspace.place import Place
+from longstride.workspace.remotes import own_clone, plain
 
 
 @dataclass(frozen=True)
@@ -26,15 +26,11 @@ class Clones:
                 raise UsageError(f"--clone: {folder} is not the top of a git repository. Clone the project there.")
 
     def setup_of(self, remote: str) -> str | None:
-        return next((it for url, it in self.setups.items() if _plain(url) == _plain(remote)), None)
+        return next((it for url, it in self.setups.items() if plain(url) == plain(remote)), None)
 
     def home_for(self, remote: str, root: Path) -> Home:
         """In it, our clone stands for the project that the journal knows as `root`. It blocks."""
-        if not (folder := self._given(remote)):
-            folder = self.home.folder("clones", digest(_plain(remote).encode())[:16], root.name or "project")
-            with self.home.lock(f"clone-{folder.parent.name}"):
-                git("init", "--quiet", "--template=", cwd=folder)
-                git("config", "remote.origin.url", remote, cwd=folder)
+        folder = self._given(remote) or own_clone(self.home, remote, root.name)
         return replace(self.home, aliases={folder: root}, _in_use={}, _users=set())
 
     def ready(self, depot: Depot, root: Path, commit: str) -> None:
@@ -48,8 +44,4 @@ class Clones:
                 git("read-tree", "-u", "--reset", commit, cwd=root, env={"GIT_LFS_SKIP_SMUDGE": "1"})
 
     def _given(self, remote: str) -> Path | None:
-        return next((it for url, it in self.folders.items() if _plain(url) == _plain(remote)), None)
-
-
-def _plain(url: str) -> str:
-    return url.strip().removeprefix("file://").rstrip("/").removesuffix(".git")
+        return next((it for url, it in self.folders.items() if plain(url) == plain(remote)), None)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -52,7 +53,9 @@ class Errands:
         """Gives the answer's value, or raises its fault."""
         labels = sorted({*labels, *self._cluster.labels})
         for tries in range(1, MOST_TRIES + 1):
-            warning = asyncio.create_task(self._warn(labels, self._staff.want(labels), at_once=not wait))
+            if (missing := self._staff.want(labels)) and not wait:
+                self._notice(missing)
+            warning = asyncio.create_task(self._warn(labels, missing))
             try:
                 blob = await self._queues.do(order, labels, self._cluster.lost_after, self._notice, wait=wait)
             finally:
@@ -67,12 +70,21 @@ class Errands:
             raise Outage(answer.fault, answer.retry_after)
         raise (UsageError if answer.wrong_usage else StrideError)(answer.fault)
 
+    async def until_taken(self, taken: Callable[[], bool]) -> None:
+        """For a moment, and only if there is a worker, so that what the user looks at next shows the work running."""
+        for _ in range(0 if self._staff.want(self._cluster.labels) else 50):
+            if taken():
+                break
+            await asyncio.sleep(0.1)
+
     async def call_off(self, order: Order) -> None:
         await self._queues.call_off(order)
 
-    async def _warn(self, labels: list[str], missing: str | None, *, at_once: bool) -> None:
+    async def _warn(self, labels: list[str], missing: str | None) -> None:
         """Not of a worker that is just starting. One that is lost later is missed too."""
-        while not (at_once and missing):
-            await asyncio.sleep(5 if missing else 60)
-            at_once, missing = bool(missing), self._staff.want(labels)
-        self._notice(missing)
+        with suppress(StrideError):
+            while True:
+                await asyncio.sleep(5 if missing else 60)
+                before, missing = missing, self._staff.want(labels)
+                if before and missing:
+                    return self._notice(missing)

@@ -4,6 +4,8 @@ import asyncio
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec import structs
+
 from longstride.cluster.errands import Errands
 from longstride.cluster.queues import Order, Task
 from longstride.errors import StrideError
@@ -11,7 +13,10 @@ from longstride.goals import control, rules, runner, sharing
 from longstride.goals.ledger import Ledger
 from longstride.goals.rules import Next, Verb
 from longstride.goals.site import Site, Watcher
+from longstride.goals.state import Goal
+from longstride.journal import goal_events as ge
 from longstride.journal.records import Outcome
+from longstride.journal.store import new_id
 from longstride.workspace.place import Place
 
 
@@ -34,7 +39,9 @@ async def run(ledger: Ledger, watcher: Watcher, *, detach: bool) -> Next | None:
     order = Order(Task.LEAD, goal.id)
     control.resume(ledger)
     if detach:
+        length = ledger.refresh().length
         await errands.send(order, wait=False)
+        await errands.until_taken(lambda: bool(ledger.world().alive or ledger.refresh().length > length))
         return None
     try:
         stop = await _to_a_stop(ledger, watcher, errands, order)
@@ -45,6 +52,18 @@ async def run(ledger: Ledger, watcher: Watcher, *, detach: bool) -> Next | None:
     if here:
         await _take_back(ledger, watcher, must=stop.outcome is not Outcome.ERROR)
     return stop
+
+
+async def leave_running(ledger: Ledger) -> None:
+    """As `--detach` does."""
+
+    def watched(goal: Goal) -> rules.Events:
+        assert goal.options.cluster
+        options = structs.replace(goal.options, cluster=structs.replace(goal.options.cluster, watch=True))
+        return [ge.Configured(options)] * (options != goal.options)
+
+    ledger.record(watched)
+    await run(ledger, Watcher(), detach=True)
 
 
 async def _hand_over(its: runner.Runner) -> None:
@@ -83,10 +102,9 @@ async def _goes_on(ledger: Ledger, watcher: Watcher) -> bool:
 
 
 async def _take_back(ledger: Ledger, watcher: Watcher, *, must: bool) -> None:
-    site = Site(ledger, "back-" + ledger.goal.id, watcher)
+    site = Site(ledger, new_id(), watcher)
     try:
         await site.move_branch()
-        await asyncio.to_thread(sharing.catch_up, ledger)
     except StrideError:
         if must:
             raise

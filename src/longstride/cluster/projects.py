@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from longstride.agent.depot import Depot
+from longstride.agent.depot import RUNS, Depot
 from longstride.agent.ending import explain
 from longstride.cluster import errands
 from longstride.cluster.errands import Answer
@@ -24,9 +24,6 @@ from longstride.journal.records import Cluster
 from longstride.journal.store import Journal, Kind, Stream
 from longstride.text import valid
 from longstride.workspace.place import Place
-
-RUNS = "runs"
-"""The commits that workflows start from share one set of refs."""
 
 
 @dataclass

@@ -7,7 +7,7 @@ import msgspec
 
 from longstride.agent import isolation, mail, wording
 from longstride.agent.child import Child, account_for
-from longstride.agent.depot import Depot
+from longstride.agent.depot import RUNS, Depot
 from longstride.agent.result import Result, result_of
 from longstride.agent.roster import FINISHED, Member
 from longstride.agent.run import Run
@@ -15,7 +15,6 @@ from longstride.agent.session import Session
 from longstride.cluster import errands, purse, terms
 from longstride.cluster.errands import Errands
 from longstride.cluster.guests import NEEDS_WORK, STOPPED, Delivery, Request
-from longstride.cluster.projects import RUNS
 from longstride.cluster.queues import Order, Task
 from longstride.errors import UsageError
 from longstride.goals.runner import until_news

@@ -20,7 +20,6 @@ from longstride.settings import CEILINGS, nearest
 from longstride.text import one_line, some, valid
 from longstride.workspace import undo
 from longstride.workspace.place import Place
-from longstride.workspace.snapshots import Snapshots
 
 LONGEST_MESSAGE = 100_000
 _STATUS_REQUEST = re.compile(
@@ -131,11 +130,10 @@ def edit(ledger: Ledger, draft: files.Draft, *, seen: Mapping[str, ge.Todo] | No
 
 
 def patch(ledger: Ledger, *, binary: bool = True) -> bytes:
-    goal, place, home = ledger.goal, ledger.place, ledger.journal.home
-    if not (goal.began and goal.head):
+    if not ledger.goal.began:
         return b""
-    sharing.catch_up(ledger)
-    snapshots = Snapshots(place, home.project(place.root), home.state / "no-index")
+    snapshots, goal = sharing.snapshots_of(ledger), ledger.goal
+    assert goal.began and goal.head
     return snapshots.patch(goal.began.start.tree, goal.head.tree, binary=binary)
 
 
@@ -144,7 +142,7 @@ def apply(ledger: Ledger) -> list[str]:
     goal, place, home, scratch = ledger.goal, ledger.place, ledger.journal.home, new_id()
     if not (goal.began and goal.head):
         return []
-    sharing.catch_up(ledger)
+    sharing.snapshots_of(ledger)
     try:
         snapshots, head = bases.snapshots_of(place, home, scratch), goal.head.tree
         base = goal.applied or goal.began.start.tree

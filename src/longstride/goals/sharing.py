@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from longstride.agent.depot import Depot, trees_in
 from longstride.agent.session import Session
@@ -11,6 +12,7 @@ from longstride.journal import events as ev
 from longstride.journal.goal_events import Head
 from longstride.journal.store import Journal, Kind, Stream
 from longstride.workspace.remotes import Rejected
+from longstride.workspace.snapshots import Snapshots
 
 
 def depot_of(ledger: Ledger) -> Depot | None:
@@ -23,12 +25,15 @@ def bring(depot: Depot, packs: Sequence[ev.Packed], *commits: str) -> None:
     depot.unpack(packs)
 
 
-def catch_up(ledger: Ledger) -> None:
-    """Brings what other machines have landed in this round."""
-    goal = ledger.refresh()
-    if goal.began and goal.head and (depot := depot_of(ledger)):
-        heads = [goal.began.start, *(it.head for it in goal.landings), goal.head]
-        bring(depot, goal.packs, *(it.commit for it in heads))
+def snapshots_of(ledger: Ledger) -> Snapshots:
+    """With every head of this round, whichever machine has made it. For work on trees alone."""
+    goal, home = ledger.refresh(), ledger.journal.home
+    if not (goal.began and (cluster := goal.options.cluster)):
+        return Snapshots(place := ledger.place, home.project(place.root), home.state / "no-index")
+    depot = Depot.anywhere(ledger.journal, Path(goal.created.root), cluster.remote, goal.id)
+    heads = [goal.began.start, goal.began.head, *(it.head for it in goal.landings)]
+    bring(depot, goal.packs, *(it.commit for it in heads))
+    return depot.snapshots
 
 
 def share(depot: Depot, pusher: str, heads: Sequence[Head], onto: Head | None) -> list[ev.Packed]:

@@ -7,6 +7,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from longstride.errors import StrideError, UsageError
+from longstride.home import Home
+from longstride.journal.blobs import digest
 from longstride.text import one_line
 from longstride.workspace.git import git
 
@@ -39,6 +41,20 @@ def address(root: Path, given: str) -> str:
             "machine a git credential helper or an SSH key."
         )
     return url
+
+
+def plain(url: str) -> str:
+    """The same for the usual spellings of one remote."""
+    return url.strip().removeprefix("file://").rstrip("/").removesuffix(".git")
+
+
+def own_clone(home: Home, url: str, name: str) -> Path:
+    """A repository among our state, which has only what has been fetched into it."""
+    folder = home.folder("clones", digest(plain(url).encode())[:16], name or "project")
+    with home.lock(f"clone-{folder.parent.name}"):
+        git("init", "--quiet", "--template=", cwd=folder)
+        git("config", "remote.origin.url", url, cwd=folder)
+    return folder
 
 
 class Remote:
