@@ -117,6 +117,28 @@ def test_one_budget_holds_and_the_work_moves_between_this_machine_and_workers_th
     assert fleet.there("rev-parse", fleet.status["branch"]).strip() == fleet.status["commit"]
 
 
+def test_a_recurring_goal_follows_the_remote_and_a_worker_with_no_key_leaves_it_to_the_others(fleet, project):
+    keyless = fleet.machine()
+    keyless.env["STRIDE_MODEL"] = "anthropic/scripted"
+    keyless.work(fleet.temporal)
+    project.git("push", "-q", fleet.remote, "main")
+    fleet.new(todo("a"), checks=["test -f a.txt -a ! -f bad"], every="2s")
+    failed = fleet.run(*fleet.flags)
+    assert failed.code == 5 and failed.result["reason"].startswith("On the worker w1: anthropic/ needs a key")
+
+    fleet.worker()
+    fleet.script(a=[makes("a"), say("Done."), shell("rm bad")])
+    eventually(lambda: len(project.stride("workers", "--json").json) == 2)
+    runner = fleet.start("--watch")
+    eventually(lambda: fleet.events("landed"))
+    project.commit({"bad": "news\n"})
+    project.git("push", "-q", fleet.remote, "main")
+    eventually(lambda: [it["changed"] for it in fleet.events("landed")] == [["a.txt"], ["bad"]])
+    runner.send_signal(signal.SIGINT)
+    assert project.finish(runner).code == 130
+    eventually(lambda: not fleet.status["running"])
+
+
 def test_a_planned_goal_says_what_it_lacks_and_goes_on_without_the_command_that_began_it(fleet, project):
     fleet.new(text="Make a.txt", checks=["test -f a.txt"])
     for flags, said in {

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from longstride.cluster.queues import Order, Queues, Task
+from longstride.cluster.queues import Order, Queues
 from longstride.cluster.staff import Staff
 from longstride.errors import StrideError, UsageError
 from longstride.goals.shift import Outage
@@ -62,7 +62,7 @@ class Errands:
                 warning.cancel()
             if not (answer := read(self._journal, blob, Answer) if blob else Answer()).fault:
                 return answer.value
-            if answer.retry_after or order.task is Task.LEAD:
+            if answer.retry_after or answer.wrong_usage:
                 break
             await asyncio.sleep(tries if tries < MOST_TRIES else 0)
         assert answer.fault

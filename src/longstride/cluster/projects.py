@@ -18,12 +18,17 @@ from longstride.cluster.leading import Lead
 from longstride.cluster.posts import HandedBack, Machine, Post
 from longstride.cluster.purse import Purse
 from longstride.cluster.queues import Order, Task
+from longstride.cluster.staff import Staff
 from longstride.errors import StrideError, Unreachable, UsageError
+from longstride.goals import rules
 from longstride.goals.ledger import Ledger
-from longstride.journal.records import Cluster
+from longstride.journal.records import Cluster, Outcome
 from longstride.journal.store import Journal, Kind, Stream
 from longstride.text import valid
 from longstride.workspace.place import Place
+
+_SHUN = 15
+"""Seconds for which a worker leaves a goal or run to the others, after a fault in it."""
 
 
 @dataclass
@@ -45,11 +50,14 @@ class Projects:
         self._journal, self._machine = journal, machine
         self._open: list[_Project] = []
         self._opening = asyncio.Lock()
+        self._shunned: dict[str, float] = {}
 
     async def answer(self, order: Order, *, again: bool) -> str:
         """The blob of its `Answer`, if there is anything to say. `again` says that a worker has had it before."""
         if not (stream := next((it for it in self._journal.streams(prefix=order.owner) if it.id == order.owner), None)):
             return ""  # `stride gc` has removed it
+        if time.monotonic() < self._shunned.get(order.owner, 0):
+            raise HandedBack
         try:
             request = errands.read(self._journal, order.blob, Request) if stream.kind is not Kind.GOAL else None
             async with self._project(stream, request) as project:
@@ -58,11 +66,14 @@ class Projects:
             raise
         except (StrideError, OSError) as error:
             self._machine.log(said := explain(error))
-            usage, retry_after = isinstance(error, UsageError), getattr(error, "retry_after", None)
-            answer = Answer(None, f"On the worker {self._machine.name}: {said}", usage, retry_after)
+            usage = isinstance(error, UsageError) and order.task is Task.LEAD  # it comes before any work
+            fault = f"On the worker {self._machine.name}: {said}"
+            answer = Answer(None, fault, usage, getattr(error, "retry_after", None))
         except Exception as error:  # a fault of ours would otherwise be tried again for ever, and in silence
             self._machine.log(traceback.format_exc())
             answer = Answer(fault=valid(f"The worker {self._machine.name} failed: {error!r}. Its log has more."))
+        if answer.fault:
+            self._after_a_fault(stream, order, answer)
         return "" if answer == Answer() else errands.written(self._journal, Path(stream.root), answer)
 
     async def close(self, *, unused_for: float) -> None:
@@ -71,6 +82,17 @@ class Projects:
                 self._open.remove(project)
                 with suppress(StrideError):
                     await project.held.aclose()
+
+    def _after_a_fault(self, stream: Stream, order: Order, answer: Answer) -> None:
+        """It may be this worker's alone, which fails fast and so would be first to take every next try."""
+        if len(Staff(self._journal).alive()) > 1:
+            now = time.monotonic()
+            self._shunned = {it: until for it, until in self._shunned.items() if until > now} | {stream.id: now + _SHUN}
+        if order.task is Task.LEAD:  # nobody may be there to hear the answer
+            ledger = Ledger(self._journal, stream)
+            ledger.record(lambda goal: rules.end(goal, Outcome.ERROR, answer.fault or ""))
+            if (cluster := ledger.goal.options.cluster) and cluster.watch and answer.retry_after is not None:
+                raise HandedBack
 
     async def _do(self, order: Order, project: _Project, request: Request | None, *, again: bool) -> object:
         if isinstance(part := project.part, Purse):

@@ -14,7 +14,7 @@ from longstride.goals.landing import Lander
 from longstride.goals.ledger import Ledger
 from longstride.goals.planning import Planning
 from longstride.goals.rules import Next, Verb
-from longstride.goals.shift import Outage, Shift, owner_name, reworded
+from longstride.goals.shift import Shift, owner_name, reworded
 from longstride.goals.site import Site, Watcher
 from longstride.goals.state import PLAN, Goal
 from longstride.goals.work import Work
@@ -253,8 +253,8 @@ class Runner:
             )
         if task.cancelled() or not (error := task.exception()) or isinstance(error, rules.Stale):
             return
-        if isinstance(error, Outage) and self._watching:
-            self._ledger.record(lambda goal: rules.delay(goal, time.time(), error.retry_after, str(error)))
+        if self._watching and (retry_after := getattr(error, "retry_after", None)) is not None:
+            self._ledger.record(lambda goal: rules.delay(goal, time.time(), retry_after, str(error)))
         elif isinstance(error, StrideError | OSError):
             self._fault = self._fault or error
         else:
