@@ -94,6 +94,7 @@ class Far:
         self._listener.close()
         self.cut()
         for connection, process in self.logins:
+            process.send_signal(signal.SIGCONT)
             process.wait()
             connection.close()
         with suppress(OSError, ValueError):

@@ -1,4 +1,5 @@
 import os
+import signal
 import socket
 import urllib.request
 
@@ -117,13 +118,14 @@ def test_the_network_policy_and_the_masks_hold_there_and_no_secret_travels(proje
     assert b"def add" in pages[0] and not processes_with(f"http.server {port}")
 
 
-def test_a_dropped_connection_is_unknown_and_a_lease_outlives_no_client(project, far):
-    marker = f"sleep {far.port}0"
+def test_a_dropped_connection_is_unknown_and_the_next_command_takes_the_folder_back(project, far):
+    marker = f"sleep 9{far.port}0"
     project.configure(f'sandbox = "{ADDRESS}"\n')
     project.model.script(
         shell(f"mkdir -p local; echo once >> local/count; echo half > half.txt; {marker}; true"),
         shell("cat local/count; ls half.txt"),
-        shell(f"{marker}1"),
+        shell(f"{marker}1; true"),
+        shell(f"cp local/count local/again; {marker}2"),
     )
     process = project.start("run", "Do the task", "--no-check")
     eventually(lambda: processes_with(marker) and any(far.base.glob("*/files/*/half.txt")))
@@ -132,6 +134,13 @@ def test_a_dropped_connection_is_unknown_and_a_lease_outlives_no_client(project,
     assert processes_with(marker) == processes_with(f"{marker}1")
     assert "result unknown" in project.told(1) and f"{ADDRESS} was lost" in project.told(1)
     assert project.told(2).count("once") == 1 and "No such file" in project.told(2) and not project.has("half.txt")
+
+    # Now only our end learns of it, and the other must be told by the next connection.
+    far.logins[-1][1].send_signal(signal.SIGSTOP)
+    [ssh] = processes_with(f"-F {far.folder}/config")
+    os.kill(ssh, signal.SIGKILL)
+    eventually(lambda: processes_with(f"{marker}2") and (far.mirror / "local/again").exists())
+    assert not processes_with(f"{marker}1")
 
     process.kill()
     eventually(lambda: not processes_with(marker))

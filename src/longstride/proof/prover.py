@@ -65,6 +65,7 @@ class Prover:
         async with self._workspace.paused():
             if remote := self._workspace.remote:
                 await remote.prepare()
+                await remote.ready(None)
             scene = await self._examine(work)
             proof = await self._prove(scene, approvals, claim=claim)
             tree, rewritten = await self._rewritten(scene)

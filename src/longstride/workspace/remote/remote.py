@@ -62,6 +62,7 @@ class Remote:
         self._connecting, self._installing, self._seating = asyncio.Lock(), asyncio.Lock(), asyncio.Lock()
         self._seats: dict[Workspace, Seat] = {}
         self._prepared: Machine | None = None
+        self._worked_in = False
         self.notes: list[str] = []
         """For the model, with the next result."""
         self.setup_fault: SetupFailed | None = None
@@ -197,7 +198,7 @@ class Remote:
 
         job = RemoteJob(seat.shell, id, command, log=workspace.outputs / str(id), mask=mask, takes_input=takes_input)
         job.push, job.pull = partial(self.push, seat.sync), None if looks else partial(self.pull, seat.sync)
-        workspace.jobs[id] = job
+        workspace.jobs[id], self._worked_in = job, self._worked_in or not looks
         await seat.shell.start(job, self.there(seat.shell.machine, command), seat.stage.cwd, seat.stage.environ)
         return job
 
@@ -258,7 +259,7 @@ class Remote:
                 shell = await RemoteShell(machine, id, workspace.gateway).open(settings.allow_local)
                 try:
                     job = RemoteJob(shell, JOB, line, log=workspace.outputs / "setup", mask=workspace.mask)
-                    at = 0 if slot or workspace.untouched() else -1
+                    at = 0 if slot or (workspace.untouched() and not self._worked_in) else -1
                     await shell.start(job, self.there(machine, line), stage.root, stage.environ, at)
                     await finish(job, f"on {self.address}")
                     succeeded = self.ever_set_up = True
