@@ -19,6 +19,7 @@ def test_files_go_both_ways_and_undo_takes_back_what_came(project, far):
     large = os.urandom(2**20) * 11
     project.write({ODD: "odd", "large.bin": large, ".env": "TOKEN=hunter2hunter2x9\n", "local/mine": "x"})
     project.sh("ln -s calc.py link")
+    project.configure('setup = "echo once >> setup.out"')
     seen = []
     changes = (
         "rm gone.txt was-file link; mkdir was-file local; echo in > was-file/now; chmod +x tool; ln -s /etc link; "
@@ -48,19 +49,22 @@ def test_files_go_both_ways_and_undo_takes_back_what_came(project, far):
     assert project.read("copy-of-odd") == "odd" and (project.root / "large2.bin").read_bytes() == large
     assert project.read("was-file/now") == "in\n" and os.readlink(project.root / "link") == "/etc"
     assert project.read("new\n\udcff") == "x" and os.access(project.root / "tool", os.X_OK)
-    assert not any(map(project.has, ["gone.txt", "local/far", "pipe"])) and project.read("local/mine") == "x"
+    assert (
+        not any(map(project.has, ["gone.txt", "local/far", "pipe", "setup.out"])) and project.read("local/mine") == "x"
+    )
     assert "was-file/now" in done.result["changed"] and "+in" in project.stride("diff").out
 
     assert project.stride("undo").code == 0
     assert project.read("was-file") == project.read("gone.txt") == "x" and not project.has("copy-of-odd")
-    project.model.script(shell("cat local/far was-file; ls copy-of-odd"), say("Done."))
+    project.model.script(shell("cat setup.out local/far was-file; ls copy-of-odd"), say("Done."))
     project.resume("--message", "Look")
-    assert "far\nxls: cannot access" in project.told()
+    assert "once\nfar\nxls: cannot access" in project.told() and project.told().count("once") == 1
     assert seen == [(far.mirror / "same.txt").stat().st_ctime_ns]
 
 
-def test_a_job_takes_input_sees_edits_and_never_overwrites_the_users(project, far):
+def test_a_job_takes_input_and_edits_overwrites_none_and_its_folder_expires(project, far):
     project.commit({"notes.txt": "old\n"})
+    project.configure('remote_lease = "1s"')
 
     def the_user_edits(request):
         (far.mirror / "go").touch()
@@ -75,6 +79,8 @@ def test_a_job_takes_input_sees_edits_and_never_overwrites_the_users(project, fa
     [kept] = project.state.glob("sessions/*/outputs/theirs-*")
     assert kept.read_text() == "theirs\n" and str(kept) in told
     assert project.read("notes.txt") == "mine\n" and project.has("went")
+    janitor = int((far.base / "janitor").read_text())
+    eventually(lambda: os.listdir(far.base) == ["janitor"] and janitor not in processes_with("python3"))
 
 
 def test_the_network_policy_and_the_masks_hold_there_and_no_secret_travels(project, far, serve):
@@ -146,16 +152,6 @@ def test_a_dropped_connection_is_unknown_and_the_next_command_takes_the_folder_b
     eventually(lambda: not processes_with(marker))
     [lease] = far.base.glob("*.lease")
     assert (far.mirror / "local/count").exists() and lease.stat().st_mtime > lease.stat().st_ctime + 86400
-
-
-def test_the_folder_goes_when_its_lease_expires_though_the_client_never_returns(project, far):
-    project.configure(f'sandbox = "{ADDRESS}"\nremote_lease = "1s"\n')
-    project.model.script(shell(f"mkdir -p locked/in; chmod 0 locked; touch ready; sleep {far.port}2"))
-    process = project.start("run", "Do the task", "--no-check")
-    eventually(lambda: any(far.base.glob("*/files/*/ready")))
-    janitor = int((far.base / "janitor").read_text())
-    process.kill()
-    eventually(lambda: os.listdir(far.base) == ["janitor"] and janitor not in processes_with("python3"))
 
 
 def test_what_cannot_be_used_is_named_with_the_next_step_before_a_token_is_spent(project, far):
