@@ -18,6 +18,7 @@ _SECRET_NAME = re.compile(
 )
 _NAMES_A_PLACE = re.compile(r"(?i)_(file|path|dir|url|uri|sock|id|name|type)$")
 _URL_PASSWORD = re.compile(r"://[^:/@\s]*:([^@/\s]+)@")
+_QUERY_PASSWORD = re.compile(r"://\S*?[?&](?:ssl)?password=([^&\s]+)")
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+=-][\w+/=-]{15,}")
 # Masking `postgres` or `true` wherever it stands would garble the project's own code.
 _ORDINARY = re.compile(r"[a-z]{0,11}|[\d.]{0,9}|.{0,5}|(?i:true|false)|[~.]*/.*")
@@ -113,7 +114,7 @@ class Secrets:
 
     def consider(self, name: str, value: str, *, secret: bool) -> None:
         named = _SECRET_NAME.search(name) and not _NAMES_A_PLACE.search(name)
-        passwords = _URL_PASSWORD.findall(value)
+        passwords = _URL_PASSWORD.findall(value) + _QUERY_PASSWORD.findall(value)
         for candidate in [value] * bool(secret or named) + passwords + list(map(unquote, passwords)):
             if not _ORDINARY.fullmatch(candidate):
                 self.add(name, candidate)

@@ -21,7 +21,6 @@ from longstride.tools.images import LARGEST_IMAGE, image_type
 from longstride.tools.registry import Context, Gear, ToolError
 from longstride.workspace.formats import Window
 from longstride.workspace.formats.messages import LARGEST_TEXT, Answer, Bare, Cell, Failure, Request, Rows, Text, Units
-from longstride.workspace.programs import Programs
 
 SECONDS = 90
 MOST_AT_ONCE = 3
@@ -38,13 +37,13 @@ class _Turns(Gear, asyncio.Semaphore):
     """Reads run side by side, and each opener may take a gigabyte."""
 
 
-async def ask(programs: Programs, file: BinaryIO | bytes, request: Request) -> Text | Units | Rows:
+async def opened(context: Context, file: BinaryIO | bytes, request: Request) -> Text | Units | Rows:
     origins = (spec.origin for spec in map(find_spec, _PACKAGES) if spec and spec.origin)
     folders = dict.fromkeys(os.path.dirname(os.path.dirname(it)) for it in origins)
     words = [sys.executable, "-I", "-S", "-c", _LAUNCH, msgspec.json.encode(request).decode(), *folders]
-    done = await programs.run(
-        f"exec {shlex.join(words)}", {}, input=file, seconds=SECONDS, most_output=4 * LARGEST_TEXT
-    )
+    command = f"exec {shlex.join(words)}"
+    async with context.kit.get(_Turns, lambda: _Turns(MOST_AT_ONCE)):
+        done = await context.programs.run(command, {}, input=file, seconds=SECONDS, most_output=8 * LARGEST_TEXT)
     try:
         answer: Answer = msgspec.json.decode(done.output, type=Answer)
     except msgspec.DecodeError as error:
@@ -53,11 +52,6 @@ async def ask(programs: Programs, file: BinaryIO | bytes, request: Request) -> T
     if isinstance(answer, Failure):
         raise ToolError(answer.message)
     return answer
-
-
-async def opened(context: Context, file: BinaryIO | bytes, request: Request) -> Text | Units | Rows:
-    async with context.kit.get(_Turns, lambda: _Turns(MOST_AT_ONCE)):
-        return await ask(context.programs, file, request)
 
 
 async def read(context: Context, file: BinaryIO, path: Path, name: str, part: str, window: Window) -> Observation:
@@ -112,7 +106,7 @@ def _units(context: Context, answer: Units) -> Observation:
     last = answer.first + len(blocks) - 1
     rest = _advice(
         context,
-        f"Go on with offset={last + 1}." * (last < answer.total),
+        f"Go on with offset={last + 1}." * (last < answer.until),
         f"{cut[0]} has all of that {answer.noun}." if cut else "",
         answer.left_out,
     )

@@ -11,6 +11,7 @@ from longstride.tools.changes import LARGEST_EDITED
 from longstride.tools.images import LARGEST_IMAGE, image_type
 from longstride.tools.registry import Context, ToolError
 from longstride.workspace.formats import Window
+from longstride.workspace.workspace import OUTPUT
 
 MOST_LINES = 2000
 MOST_BYTES = 36_000
@@ -29,7 +30,7 @@ def of_file(context: Context, name: str, file: BinaryIO, whole: bytes | None, wi
         image = Image(media_type, context.blobs.put(whole))
         return Observation(Status.OK, f"{name} is an image of {size:,} bytes", images=(image,))
     file.seek(0)
-    if b"\0" in file.read(8192) and not name.startswith("output:"):
+    if b"\0" in file.read(8192) and not name.startswith(OUTPUT):
         raise ToolError(
             f"{name} ({size:,} bytes) is not UTF-8 text, nor a whole image of up to {LARGEST_IMAGE:,} bytes. "
             "In the shell, `file` tells what it is and `iconv` converts text."

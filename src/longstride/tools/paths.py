@@ -10,6 +10,8 @@ from longstride.settings import nearest
 from longstride.tools.registry import Context, ToolError
 
 LONGEST_WITH_A_PART = 20_000
+_JOINT = re.compile(r"(?<!^output)::?|!?/|\Z")
+"""Also as Python, Java and pytest write it."""
 
 
 def locate(context: Context, name: str) -> Path:
@@ -24,11 +26,10 @@ def split(context: Context, name: str) -> tuple[str, str]:
         raise ToolError("That is not a path.")
     if ".." not in name and len(name) <= 4096 and os.path.lexists(locate(context, name)):
         return name, ""
-    ends = [it.start() for it in islice(re.finditer(r"(?<=.)(?<!^output)[:/]|\Z", name[:4096]), 200)]
     found = name, ""
-    for end in ends:
-        if os.path.isfile(path := locate(context, name[:end])) or (end == len(name) and os.path.lexists(path)):
-            found = name[:end], name[end + 1 :]
+    for joint in islice(_JOINT.finditer(name, 1, 4096), 200):
+        if os.path.isfile(locate(context, file := name[: joint.start()])):
+            found = file, name[joint.end() :]
             if ".." in found[1]:  # in a member's name it is text, and must not lead to some other file
                 break
     return found

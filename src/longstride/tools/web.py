@@ -171,7 +171,7 @@ async def pdf_text(context: Context, page: Page, url: str) -> tuple[str, tuple[I
         return "\n".join(filter(None, [answer.content.decode(), note])) or "[no text]" * bool(images), images
     assert isinstance(answer, Units)
     last = answer.first + len(answer.units) - 1
-    head = f"[pages {answer.first}-{last} of {answer.total}" + f"; URL#{last + 1}- goes on" * (last < answer.total)
+    head = f"[pages {answer.first}-{last} of {answer.total}" + f"; URL#{last + 1}- goes on" * (last < answer.until)
     return "\n".join([f"{head}]", *(it for unit in answer.units for it in (unit.title, unit.text) if it)]), ()
 
 

@@ -19,7 +19,7 @@ from longstride.workspace.formats import Format, bounds
 from longstride.workspace.formats.bounds import TooSlow, Unreadable, within
 from longstride.workspace.formats.messages import Answer, Request, Text, Unit, Units
 
-MOST_LISTED = 500
+USUALLY_LISTED = 200
 MOST_MEMBERS = 300_000
 Inner = tuple[IO[bytes], Request]
 _LEAVES = re.compile(r"^[/\\]|^[A-Za-z]:[/\\]|(^|[/\\])\.\.($|[/\\])")
@@ -78,7 +78,7 @@ def _members(found: Iterator[Member], seconds: float) -> tuple[dict[str, Member]
 
 
 def _listing(members: list[Member], folder: str, left_out: str, request: Request) -> Answer:
-    wanted = bounds.numbers(request, len(members), "member", most=MOST_LISTED)
+    wanted = bounds.numbers(request, len(members), "member", usual=USUALLY_LISTED)
     shown, name = members[wanted.start - 1 : wanted.stop - 1], request.name + f":{folder}" * bool(folder)
     if request.for_program:
         if left_out:
@@ -89,9 +89,10 @@ def _listing(members: list[Member], folder: str, left_out: str, request: Request
         for it in shown
     ]
     note = f"Names and bytes. {request.name}:NAME is a member, or lists a folder." * (wanted.start == 1)
-    if len(members) > MOST_LISTED and wanted.start == 1:
+    if len(shown) < len(members) and wanted.start == 1:
         note += _folders(members, folder)
-    return Units(name, "member", wanted.start, len(members), units, note, left_out)
+    until = bounds.until(request, len(members))
+    return Units(name, "member", wanted.start, len(members), units, until, note, left_out)
 
 
 def _folders(members: list[Member], top: str) -> str:

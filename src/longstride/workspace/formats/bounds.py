@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from longstride.text import count, one_line
 from longstride.workspace.formats.messages import Request
 
+MOST_ASKED = 2000
+_ALL = 2**31
 _NUMBERS = re.compile(r"(?i)(?:pages?|cells?|p)?[ =]?([0-9]{1,9})(-([0-9]{0,9}))?")
 
 
@@ -27,7 +29,7 @@ def within(seconds: float) -> Iterator[None]:
         raise TooSlow
 
     signal.signal(signal.SIGPROF, stop)
-    signal.setitimer(signal.ITIMER_PROF, seconds, 0.1)
+    signal.setitimer(signal.ITIMER_PROF, seconds)
     try:
         yield
     finally:
@@ -40,8 +42,16 @@ def cause(error: BaseException) -> str:
     return one_line(str(error), 200).rstrip(".") or type(error).__name__
 
 
-def numbers(request: Request, total: int, noun: str, *, most: int) -> range:
-    first, last = request.window.span(total, most=total if request.for_program else most)
+def most(request: Request, usual: int) -> int:
+    return _ALL if request.for_program else MOST_ASKED if request.window.limit or request.window.tail else usual
+
+
+def until(request: Request, total: int) -> int:
+    return request.window.span(total, most=_ALL)[1]
+
+
+def numbers(request: Request, total: int, noun: str, *, usual: int) -> range:
+    first, last = request.window.span(total, most=most(request, usual))
     if first > max(total, 1):
         raise Unreadable(f"{request.name} has only {count(total, noun)}.")
     return range(first, last + 1)
@@ -50,10 +60,13 @@ def numbers(request: Request, total: int, noun: str, *, most: int) -> range:
 def chosen(request: Request, total: int, noun: str, *, other: str) -> int | range:
     """One page or cell, as in `3`, or several: as in `3-5`, or by the window."""
     if not request.part:
-        return numbers(request, total, noun, most=total)
+        return numbers(request, total, noun, usual=total)
     found = _NUMBERS.fullmatch(request.part.strip())
     first, last = (int(found[1]), int(found[3] or (total if found[2] else found[1]))) if found else (0, 0)
     if not (found and 1 <= first <= min(last, total)):
         parts = ", ".join(request.joint + it for it in ("1", "2-5", other))
         raise Unreadable(f"{request.name} has {count(total, noun)}. Its parts are like {parts}.")
-    return range(first, min(last, total) + 1) if found[2] else first
+    if not found[2]:
+        return first
+    resumed = request.window.offset
+    return range(resumed if first < resumed <= min(last, total) else first, min(last, total) + 1)

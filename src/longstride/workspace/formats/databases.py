@@ -23,14 +23,16 @@ from longstride.workspace.formats.bounds import Unreadable
 from longstride.workspace.formats.messages import LARGEST_TEXT, Answer, Bare, Cell, Request, Rows, Text, Unit, Units
 
 USUAL_ROWS = 50
-MOST_ROWS = 2000
 LOCK_WAIT = 3
 _LONGEST_CELL = 2**16
 _SHARED_LOCK = 510, 2**30 + 2
 """The length and the start of the bytes that SQLite's readers lock."""
 _WITH_A_LOG = b"\2"
 _BLOB = "\0blob of "
-_STATEMENT = re.compile(r"(?is)(?:\s|--[^\n]*|/\*.*?\*/)*+(?:(select|with|values|explain|pragma)\b|[a-z]+\s)")
+_STATEMENT = re.compile(
+    r"(?is)(?:\s|--[^\n]*|/\*.*?\*/)*+(?:(select|with|values|explain|pragma)"
+    r"|alter|analyze|attach|begin|create|delete|drop|insert|reindex|replace|update|vacuum)\b"
+)
 _PRAGMAS_ABOUT = {"table_info", "table_xinfo", "table_list", "index_list", "index_info", "index_xinfo"}
 _PRAGMAS_ABOUT |= {"foreign_key_list", "foreign_key_check", "integrity_check", "quick_check"}
 _PRAGMAS_ALONE = {"user_version", "schema_version", "data_version", "application_id", "encoding"}
@@ -173,7 +175,7 @@ def _schema(db: sqlite3.Connection, schema: list[Any], request: Request) -> Answ
     for _, _, table, sql in schema:
         if not table.lower().startswith("sqlite_"):
             statements.setdefault(table, []).append(f"{sql};".replace("\r\n", "\n"))
-    wanted = bounds.numbers(request, len(statements), "table", most=500)
+    wanted = bounds.numbers(request, len(statements), "table", usual=200)
     shown = list(statements.items())[wanted.start - 1 : wanted.stop - 1]
     if request.for_program:
         return Text(request.name, "\n".join(sql for _, each in shown for sql in each).encode(), windowed=True)
@@ -186,7 +188,9 @@ def _schema(db: sqlite3.Connection, schema: list[Any], request: Request) -> Answ
         literal = table.replace("'", "''")
         units.append(Unit(title, "\n".join(each), part=f"SELECT sql FROM sqlite_master WHERE tbl_name = '{literal}'"))
     note = f"{request.name}:TABLE gives rows, and so does {request.name}:SELECT …" * bool(units)
-    return Units(request.name, "table", wanted.start, len(statements), units, note)
+    return Units(
+        request.name, "table", wanted.start, len(statements), units, bounds.until(request, len(statements)), note
+    )
 
 
 def _table(db: sqlite3.Connection, table: str, request: Request) -> Rows:
@@ -200,13 +204,13 @@ def _table(db: sqlite3.Connection, table: str, request: Request) -> Rows:
         f"THEN char(0) || '{_BLOB[1:]}' || length({it}) ELSE {it} END AS {it}"
         for it in names
     )
-    skipped = request.window.span(total or 0, most=_most(request))[0] - 1
+    skipped = request.window.span(total or 0, most=bounds.most(request, USUAL_ROWS))[0] - 1
     query = f"SELECT {', '.join(columns)} FROM {_quoted(table)} LIMIT -1 OFFSET {min(skipped, 2**62)}"
     return _rows(db.execute(query), f"{request.name}:{table}", request, skipped=skipped, total=total)
 
 
 def _rows(cursor: sqlite3.Cursor, name: str, request: Request, *, skipped: int = 0, total: int | None = None) -> Rows:
-    window, most = request.window, request.window.size(_most(request))
+    window, most = request.window, request.window.size(bounds.most(request, USUAL_ROWS))
     numbered: Iterator[tuple[int, Any]] = enumerate(cursor, skipped + 1)
     if window.tail:
         numbered = iter(deque(numbered, maxlen=most))
@@ -230,10 +234,6 @@ def _rows(cursor: sqlite3.Cursor, name: str, request: Request, *, skipped: int =
         return answer  # so a loop over pages ends
     answer.total = answer.first - 1 + len(answer.rows)
     return answer
-
-
-def _most(request: Request) -> int:
-    return 2**31 if request.for_program else MOST_ROWS if request.window.limit or request.window.tail else USUAL_ROWS
 
 
 def _cell(value: float | str | bytes | None, *, whole: bool) -> Cell:

@@ -62,6 +62,8 @@ class Units(Struct, tag=True):
     first: int
     total: int
     units: list[Unit]
+    until: int
+    """The last that was asked for."""
     note: str = ""
     left_out: str = ""
 

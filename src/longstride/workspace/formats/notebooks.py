@@ -32,8 +32,8 @@ def _read(cells: list[Any], request: Request) -> Answer:
     name = request.name
     wanted = bounds.chosen(request, len(cells), "cell", other=RAW)
     if request.for_program:
-        some = [cells[wanted - 1]] if isinstance(wanted, int) else cells[wanted.start - 1 : wanted.stop - 1]
-        return Text(name, "\f".join(_tidy(joined(it.get("source"))) for it in some).encode())
+        sources = (joined(cells[it - 1].get("source")) for it in ([wanted] if isinstance(wanted, int) else wanted))
+        return Text(name, valid("\f".join(sources)).encode(), windowed=isinstance(wanted, range))
     if isinstance(wanted, int):
         unit, images = _cell(cells[wanted - 1], wanted, ""), list(_images(cells[wanted - 1]))
         more = f"Only the first {MOST_IMAGES} of its {len(images)} images are shown." * (len(images) > MOST_IMAGES)
@@ -45,7 +45,7 @@ def _read(cells: list[Any], request: Request) -> Answer:
         if (size := size + len(unit.text) + sum(len(it) // 50 for it in unit.outputs)) > request.room:
             break
     note = f"`edit` takes a cell's source as shown. {name}:{RAW} is the JSON." * (wanted.start == 1)
-    return Units(name, "cell", wanted.start, len(cells), units, note)
+    return Units(name, "cell", wanted.start, len(cells), units, wanted.stop - 1, note)
 
 
 def _cell(cell: Any, number: int, where: str) -> Unit:

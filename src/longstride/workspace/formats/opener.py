@@ -27,11 +27,14 @@ def main(request_json: str) -> None:
     for kind, limit in limits.items():
         with suppress(ValueError, OSError):  # it is lower already, or this system has no such limit
             resource.setrlimit(kind, (limit, limit))
+    sys.stdout.buffer.write(msgspec.json.encode(answer(sys.stdin.buffer, request)))
+
+
+def answer(stream: IO[bytes], request: Request) -> Answer:
     try:
-        answer = _open(sys.stdin.buffer, request)
+        return _open(stream, request)
     except Unreadable as error:
-        answer = Failure(valid(str(error)).strip())
-    sys.stdout.buffer.write(msgspec.json.encode(answer))
+        return Failure(valid(str(error)).strip())
 
 
 def _open(stream: IO[bytes], request: Request) -> Answer:

@@ -10,8 +10,9 @@ from itertools import islice
 from typing import IO, Any
 
 from pypdf import PageObject, PdfReader
+from pypdf.generic import StreamObject
 
-from longstride.text import count, one_line, valid
+from longstride.text import clip, count, one_line, valid
 from longstride.workspace.formats import bounds
 from longstride.workspace.formats.bounds import TooSlow, Unreadable, within
 from longstride.workspace.formats.messages import LARGEST_TEXT, MOST_IMAGES, Answer, Request, Text, Unit, Units
@@ -20,12 +21,12 @@ _CONTENTS = "toc"
 _SMALLEST_PICTURE = 48
 _LARGEST_PICTURE = 8000
 """In pixels a side. A provider refuses the whole request over a larger one."""
-_COLOUR_TYPES = {(1, 1): 0, (1, 8): 0, (3, 8): 2}
-"""A PNG's, by components and their bits."""
+_LETTERS = {0: ""} | dict(enumerate(("ff", "fi", "fl", "ffi", "ffl", "st", "st"), 0xFB00))
+"""A search for a word would miss it with a ligature in it."""
 
 
 def read(stream: IO[bytes], request: Request) -> Answer:
-    logging.disable()
+    logging.getLogger("pypdf").setLevel(logging.ERROR)
     name = request.name
     with within(request.seconds):
         document = PdfReader(stream)
@@ -46,9 +47,11 @@ def read(stream: IO[bytes], request: Request) -> Answer:
         pages.append(_page(document.pages[number - 1], number, request))
         size += len(pages[-1].title) + len(pages[-1].text)
     if request.for_program:
-        return Text(name, "\f".join(page.text for page in pages).encode(), windowed=not request.part)
+        return Text(name, "\f".join(page.text for page in pages).encode(), windowed=True)
     listed = len(pages) < total and wanted.start == 1 and "/Outlines" in document.root_object
-    return Units(name, "page", wanted.start, total, pages, f"{name}:{_CONTENTS} lists its sections." * listed)
+    return Units(
+        name, "page", wanted.start, total, pages, wanted.stop - 1, f"{name}:{_CONTENTS} lists its sections." * listed
+    )
 
 
 def _page(page: PageObject, number: int, request: Request) -> Unit:
@@ -80,7 +83,7 @@ def _one(page: PageObject, number: int, request: Request) -> Text:
 
 
 def _text(page: PageObject) -> str:
-    lines = [line.rstrip() for line in page.extract_text()[: LARGEST_TEXT // 4].replace("\0", "").splitlines()]
+    lines = [line.rstrip() for line in clip(page.extract_text(), LARGEST_TEXT // 4).translate(_LETTERS).splitlines()]
     with suppress(Exception):
         for note in (it.get_object() for it in page.annotations or ()):
             field = note if "/T" in note or "/Parent" not in note else note["/Parent"]
@@ -118,15 +121,28 @@ def _as_image(picture: Any) -> bytes:
     pixels: bytes = picture.get_data()
     if pixels.startswith(b"\xff\xd8\xff"):
         return pixels
-    space = picture["/ColorSpace"]
-    components = space[1].get_object()["/N"] if space[0] == "/ICCBased" else {"/DeviceGray": 1, "/DeviceRGB": 3}[space]
-    bits = picture["/BitsPerComponent"]
+    space, bits = picture["/ColorSpace"], picture["/BitsPerComponent"]
+    palette = _palette(space) if space[0] == "/Indexed" else b""
+    components = 1 if palette else _components(space)
     step = (width * components * bits + 7) // 8
-    if len(pixels) < step * height:
+    if len(pixels) < step * height or bits not in ((1, 2, 4, 8) if components == 1 else (8,)):
         return b""
     rows = b"".join(b"\0" + pixels[at : at + step] for at in range(0, step * height, step))
-    header = struct.pack(">IIBBBBB", width, height, bits, _COLOUR_TYPES[components, bits], 0, 0, 0)
-    chunks = (b"IHDR" + header, b"IDAT" + zlib.compress(rows), b"IEND")
+    header = struct.pack(">IIBBBBB", width, height, bits, 3 if palette else {1: 0, 3: 2}[components], 0, 0, 0)
+    colours = [b"PLTE" + palette.ljust(768, b"\0")[: 3 * 2**bits]] * bool(palette)
+    chunks = (b"IHDR" + header, *colours, b"IDAT" + zlib.compress(rows), b"IEND")
     return b"\x89PNG\r\n\x1a\n" + b"".join(
         struct.pack(">I", len(it) - 4) + it + struct.pack(">I", zlib.crc32(it)) for it in chunks
     )
+
+
+def _components(space: Any) -> int:
+    name = space if isinstance(space, str) else space[0]
+    known = {"/DeviceGray": 1, "/CalGray": 1, "/DeviceRGB": 3, "/CalRGB": 3}
+    return int(space[1].get_object()["/N"]) if name == "/ICCBased" else known[name]
+
+
+def _palette(space: Any) -> bytes:
+    table, repeats = space[3].get_object(), {1: 3, 3: 1}[_components(space[1].get_object())]
+    values = table.get_data() if isinstance(table, StreamObject) else table.original_bytes
+    return bytes(value for value in values[:768] for _ in range(repeats))
