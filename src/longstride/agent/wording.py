@@ -123,8 +123,8 @@ def denied(reason: str) -> Observation:
 _REMOTE = (
     "Commands and checks run on another machine (Linux), on a copy of the workspace that is kept in step. Ignored "
     "files (such as .venv and .env), /tmp and other folders are not shared: the file tools see this machine's, and "
-    "commands see that one's. A command that runs git and no other program runs here, on the real repository with its history; so does "
-    "one with `outside`."
+    "commands see that one's. A command that runs git and no other program runs here, on the real repository with "
+    "its history; so does one with `outside`."
 )
 
 
