@@ -104,6 +104,7 @@ class Relay:
         self.url = url.replace(f"127.0.0.1:{self._port}", f"127.0.0.1:{self._listener.getsockname()[1]}")
         self.refused = 0
         """Connections that were tried while it was cut."""
+        self.dropped = 0
         self._cut, self._open, self._fatal = False, set(), None
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -142,7 +143,7 @@ class Relay:
                 if not (data := source.recv(2**16)):
                     break
                 if source is client and (fatal := self._fatal) and fatal[0] in data:
-                    self._fatal = None
+                    self._fatal, self.dropped = None, self.dropped + 1
                     if fatal[1]:
                         server.sendall(data)
                         server.recv(2**16)

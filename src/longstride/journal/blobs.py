@@ -59,6 +59,11 @@ class Blobs:
                 f"The blob {name[:12]} is not in {self._folder}. If it was stored elsewhere, set STRIDE_BLOBS to that."
             ) from None
 
+    def checked(self, name: str) -> bytes:
+        if digest(content := self.get(name)) != name:
+            raise Missing(f"The blob {name[:12]} is damaged in {self._folder}. Restore it from a backup.")
+        return content
+
     def keeps(self, name: str) -> bool:
         """Whether it is where `put` would put it."""
         return self._path(name).exists()
@@ -74,9 +79,9 @@ class Blobs:
         sizes = self.sweep((), float("inf"), dry_run=True)
         return [Usage(None, len(sizes), sum(sizes))] if sizes else []
 
-    def faults(self) -> Iterator[tuple[str, str]]:
+    def faults(self, among: Collection[str] | None = None) -> Iterator[tuple[str, str]]:
         """The name of each that is not what it should be, and what is wrong. It reads them all."""
-        for path in self._folder.glob("??/" + "?" * 62):
+        for path in self._folder.glob("??/" + "?" * 62) if among is None else map(self._path, among):
             with suppress(FileNotFoundError):
                 if digest(path.read_bytes()) != (name := path.parent.name + path.name):
                     yield name, f"{path} is damaged"

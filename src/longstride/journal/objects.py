@@ -49,6 +49,13 @@ class Objects:
             self.write("reached", b"")
             self._reached = True
 
+    def try_out(self) -> None:
+        self.write(key := f"trial-{os.urandom(8).hex()}", b"trial")
+        found = self.read(key)
+        self.remove(key)
+        if found != b"trial":
+            raise StrideError(f"Cannot use {self._service}: it does not give back what was just written. Use another.")
+
     def read(self, key: str) -> bytes | None:
         def read() -> bytes | None:
             with suppress(FileNotFoundError):

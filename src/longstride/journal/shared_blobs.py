@@ -86,12 +86,14 @@ class SharedBlobs(Blobs):
         rows = self._db.rows("SELECT root, count(*), sum(size) FROM blobs GROUP BY root ORDER BY 3 DESC, 1")
         return [*(Usage(restored(root), number, int(size)) for root, number, size in rows), *super().usage()]
 
-    def faults(self) -> Iterator[tuple[str, str]]:
-        yield from super().faults()
+    def faults(self, among: Collection[str] | None = None) -> Iterator[tuple[str, str]]:
+        yield from super().faults(among)
         for key, name, _, _ in self._listed():
-            if name and (found := self._objects.read(key)) is None:
+            if not name or (among is not None and name not in among):
+                continue
+            if (found := self._objects.read(key)) is None:
                 yield name, f"{key} is missing from {self.address}"
-            elif name and digest(found or b"") != name:
+            elif digest(found) != name:
                 yield name, f"{key} is damaged in {self.address}"
 
     def sweep_store(self, named: Collection[str], before: float, *, dry_run: bool) -> list[int]:

@@ -294,6 +294,18 @@ class Journal:
         """Each place where an event was changed, removed or added behind our back."""
         return [found for (stream,) in sorted(self._db.rows(_NAMED)) if (found := self.break_in(stream))]
 
+    def lacks_store(self) -> bool:
+        """Whether it has blobs in an object store, which this home does not name."""
+        return not self.home.blobs_url and bool(self._db.rows("SELECT 1 FROM blobs LIMIT 1"))
+
+    def lost_blobs(self) -> list[str]:
+        """What is wrong with each that an event names, and that is not as it was put."""
+        if not (suspects := {name for name, _ in self.blobs.faults()}):
+            return []
+        named = {name for stream in self.streams() for name in self.hashes(stream.id) & suspects}
+        # One that was being put when we looked is there by the time that an event names it.
+        return [fault for _, fault in self.blobs.faults(among=named)]
+
     def break_in(self, stream: str) -> str | None:
         """It holds nothing still, so others may append to the stream or remove it meanwhile."""
         query = (

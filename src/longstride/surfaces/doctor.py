@@ -52,7 +52,9 @@ async def examine(cwd: Folder) -> list[Finding]:
         topic = "journal"
         with Journal(home) as journal:
             free = shutil.disk_usage(home.state).free
-            findings.append(Finding(topic, _good(free > 2**28), f"{journal.address}, {free / 2**30:.1f} GB free"))
+            room = f"{free / 2**30:.1f} GB free" + f" in {home.state}" * journal.shared
+            findings.append(Finding(topic, _good(free > 2**28), f"{journal.address}, {room}"))
+            findings += [_blobs(journal)] if journal.shared or home.blobs_url or journal.lacks_store() else []
             topic = "settings"
             settings, notes = config.load(journal, place.root, config.ProjectSettings.read(place.root), environ)
             findings.append(Finding(topic, _good(not notes), "\n".join([f"yours go in {home.config}", *notes])))
@@ -73,6 +75,21 @@ async def examine(cwd: Folder) -> list[Finding]:
         *(_hook(hook, place, grants) for hook in settings.hooks),
         *await _servers(settings, place, home, environ, grants),
     ]
+
+
+def _blobs(journal: Journal) -> Finding:
+    from longstride.journal.objects import objects_of
+
+    blobs = journal.blobs
+    if journal.lacks_store():
+        return Finding("blobs", Health.LIMITED, "This journal has some in an object store. Set STRIDE_BLOBS to it.")
+    if not journal.home.blobs_url:
+        return Finding("blobs", Health.LIMITED, f"{blobs.address}, which other machines cannot read. Set STRIDE_BLOBS.")
+    try:
+        objects_of(journal.home).try_out()
+    except StrideError as error:
+        return Finding("blobs", Health.BROKEN, str(error))
+    return Finding("blobs", Health.GOOD, f"{blobs.address}: an object was written, read and removed")
 
 
 def _hook(hook: Hook, place: Place, grants: list[Permission]) -> Finding:

@@ -138,7 +138,7 @@ def logout(server: str, cwd: str | None) -> None:
 @click.command()
 @options.as_json
 def audit(as_json: bool) -> None:
-    """Check the journal's hash chain, and list all that was granted or refused."""
+    """Check the journal's hash chain and its blobs, and list all that was granted or refused."""
     from datetime import datetime
 
     from longstride.policy.audit import decisions
@@ -146,9 +146,9 @@ def audit(as_json: bool) -> None:
     with open_journal() as journal:
         breaks = journal.breaks()
         rows = [] if breaks else decisions(journal)
-        streams = len(journal.streams())
+        streams, lost = len(journal.streams()), journal.lost_blobs()
     if as_json:
-        emit({"intact": not breaks, "breaks": breaks, "decisions": rows})
+        emit({"intact": not (breaks or lost), "breaks": breaks, "lost_blobs": lost, "decisions": rows})
     else:
         for row in rows:
             colour = "green" if row.verdict in ("allowed", "granted") else "yellow"
@@ -156,9 +156,11 @@ def audit(as_json: bool) -> None:
             say((when, "dim"), (f"{row.verdict:<10}", colour), row.what)
         for line in breaks:
             say((f"Broken: {line}. Restore the journal from a backup, or distrust that stream.", "red"))
+        for line in lost:
+            say((f"Lost: {line}. Restore it from a backup.", "red"))
         if not breaks:
             say((f"The hash chain is intact over {count(streams, 'stream')}.", "green"))
-    sys.exit(bool(breaks))
+    sys.exit(bool(breaks or lost))
 
 
 COMMANDS = (inbox, answer, grants, trust, login, logout, audit)
