@@ -1,5 +1,6 @@
 """A store of objects that many machines reach, through fsspec."""
 
+import asyncio
 import os
 import tempfile
 import threading
@@ -133,7 +134,15 @@ class Objects:
                 raise UsageError(f"STRIDE_BLOBS needs {advice}.") from None
             if self._address.scheme == "s3":
                 files.retries = 1
+                files.loop.set_exception_handler(_unless_a_cut)
             self._files, self._top = files, str(self._folder or top).rstrip("/")
+
+
+def _unless_a_cut(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """When a connection is cut, aiohttp's task that sends the body fails too, and would print a traceback."""
+    error = context.get("exception")
+    if not (isinstance(error, OSError) or type(error).__module__.startswith("aiohttp")):
+        loop.default_exception_handler(context)
 
 
 def _for_s3(address: Address, aws: Mapping[str, str]) -> dict[str, Any]:

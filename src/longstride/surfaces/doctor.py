@@ -138,6 +138,14 @@ async def _model(settings: Settings, environ: dict[str, str]) -> Finding:
 
 
 async def _sandbox(settings: Settings, place: Place) -> Finding:
+    if settings.remote:
+        from longstride.workspace.remote.trial import try_out
+
+        try:
+            lines = await try_out(settings, os.environ)
+        except StrideError as error:
+            return Finding("sandbox", Health.BROKEN, str(error))
+        return Finding("sandbox", _good(len(lines) == 1), "\n".join(lines))
     try:
         backend = backends.choose(settings.sandbox, place.root)
         if backend is not Backend.NONE and not await _stops_a_write(backend):

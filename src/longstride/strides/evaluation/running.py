@@ -186,9 +186,9 @@ class Runner:
         return structs.replace(scored, seconds=seconds, strides=strides)
 
 
-def _to_hide(journal: Journal, folder: Path | None, sandbox: Backend | None) -> tuple[Path, ...]:
+def _to_hide(journal: Journal, folder: Path | None, sandbox: str | None) -> tuple[Path, ...]:
     """The suite, any repository that has it in its history, and the user's own state. Raises if that cannot be done."""
-    if backends.choose(sandbox, journal.home.state) is Backend.NONE and not sandbox:
+    if backends.choose(sandbox, journal.home.state) is Backend.NONE and sandbox != Backend.NONE:
         raise UsageError(
             "No sandbox works here, and hidden checks run what a model wrote. See `stride doctor`; or, in a "
             "disposable machine, start an evaluation with --sandbox none."

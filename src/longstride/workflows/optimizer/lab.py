@@ -82,7 +82,7 @@ class Lab:
         prover = Prover(
             self._workspace,
             self._settings,
-            self._run.journal.blobs,
+            self._run.journal.blobs_of(self._run.session.stream.root),
             self._trials,
             earlier=self._checked,
             record=lambda run: self._checked.update({run.key: run}),
