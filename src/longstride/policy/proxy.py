@@ -10,6 +10,7 @@ import ssl
 from collections.abc import Callable, Collection, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import Protocol
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from longstride.journal.events import HostDecided
@@ -27,6 +28,18 @@ class _Turned(Exception):
 
 class Denied(Exception):
     """The grants do not let this connection be made."""
+
+
+class Guest(Protocol):
+    """A client other than the commands: the browser. The same grants hold for it, but nothing is lent to it."""
+
+    password: str
+
+    async def own(self, host: str, port: int) -> Connection | None:
+        """A connection that needs no grant, since it leaves no sandbox. May raise `Denied`."""
+
+    def turned(self, name: str, why: Exception) -> None:
+        """Its connection is then closed with no answer, which a page would take for the server's."""
 
 
 class Proxy:
@@ -55,18 +68,18 @@ class Proxy:
         upper = {name.upper(): value for name, value in lower.items()}
         return lower | upper | {"NODE_USE_ENV_PROXY": "1"} | self._loans.environ(tmp)
 
-    async def serve(self, client: Connection) -> None:
+    async def serve(self, client: Connection, guest: Guest | None = None) -> None:
         try:
-            await self._serve(client)
+            await self._serve(client, guest)
         except _Turned as turned:
             status, text = turned.args
             body = f"Longstride's sandbox: {text}\n".encode()
             head = f"HTTP/1.1 {status}\r\nProxy-Authenticate: Basic realm=stride\r\nConnection: close\r\n"
             client[1].write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
 
-    async def _serve(self, client: Connection) -> None:
+    async def _serve(self, client: Connection, guest: Guest | None) -> None:
         method, target, version, headers = await _read_head(client[0])
-        expected = _basic("stride", self._password).encode()
+        expected = _basic("stride", guest.password if guest else self._password).encode()
         logins = [value.encode() for key, value in headers if key.lower() == "proxy-authorization"]
         if not any(hmac.compare_digest(login, expected) for login in logins):
             raise _Turned("407 Proxy Authentication Required", "use the proxy variables as they are")
@@ -77,14 +90,18 @@ class Proxy:
             name = hosts.tidy(hosts.joined(host, port))
         except ValueError as error:
             raise _Turned("400 Bad Request", "the request names no host") from error
-        lent, upstream = self._loans.for_host(name), self._upstream(host, "https" if tunnel else "http")
+        lent = {} if guest else self._loans.for_host(name)
         authority = name.removesuffix(":443" if tunnel else ":80")
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
-                server = await self._connect(host, port, upstream, tunnel=tunnel)
-        except Denied as denied:
-            raise _Turned("403 Forbidden", str(denied)) from denied
-        except (OSError, UnicodeError) as error:
+                inner = await guest.own(host, port) if guest else None
+                upstream = None if inner else self._upstream(host, "https" if tunnel else "http")
+                server = inner or await self._connect(host, port, upstream, tunnel=tunnel)
+        except (Denied, OSError, UnicodeError) as error:
+            if guest:
+                return guest.turned(name, error)
+            if isinstance(error, Denied):
+                raise _Turned("403 Forbidden", str(error)) from error
             raise _Turned("502 Bad Gateway", f"{name} is allowed but does not answer: {error}") from error
         with closing(server[1]):
             login = []
