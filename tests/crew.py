@@ -59,7 +59,7 @@ class Crew:
         return self.do("run", "--json", *flags)
 
     def start(self, *flags):
-        return self.project.start("goal", "run", "--json", *flags)
+        return self.project.launch("goal", "run", "--json", *flags)
 
     def answer(self, *words):
         """The one open gate, which is returned."""

@@ -84,6 +84,8 @@ class Project:
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
             **{name: os.environ.get(name, str(Path.home() / usual)) for name, usual in _TOOLCHAINS.items()},
         }
+        self.preloaded = ()
+        """Slow imports that each `stride` of this test would make, such as `warm.MCP`."""
         self._processes = []
         self.git("init", "-q", "-b", "main")
         self.commit(files)
@@ -94,11 +96,14 @@ class Project:
             process.communicate()
 
     def git(self, *args, cwd=None):
-        return self.sh(shlex.join(["git", *map(str, args)]), cwd=cwd)
+        return self._output(["git", *map(str, args)], cwd)
 
     def sh(self, command, cwd=None):
         """As the user, outside any sandbox."""
-        done = subprocess.run(["bash", "-c", command], cwd=cwd or self.root, env=self.env, capture_output=True)
+        return self._output(["bash", "-c", command], cwd)
+
+    def _output(self, words, cwd):
+        done = subprocess.run(words, cwd=cwd or self.root, env=self.env, capture_output=True)
         assert done.returncode == 0, (done.stdout + done.stderr).decode(errors="replace")
         return done.stdout.decode(errors="replace")
 
@@ -111,7 +116,7 @@ class Project:
     def commit(self, files):
         self.write(files)
         self.git("add", "-A")
-        self.git("commit", "-q", "--allow-empty", "-m", "Work")
+        self.git("-c", "maintenance.auto=false", "commit", "-q", "--allow-empty", "-m", "Work")
 
     def configure(self, text):
         self.write({"config.toml": text}, under=self.state)
@@ -123,7 +128,7 @@ class Project:
         return os.path.lexists(self.root / name)
 
     def start(self, *args, cwd=None, stdin=subprocess.DEVNULL, wrapper=(), quiet=False):
-        """In a new interpreter, to be signalled or watched. `stride` is much quicker."""
+        """In a new interpreter, with its own command line and its own order of sets. `launch` is much quicker."""
         self._warm_up(args, cwd)
         command = [*wrapper, sys.executable, "-P", "-m", "longstride", *map(str, args)]
         output = subprocess.DEVNULL if quiet else subprocess.PIPE
@@ -131,6 +136,20 @@ class Project:
         process = subprocess.Popen(command, cwd=cwd or self.root, env=self.env, start_new_session=True, **pipes)
         self._processes.append(process)
         return process
+
+    def launch(self, *args, cwd=None, stdin=subprocess.DEVNULL, quiet=False):
+        """To be signalled or watched."""
+        if not warm.can_fork(self.env):
+            return self.start(*args, cwd=cwd, stdin=stdin, quiet=quiet)
+        self._warm_up(args, cwd)
+        output = subprocess.DEVNULL if quiet else subprocess.PIPE
+        process = warm.Fork(args, stdin=stdin, stdout=output, stderr=output, **self._place(args, cwd))
+        self._processes.append(process)
+        return process
+
+    def _place(self, args, cwd):
+        modules = (*warm.modules_of(args), *self.preloaded)
+        return {"cwd": cwd or self.root, "env": self.env, "modules": modules}
 
     def finish(self, process, input=None):
         out, err = process.communicate(input, timeout=300)
@@ -154,8 +173,7 @@ class Project:
     def stride(self, *args, cwd=None, input=None):
         if warm.can_fork(self.env):
             self._warm_up(args, cwd)
-            words = list(map(str, args))
-            return self._finished(*warm.stride(words, cwd=cwd or self.root, env=self.env, input=input, timeout=300))
+            return self._finished(*warm.stride(args, input=input, timeout=300, **self._place(args, cwd)))
         stdin = subprocess.DEVNULL if input is None else subprocess.PIPE
         return self.finish(self.start(*args, cwd=cwd, stdin=stdin), input)
 

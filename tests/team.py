@@ -67,7 +67,7 @@ class Team:
         return self.project.stride("run", "TOP", "--json", *["--no-check"] * ("--check" not in flags), *flags)
 
     def start(self, *flags):
-        return self.project.start("run", "TOP", "--json", "--no-check", *flags)
+        return self.project.launch("run", "TOP", "--json", "--no-check", *flags)
 
     def told(self, who, request=-1):
         return self.asked[who][request].last_message

@@ -2,11 +2,14 @@
 
 import os
 import sys
+import termios
 import time
 from functools import cached_property
 
 import pexpect
+import ptyprocess
 import pyte
+import warm
 
 from longstride.home import Home
 from longstride.journal.store import Journal, Kind
@@ -19,6 +22,19 @@ def ctrl(letter):
     return chr(ord(letter) & 0x1F)
 
 
+class _Spawn(pexpect.spawn):
+    def _spawnpty(self, args, *, cwd, env, dimensions, **rest):
+        if not warm.can_fork(env):
+            return super()._spawnpty(args, cwd=cwd, env=env, dimensions=dimensions, **rest)
+        words = args[args.index("longstride") + 1 :]
+        modules = warm.modules_of(words, usual=warm.APP)
+        ours, theirs = os.openpty()
+        with open(theirs, "rb", 0):
+            termios.tcsetwinsize(theirs, dimensions)
+            pid = warm.fork(words, cwd=cwd, env=env, streams=[theirs] * 3, modules=modules)
+        return ptyprocess.PtyProcess(pid, ours)
+
+
 class Terminal:
     def __init__(self, project, *args, size=(80, 24), env=None):
         self.project, self.raw = project, b""
@@ -26,7 +42,7 @@ class Terminal:
         self._stream = pyte.ByteStream(self.screen)
         # No test may reach the machine's own keyring.
         usual = {"TERM": "xterm-256color", "PYTHON_KEYRING_BACKEND": "keyring.backends.fail.Keyring"}
-        self.process = pexpect.spawn(
+        self.process = _Spawn(
             sys.executable,
             ["-P", "-m", "longstride", *args],
             cwd=project.root,

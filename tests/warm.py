@@ -1,10 +1,12 @@
 """Start-up costs that are paid once a worker, not once a test: importing Longstride, and compiling pytest.
 
-`stride` runs here as a fork of a process that has done its imports and nothing else. It is still a process of its own,
-with its own environment, folder, session, standard streams and exit code.
+`stride` runs here as a fork of a process that has done its imports and nothing else. It is still a process of its own
+and our child, with its own environment, folder, session, standard streams and exit code. Its command line is not.
 """
 
 import atexit
+import ctypes
+import fcntl
 import functools
 import gc
 import json
@@ -12,15 +14,15 @@ import os
 import runpy
 import select
 import shutil
-import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import termios
 import threading
 from contextlib import suppress
 
-# Only what every `stride run` with a check imports, so that nothing registers a tool that it would not have.
+# Nothing here may register a tool that the command would not have had.
 PRELOADED = (
     "longstride.surfaces.cli.running",
     "longstride.agent.sessions",
@@ -30,22 +32,57 @@ PRELOADED = (
     "anyio._backends._asyncio",
     "encodings.idna",
     "encodings.utf_8_sig",
+    "importlib.resources.readers",
     "tomllib",
     "tree_sitter",
     "tree_sitter_bash",
 )
+_SCRIPTS = ("longstride.surfaces.cli.script_runs", "longstride.workflows.conductor", "longstride.agent.schemas")
+BY_COMMAND = {
+    "goal": ("longstride.surfaces.cli.goal_runs",),
+    "optimize": ("longstride.surfaces.cli.optimize_runs", "longstride.workflows.optimizer.search"),
+    "workflow": _SCRIPTS,
+}
+APP = ("longstride.surfaces.tui.launch", "longstride.surfaces.tui.markdown")
+MCP = ("longstride.tools.servers.connection",)
+_SET_CHILD_SUBREAPER = 36
+_forking = threading.Lock()
 
 
 def can_fork(env):
-    """Python reads these as it starts, so a test that sets one needs a new interpreter."""
-    return env.get("LANG") == "C.UTF-8" and not any(name.startswith(("PYTHON", "LC_", "LD_", "TZ")) for name in env)
+    """Python or a library reads these as it starts, so a test that sets one needs a new interpreter."""
+    names = env.keys() - {"PYTHON_KEYRING_BACKEND"}
+    early = ("PYTHON", "LC_", "LD_", "TZ", "TEXTUAL", "ESCDELAY")
+    return env.get("LANG") == "C.UTF-8" and not any(name.startswith(early) for name in names)
 
 
-def stride(args, *, cwd, env, input, timeout):
+def modules_of(args, usual=()):
+    return BY_COMMAND.get(str(args[0]), usual) if args else usual
+
+
+def fork(args, *, cwd, env, streams, modules=()):
+    """Starts `stride` on three open files, with `modules` imported too, and gives its id."""
+    order = {"args": list(map(str, args)), "cwd": os.fspath(cwd), "env": {it: os.fspath(env[it]) for it in env}}
+    with _forking:
+        return _ask(_server(tuple(modules)), order, streams)
+
+
+class Fork(subprocess.Popen):
+    """Takes the arguments of `stride` alone, and always has a session of its own."""
+
+    def __init__(self, args, *, cwd, env, modules=(), **pipes):
+        self._fork = functools.partial(fork, args, cwd=cwd, env=env, modules=modules)
+        super().__init__(args, **pipes)
+
+    def _execute_child(self, *given):
+        stdin, _, _, stdout, _, stderr = pipes = given[10:16]
+        self.pid, self._child_created = self._fork(streams=(stdin, stdout, stderr)), True
+        self._close_pipe_fds(*pipes)
+
+
+def stride(args, *, input, timeout, **place):
     """The exit code, and the bytes of standard output and standard error."""
-    ours, theirs = socket.socketpair()
     with (
-        ours,
         tempfile.TemporaryFile() if input is not None else open(os.devnull, "rb") as stdin,
         tempfile.TemporaryFile("a+b") as out,
         tempfile.TemporaryFile("a+b") as err,
@@ -53,13 +90,14 @@ def stride(args, *, cwd, env, input, timeout):
         if input is not None:
             stdin.write(input)
             stdin.seek(0)
-        with theirs:
-            socket.send_fds(_parent(), [b"."], [file.fileno() for file in (theirs, stdin, out, err)])
-        ours.settimeout(timeout)
-        ours.sendall(json.dumps([args, os.fspath(cwd), {name: os.fspath(it) for name, it in env.items()}]).encode())
-        ours.sendall(b"\n")
-        code = int(ours.recv(16))
-        return code, *(file.seek(0) or file.read() for file in (out, err))
+        process = Fork(args, stdin=stdin, stdout=out, stderr=err, **place)
+        try:
+            with open(os.pidfd_open(process.pid), "rb", 0) as ended:  # `wait` would poll
+                assert select.select([ended], [], [], timeout)[0], "it never ended"
+        finally:
+            process.kill()
+            process.wait()
+        return process.returncode, *(file.seek(0) or file.read() for file in (out, err))
 
 
 def lend_bytecode(folder):
@@ -83,55 +121,95 @@ def _bytecode():
 
 
 @functools.cache
-def _parent():
-    """It ends when we do."""
+def _server(modules):
+    """The line to a process that has these imported. It ends when we do."""
     ours, theirs = socket.socketpair()
     with theirs:
-        command = [sys.executable, "-P", __file__]
-        process = subprocess.Popen(command, stdin=theirs, stdout=subprocess.DEVNULL, env={"LANG": "C.UTF-8"}, cwd="/")
-    atexit.register(lambda: ours.shutdown(socket.SHUT_WR) or process.wait())
+        if modules:
+            pid = _ask(_server(()), {"modules": modules}, [theirs.fileno()])
+            atexit.register(lambda: ours.shutdown(socket.SHUT_WR) or os.waitpid(pid, 0))
+        else:
+            command, place = [sys.executable, "-P", __file__], {"env": {"LANG": "C.UTF-8"}, "cwd": "/"}
+            process = subprocess.Popen(command, stdin=theirs, stdout=subprocess.DEVNULL, **place)
+            atexit.register(lambda: ours.shutdown(socket.SHUT_WR) or process.wait())
+    assert ours.recv(1), f"{modules or PRELOADED} cannot be imported"
     return ours
 
 
-def _serve():
-    """Returns only in a new process, which is to be `stride`."""
-    for name in PRELOADED:
+def _ask(server, order, files):
+    """The server orphans the new process, and for that moment we adopt orphans."""
+    ours, theirs = socket.socketpair()
+    prctl = ctypes.CDLL(None).prctl
+    prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    try:
+        with ours, ours.makefile("rb") as answer:
+            with theirs:
+                socket.send_fds(server, [b"."], [theirs.fileno(), *files])
+            ours.sendall(json.dumps(order).encode() + b"\n")
+            return int(answer.read())
+    finally:
+        prctl(_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
+
+
+def _serve(modules):
+    """Takes orders on standard input. Returns only in a new process, which is to be `stride`."""
+    for name in modules:
         __import__(name)
-    sys.modules["longstride.models.quirks"].quirks_of("")  # compiles its patterns
+    assert len(os.listdir("/proc/self/task")) == 1, "a thread does not survive a fork"
     gc.freeze()
-    orders = socket.socket(fileno=os.dup(0))
-    while files := socket.recv_fds(orders, 1, 4)[1]:
-        if os.fork() == 0:
-            orders.close()
-            return _become(*files)
-        for file in files:
-            os.close(file)
-        os.waitpid(-1, os.WNOHANG)
-    sys.exit()
-
-
-def _become(line, *streams):
-    with open(line, "rb", closefd=False) as file:
-        args, cwd, env = json.loads(file.readline())
-    if child := os.fork():
-        try:
-            # A test that gives up closes the line.
-            if line in select.select([line, os.pidfd_open(child)], [], [])[0]:
-                os.kill(child, signal.SIGKILL)
-            os.write(line, b"%d" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
-        finally:
+    with socket.socket(fileno=os.dup(0)) as orders:
+        orders.send(b".")
+        while files := socket.recv_fds(orders, 1, 4)[1]:
+            line, *streams = files
+            with open(line, "rb") as file:
+                order = json.loads(file.readline())
+                if (parent := os.fork()) == 0:
+                    if os.fork():
+                        os._exit(0)
+                    _take(streams)
+                    os.write(line, b"%d" % os.getpid())
+                    break
+                os.waitpid(parent, 0)
+            for stream in streams:
+                os.close(stream)
+        else:
             os._exit(0)
+    return _serve(**order) if "modules" in order else _become(**order)
+
+
+def _take(streams):
+    """Before the test hears of this process, and may signal its group."""
     os.setsid()
     for number, stream in enumerate(streams):
         os.dup2(stream, number)
-    for file in (line, *streams):
-        os.close(file)
-    sys.stdin, sys.stdout = open(0, closefd=False), open(1, "w", closefd=False)  # noqa: SIM115
-    sys.stderr = open(2, "w", 1, closefd=False)  # noqa: SIM115
+        os.close(stream)
+    if os.isatty(0):
+        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+
+def _become(args, cwd, env):
+    sys.stdin = sys.__stdin__ = open(0, closefd=False)  # noqa: SIM115
+    sys.stdout = sys.__stdout__ = open(1, "w", closefd=False)  # noqa: SIM115
+    sys.stderr = sys.__stderr__ = open(2, "w", 1, errors="backslashreplace", closefd=False)  # noqa: SIM115
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
     sys.argv[1:] = args
+
+
+def _rehearse():
+    """Compiles the patterns and resolves the types that every run needs."""
+    from pathlib import Path
+
+    from longstride.models.quirks import quirks_of
+    from longstride.policy.shell import read_command
+    from longstride.settings import Mode
+    from longstride.tools import registry
+
+    quirks_of("")
+    read_command("touch a", cwd=Path("/a"), roots=[Path("/a")])
+    for name, tool in registry.offered(Mode.AUTO).items():
+        registry.spec(name, tool)
 
 
 def _leave(code):
@@ -145,7 +223,11 @@ def _leave(code):
 
 
 if __name__ == "__main__":
-    _serve()
+    gc.set_threshold(50_000)
+    for name in PRELOADED:
+        __import__(name)
+    _rehearse()
+    _serve(())
     try:
         runpy.run_module("longstride", run_name="__main__")
     except SystemExit as leaving:

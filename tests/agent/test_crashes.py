@@ -76,7 +76,7 @@ def test_a_signal_cancels_in_good_order(project, number):
 
 def test_only_one_process_drives_a_session_while_others_read_it(project):
     project.model.script(shell("touch started; until [ -e go ]; do sleep 0.05; done"))
-    process = project.start("run", "Work", "--no-check", "--json")
+    process = project.launch("run", "Work", "--no-check", "--json")
     eventually(lambda: project.has("started"))
     for second in (project.resume(), project.stride("undo")):
         assert second.code == 2 and "already running" in second.err
@@ -122,7 +122,7 @@ def test_kills_at_random_moments_repeat_nothing_and_lose_nothing(project):
     project.model.answer(step)
     command = ("run", "Work", "--check", SUMS, "--json")
     for _ in range(5):
-        seen, process = len(project.model.requests), project.start(*command)
+        seen, process = len(project.model.requests), project.launch(*command)
         eventually(lambda: len(project.model.requests) > seen or process.poll() is not None)  # noqa: B023
         time.sleep(chance.uniform(0, 0.25))
         process.kill()

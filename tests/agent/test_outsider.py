@@ -78,7 +78,7 @@ def test_the_time_ceiling_ends_it(project):
 def test_it_dies_with_the_run_and_is_started_again_on_what_it_left(project, number):
     agent = f"cat > ~/orders; if [ -e half ]; then {MEND}; else touch half; sleep 77$((number)); fi"
     project.env["number"] = str(number + 10)
-    process = project.start("run", "Make add add", "--agent-command", agent, "--check", SUMS)
+    process = project.launch("run", "Make add add", "--agent-command", agent, "--check", SUMS)
     eventually(lambda: processes_with(f"sleep 77{number + 10}"))
     process.send_signal(number)
     process.wait()

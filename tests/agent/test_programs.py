@@ -111,11 +111,11 @@ shell("echo last >> log")
 while True: pass
 """
     project.model.script(program(code))
-    process = project.start("run", "Work", "--no-check")
+    process = project.launch("run", "Work", "--no-check")
     eventually(lambda: project.has("log") and "lost" in project.read("log"))
     process.kill()
     process.wait()
-    process = project.start("resume", "--json")
+    process = project.launch("resume", "--json")
     eventually(lambda: events(project, "effect_ended") == 3)
     process.send_signal(signal.SIGINT)
     assert project.finish(process).outcome == "cancelled"

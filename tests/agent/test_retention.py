@@ -73,7 +73,7 @@ def test_what_is_kept_can_still_be_undone_forked_and_audited(project):
 
 def test_a_running_session_loses_nothing(project):
     project.model.script(FIX, shell("touch began; until [ -e go ]; do sleep 0.02; done"))
-    running = project.start("run", "Do the task", "--json", "--no-check")
+    running = project.launch("run", "Do the task", "--json", "--no-check")
     eventually(lambda: project.has("began"))
 
     def kept_as_running():  # one whose last event is newer than the collection is kept for its age, with no word

@@ -30,7 +30,7 @@ def test_every_kind_of_change_is_diffed_undone_and_redone(project):
         shell("rm -r to-folder to-file; mkdir -p to-folder/deep; echo x > to-folder/deep/f; echo y > to-file"),
     )
     after = files(project)
-    (project.folder / "patch").write_bytes(project.start("diff").communicate()[0])
+    (project.folder / "patch").write_bytes(project.launch("diff").communicate()[0])
     assert project.stride("undo").code == 0 and files(project) == before and not project.has("checks")
     assert "No file has a change" in project.stride("undo").err and files(project) == before
     assert project.stride("undo", "--redo").code == 0 and files(project) == after
@@ -105,7 +105,7 @@ def test_undo_says_that_it_leaves_commits(project):
 
 def test_a_killed_command_is_undone_but_not_what_the_user_did_afterwards(project):
     project.model.script(shell("echo x > made; sleep 7701"))
-    process = project.start("run", "Work", "--no-check")
+    process = project.launch("run", "Work", "--no-check")
     eventually(lambda: project.has("made"))
     process.kill()
     process.wait()

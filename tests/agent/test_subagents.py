@@ -197,7 +197,7 @@ def test_a_crash_pays_for_nothing_twice_and_a_cancelled_agent_stays_so(project):
     process.kill()
     process.wait()
     assert "+once" in project.stride("diff").out
-    process = project.start("resume", "--json")
+    process = project.launch("resume", "--json")
     eventually(lambda: project.has("again"))
     process.send_signal(signal.SIGINT)
     assert project.finish(process).result["changed"] == ["again", "log"]

@@ -109,7 +109,7 @@ def test_steering_reaches_every_agent_and_a_question_none(project):
     def meanwhile(request):
         assert "0 of 2 done" in project.finish(project.start("goal", "steer", "How's it going?")).out
         for words in (("steer", crew.id, "Use tabs."), ("pause",)):
-            assert project.finish(project.start("goal", *words)).code == 0
+            assert project.finish(project.launch("goal", *words)).code == 0
         return makes("a")
 
     crew.script(a=[meanwhile], b=[makes("b")], plan=[say("```toml\n```")])

@@ -7,6 +7,7 @@ import threading
 import time
 
 import pytest
+import warm
 from policy.servers import stored
 from scratch import PYTHON, eventually
 
@@ -83,6 +84,7 @@ def authority(project):
     web = uvicorn.Server(uvicorn.Config(server.streamable_http_app(), log_config=None))
     (thread := threading.Thread(target=web.run, args=([listener],), daemon=True)).start()
     eventually(lambda: web.started)
+    project.preloaded = warm.MCP
     project.env["BROWSER"] = f"{PYTHON} -c 'import sys, urllib.request as it; it.urlopen(sys.argv[1])' %s"
     yield authority
     web.should_exit = True

@@ -5,12 +5,20 @@ import sys
 from pathlib import Path
 
 import pytest
+import warm
 from policy.servers import stored
 from scratch import eventually, processes_with
 
 from longstride.testing import call
 
+pytestmark = pytest.mark.xdist_group("sdk")
+
 PLAIN = Path(__file__).with_name("plain_server.py")
+
+
+@pytest.fixture(autouse=True)
+def with_the_sdk_imported(project):
+    project.preloaded = warm.MCP
 
 
 def use(name, **arguments):
@@ -116,7 +124,7 @@ def test_a_program_calls_a_server_under_the_same_gates_and_its_output_is_outside
 def test_a_call_that_is_lost_is_unknown_and_never_repeated_and_no_server_outlives_us(project):
     declare(project, allow=["*"], timeout=1)
     project.model.script(use("plain.die"), use("plain.hang"), use("plain.hang", text="killed"))
-    process = project.start("run", "Do the task", "--no-check", quiet=True)
+    process = project.launch("run", "Do the task", "--no-check", quiet=True)
     eventually(lambda: project.has("notes.txt") and "killed" in project.read("notes.txt"))
     process.send_signal(signal.SIGKILL)
     eventually(lambda: not processes_with(f"mark-{project.root}"))
@@ -129,6 +137,7 @@ def test_a_call_that_is_lost_is_unknown_and_never_repeated_and_no_server_outlive
 @pytest.mark.real
 @pytest.mark.skipif(not shutil.which("mcp-server-memory"), reason="the public MCP servers are not installed")
 def test_two_public_servers(project):
+    project.preloaded = ()  # so that one run imports it as a user's does
     graph = project.folder / "graph.jsonl"
     project.configure(
         '[mcp_servers.files]\ncommand = "mcp-server-filesystem"\nargs = ["."]\nallow = ["write_file"]\n'

@@ -85,7 +85,7 @@ def test_an_outage_a_ceiling_and_a_crash_spend_no_round_and_more_rounds_can_foll
 
     asked, released = threading.Event(), threading.Event()
     project.model.answer(lambda _: (asked.set(), released.wait(60), say("Lost."))[-1])
-    process = project.start("optimize", "--resume", "--max-steps", 99)
+    process = project.launch("optimize", "--resume", "--max-steps", 99)
     assert asked.wait(60)
     process.kill()
     project.finish(process)
@@ -112,7 +112,7 @@ def test_a_measurement_is_cancelled_at_once_a_pause_waits_for_it_and_nothing_bet
     assert project.stride("workflow", "cancel").code == 0
     assert project.finish(process).code == 130 and not processes_with(marker)
 
-    process = project.start("optimize", "--resume", "--json")
+    process = project.launch("optimize", "--resume", "--json")
     eventually(lambda: processes_with(marker))
     assert project.stride("workflow", "pause").code == 0
     waited = set(processes_with(marker))

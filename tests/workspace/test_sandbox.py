@@ -122,7 +122,7 @@ def test_no_process_outlives_a_killed_run(project, sandbox):
     needs(sandbox)
     marker = f"sleep 74{len(sandbox):02}"
     project.model.script(shell(f"(setsid env -i nohup {marker} >/dev/null 2>&1 &); touch started; {marker}"))
-    process = project.start("run", "Work", "--sandbox", sandbox)
+    process = project.launch("run", "Work", "--sandbox", sandbox)
     eventually(lambda: project.has("started"))
     assert processes_with(marker)
     process.kill()
