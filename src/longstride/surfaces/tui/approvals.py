@@ -7,33 +7,23 @@ from typing import TYPE_CHECKING
 from longstride.errors import UsageError
 from longstride.journal.events import GateAnswered
 from longstride.journal.records import Decision
-from longstride.policy.gates import Gate, load_gate, understand
-from longstride.settings import Mode
+from longstride.policy.gates import Gate, understand
+from longstride.surfaces import talk
 from longstride.surfaces.tui.menu import Option, Question, Typed
 
 if TYPE_CHECKING:
     from longstride.surfaces.tui.desk import Desk
 
-_POLL = 0.3
-_LABELS = {"allow": "Allow", "session": "Allow for the session", "always": "Allow always", "deny": "Deny"}
-_APPROVED = "I approve the plan. Carry it out."
 _EDITED = "I have edited the plan. Carry out this version:\n\n{plan}"
 
 
 async def answer(desk: "Desk", gate: Gate, *, may_be_left: bool = False, modes: bool = True) -> GateAnswered | None:
     """`None` if another process answered it first, which the run then finds in the journal."""
-    options = [
-        Option(word, _LABELS[word], meaning.removeprefix("for this session: "))
-        for choice, meaning in gate.choices.items()
-        if (word := choice.split()[0]) in _LABELS
-    ]
-    if modes and any(it.startswith("mode ") for it in gate.choices) and desk.sitting.settings.mode is Mode.ASK:
-        options.append(Option("mode auto", "Switch to auto mode", "ask only for what the sandbox denies"))
+    options = [Option(*it) for it in talk.offers(gate, desk.sitting.settings.mode if modes else None)]
     question = Question(options=options, typed="Or say what to do instead" if options else "Your answer", guarded=True)
 
     async def watch() -> None:
-        while not ((now := load_gate(desk.journal, gate.id)) and now.answer):
-            await asyncio.sleep(_POLL)
+        await talk.answered_elsewhere(desk.journal, gate)
         question.settle(None)
 
     watching, block = desk.spawn(watch()), desk.story.gates.get(gate.id)
@@ -56,8 +46,7 @@ async def answer(desk: "Desk", gate: Gate, *, may_be_left: bool = False, modes: 
 
 
 async def review_plan(desk: "Desk", plan: str) -> None:
-    # Where the journal does not tell the earlier mode, the careful one is offered first.
-    modes = [Mode.AUTO, Mode.ASK] if desk.mode_before_plan is Mode.AUTO else [Mode.ASK, Mode.AUTO]
+    modes = talk.after_a_plan(desk.mode_before_plan)
     desk.app.call_user("The plan is ready.", urgent=True)
     final = plan
     while True:
@@ -74,11 +63,11 @@ async def review_plan(desk: "Desk", plan: str) -> None:
             return None if final == plan else desk.app.give_back(final)
         if said != "edit":
             desk.set_mode(said)
-            return desk.send(_APPROVED if final == plan else _EDITED.format(plan=final))
+            return desk.send(talk.APPROVED if final == plan else _EDITED.format(plan=final))
         hint = "Edit the plan. Enter ends, ctrl+j adds a line, ctrl+g opens your editor."
         final = await desk.app.ask(Question(hint, typed="The plan", initial=final)) or final
         final = plan if final.strip() == plan.strip() else final
 
 
 def is_approval(message: str) -> bool:
-    return message == _APPROVED or message.startswith(_EDITED.format(plan=""))
+    return message == talk.APPROVED or message.startswith(_EDITED.format(plan=""))

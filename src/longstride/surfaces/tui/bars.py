@@ -9,16 +9,12 @@ from textual.widget import Widget
 
 from longstride.agent.session import Session
 from longstride.settings import Backend, Mode, Settings
+from longstride.surfaces.talk import MODES as MODES
+from longstride.surfaces.talk import mode_of as mode_of
 from longstride.surfaces.tui.paint import ACCENT, BLANK, Piece, beside, fitted, prose, row, spread
 from longstride.text import one_line
 from longstride.tools.checklist import Item
 
-MODES = {
-    "auto": "works freely in the sandbox, and asks to go beyond it",
-    "ask": "asks before anything that does more than read",
-    "plan": "only explores, and shows you a plan to approve",
-    "read-only": "changes nothing",
-}
 _MODE_STYLES = {"auto": "green", "ask": "yellow", "plan": ACCENT, "read-only": ACCENT}
 _ITEMS = {"done": ("✓ ", "green", "dim"), "current": ("◐ ", ACCENT, "bold"), "open": ("○ ", "dim", "")}
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -36,10 +32,6 @@ class Bar(Widget):
     def render_line(self, y: int) -> Strip:
         strip = self._rows[y] if y < len(self._rows) else BLANK
         return strip.adjust_cell_length(self.size.width).apply_style(self.rich_style)
-
-
-def mode_of(settings: Settings) -> str:
-    return "plan" if settings.plan else str(settings.mode)
 
 
 def welcome(width: int, settings: Settings, backend: Backend, cwd: Path) -> list[Strip]:

@@ -7,34 +7,27 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
-from longstride.agent.observer import Observer
 from longstride.agent.session import Reason
 from longstride.conventions import prompts
 from longstride.errors import UsageError
 from longstride.journal import events as ev
 from longstride.journal.records import Outcome
 from longstride.journal.records import Verdict as Finding
-from longstride.policy import config
 from longstride.policy.gates import load_gate
 from longstride.settings import nearest
-from longstride.surfaces import summary
+from longstride.surfaces import summary, talk
 from longstride.surfaces.tui import approvals, bars, connecting, going_back
 from longstride.surfaces.tui.blocks import Drawn, Verdict
 from longstride.surfaces.tui.menu import Option, Question
 from longstride.surfaces.tui.paint import ACCENT, BLANK, Piece
 from longstride.surfaces.tui.story import USER_RAN
-from longstride.text import count, one_line
-from longstride.workspace.sandbox import backends
+from longstride.text import one_line
 
 if TYPE_CHECKING:
     from longstride.surfaces.tui.desk import Desk
 
 _CALL = re.compile(r"(?s)/([\w:.-]+)(?:\s+(.*))?")
 _ALSO = {"clear": "new", "exit": "quit", "rewind": "fork", "cost": "status", "context": "status"}
-_INIT = (
-    "Study this project, then write or improve its AGENTS.md: the commands to build, test and lint it, its layout, and "
-    "the rules that the code does not show. Keep it short, and try each command."
-)
 _KEYS = {
     "enter": "send; during work, steer the next step",
     "ctrl+j": "a new line; so is \\ and then enter",
@@ -164,27 +157,8 @@ async def _help(desk: "Desk", arguments: str) -> None:
 
 
 async def _status(desk: "Desk", arguments: str) -> None:
-    sitting = desk.sitting
-    session, settings, usage, window = sitting.session, sitting.settings, sitting.session.usage, desk.window
-    mode, gaps = bars.mode_of(settings), backends.gaps(sitting.backend)
-    extensions = config.extensions(desk.journal, sitting.place.project, os.environ)
-    checks = [it.command for it in settings.checks] + ["(hidden)"] * len(settings.hidden_checks)
-    tokens = f"{usage.input_tokens or 0:,} in ({usage.cached_tokens or 0:,} cached), {usage.output_tokens or 0:,} out"
-    facts: dict[str, list[Piece]] = {
-        "session": [f"{session.id}, {count(session.steps, 'step')}" if session.length else "not begun"],
-        "folder": [str(sitting.place.cwd)],
-        "model": [settings.model or "none", (f"  effort {settings.effort}" * bool(settings.effort), "dim")],
-        "mode": [mode, (f"  {bars.MODES[mode]}", "dim")],
-        "sandbox": [str(sitting.backend), (f"  but {'; '.join(gaps)}" * bool(gaps), "dim")],
-        "hosts": [", ".join(settings.allow_hosts) or "none without asking"],
-        "checks": ["\n".join(checks) or ("none" if settings.no_check else "the project's own tests, if it has any")],
-        "MCP servers": [", ".join(extensions.mcp_servers) or "none"],
-        "hooks": [", ".join(hook.on for hook in extensions.hooks) or "none"],
-        "context": [f"{session.context_tokens:,}{f' of {window:,}' if window else ''} tokens"],
-        "tokens": ["not known" if usage.input_tokens is None else tokens],
-        "cost": ["not known" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"],
-        "settings": [str(desk.journal.home.config)],
-    }
+    told = talk.status(desk.sitting, desk.window).items()
+    facts: dict[str, list[Piece]] = {name: [it, *[(f"  {more}", "dim")] * bool(more)] for name, (it, more) in told}
     desk.add(Drawn(lambda width: bars.table(width, facts)))
 
 
@@ -234,11 +208,7 @@ async def _check(desk: "Desk", command: str) -> None:
         problems = "\n".join(it.partition("\nIts output")[0] for it in proof.problems)
         desk.add(Verdict(proof.verdict, meaning, proof, [], problems))
     else:
-        from longstride.agent.verification import verify
-
-        chosen = {name: getattr(sitting.settings, name) for name in ("checks", "hidden_checks", "sandbox")}
-        options = {name: msgspec.to_builtins(it) for name, it in chosen.items() if it}
-        result = await verify(None, options, cwd=desk.cwd, observer=Observer())
+        result = await talk.verify(sitting)
         first, *more = summary.lines(result)
         desk.add(Verdict(result.outcome, first.partition(": ")[2], None, [], "\n".join(more)))
 
@@ -290,7 +260,7 @@ async def _jobs(desk: "Desk", arguments: str) -> None:
 
 
 async def _init(desk: "Desk", arguments: str) -> None:
-    desk.send(f"{_INIT} {arguments}")
+    desk.send(f"{talk.INIT} {arguments}")
 
 
 async def _copy(desk: "Desk", arguments: str) -> None:

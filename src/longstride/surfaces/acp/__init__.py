@@ -1,0 +1,1 @@
+"""`stride acp`: the app's conversation, for an editor that speaks the Agent Client Protocol."""
