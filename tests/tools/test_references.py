@@ -1,9 +1,11 @@
 import re
 
 from crew import Crew, makes, todo
-from scratch import FIX, Project
+from scratch import FIX
 from terminal import ENTER, TAB, Terminal
 
+from longstride.home import Home
+from longstride.memory import Memory
 from longstride.testing import call, say
 
 HIDDEN = "echo UNSEEN-$((6*7)); grep -q 'a + b' calc.py"
@@ -15,22 +17,20 @@ def reads(project, *paths, then=(), flags=()):
     return [it["content"] for it in project.model.requests[-1].messages if it["role"] == "tool"]
 
 
-def test_sessions_proofs_and_notes_are_read_but_nothing_hidden_or_of_another_project(project, model):
+def test_sessions_proofs_and_notes_are_read_but_nothing_hidden_or_of_another_project(project):
     (project.folder / "other").mkdir()
-    other = Project(project.folder / "other", model)
-    other.env["STRIDE_HOME"] = project.env["STRIDE_HOME"]
-    foreign = other.run(say("Theirs.")).result["session"]
+    foreign = project.run(say("Theirs."), cwd=project.folder / "other").result["session"]
     stuck = project.prove(check="", flags=["--hidden-check", "UNSEEN-missing"]).result
-    propose = call("use", name="remember", arguments={"text": "Not accepted by anyone"})
-    steps = propose, say("Done already."), FIX, say("Fixed with later-secret-123.")
+    memory = Memory(Home.find(project.env), project.root)
+    accepted, waiting = memory.add("Deploy on Fridays").id, memory.propose("Not accepted by anyone").id
+    steps = say("Done already."), FIX, say("Fixed with later-secret-123.")
     done = project.prove(*steps, check="echo seen-$((2+3))", flags=["--hidden-check", HIDDEN]).result["session"]
-    assert "UNSEEN" in stuck["reason"] and project.stride("memory", "add", "Deploy on Fridays").code == 0
-    notes = {it["state"]: it["id"] for it in project.stride("memory", "--json").json}
+    assert "UNSEEN" in stuck["reason"]
     project.write({".env": "API_TOKEN=later-secret-123\n", "proof:plan": "A file.", "session": "Another."})
     told = reads(
         project,
-        *("session:", f"@Session:{done[:7].upper()}", f"session:{done}:3", f"proof:{done}", f"proof:{done}:1"),
-        *(f"memory:{notes['accepted']}", "proof:plan", f"memory:{notes['proposed']}", f"session:{foreign}"),
+        *("session:", f"@Session:{done[:7].upper()}", f"session:{done}:2", f"proof:{done}", f"proof:{done}:1"),
+        *(f"memory:{accepted}", "proof:plan", f"memory:{waiting}", f"session:{foreign}"),
         *(f"session:{stuck['session']}", f"proof:{stuck['session']}", "proof:", f"proof:{done}:3"),
         then=[call("program", code=f"print(read('session:{done}').splitlines()[0])")],
     )

@@ -14,14 +14,14 @@ from longstride.tools.references import Reference, Scope
 from longstride.tools.registry import ToolError
 
 _MOST_GOALS = 20
-_MOST_OF_A_GOAL = 30
 
 
 def todos(scope: Scope) -> Iterator[tuple[str, str]]:
-    for ledger in _recent(scope):
-        goal, standing = ledger.goal, status.of(ledger, most_todos=_MOST_OF_A_GOAL)
-        yield goal.id, f"the whole goal, {standing['outcome'] or 'open'}: {goal.terms.title}"
-        yield from ((f"{goal.id}/{it['id']}", f"{it['state']}: {it['task']}") for it in standing["todos"])
+    """The goals come first, so that a large one does not crowd out the others."""
+    goals = [status.of(ledger) for ledger in _recent(scope)]
+    yield from ((it["goal"], f"the whole goal, {it['outcome'] or 'open'}: {it['title']}") for it in goals)
+    for goal in goals:
+        yield from ((f"{goal['goal']}/{it['id']}", f"{it['state']}: {it['task']}") for it in goal["todos"])
 
 
 def proofs(scope: Scope) -> Iterator[tuple[str, str]]:

@@ -46,6 +46,7 @@ def missing(context: Context, path: Path) -> ToolError:
     if path.parent == workspace.outputs:
         return ToolError("There is no such output. Only output that was cut, or that of a job, is kept.")
     beside = os.listdir(path.parent)[:2000] if path.parent.is_dir() else []
+    afar = " What commands make in ignored files or /tmp, only commands can see." * bool(workspace.remote)
     return ToolError(
-        f"{workspace.name(path)} does not exist{nearest(path.name, beside)}. `search` finds files by glob."
+        f"{workspace.name(path)} does not exist{nearest(path.name, beside)}. `search` finds files by glob.{afar}"
     )

@@ -93,7 +93,7 @@ class Read(Tool):
             text = await references.looking(context.workspace.home, look)
         except StrideError as error:  # a damaged old session must not end this one
             raise ToolError(str(error)) from error
-        name, content = f"{reference.kind}:{':'.join(filter(None, reference[1:]))}", valid(text).encode()
+        name, content = one_line(self.path.strip().removeprefix("@")), valid(text).encode()
         if context.for_program:
             return lines.as_value(context, name, content, self._window)
         return await asyncio.to_thread(lines.numbered, context, name, io.BytesIO(content), self._window)

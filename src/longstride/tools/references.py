@@ -6,7 +6,6 @@ A higher package registers its own sources, as it does its tools.
 import asyncio
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
@@ -22,8 +21,7 @@ MOST_LISTED = 50
 _SHAPE = re.compile(r"\s*@?([A-Za-z]+):\s*([^:]*)(?::(.*))?", re.DOTALL)
 
 
-@dataclass(frozen=True)
-class Scope:
+class Scope(NamedTuple):
     """Who is looking. Nothing beyond `project` may be shown."""
 
     journal: Journal
@@ -83,7 +81,7 @@ def text(scope: Scope, reference: Reference) -> str:
     kind = reference.kind
     if not reference.id:
         rows = [f"{name}  {meaning}" for name, meaning in listing(scope, kind)]
-        return "\n".join(rows + ["Older ones are read by their ids."] * (len(rows) >= MOST_LISTED))
+        return "\n".join(rows + ["There may be more, which are read by their ids."] * (len(rows) >= MOST_LISTED))
     for module, _ in SOURCES[kind]:
         reader: Reader = getattr(import_module(module), kind)
         if (found := reader(scope, reference)) is not None:

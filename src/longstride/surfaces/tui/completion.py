@@ -18,7 +18,7 @@ from longstride.workspace.place import Place
 
 _MOST = 50
 _MOST_FOLDERS = 2000
-_MOST_REFERENCES = 200
+_MOST_REFERENCES = 500
 _WORD = re.compile(r"""\A/[\w:.-]*\Z|(?<![A-Za-z0-9_.@-])@(?:"[^"\n]*|[^\s"@]*)\Z""")
 
 
