@@ -1,5 +1,6 @@
 import os
 import stat
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -31,7 +32,7 @@ def test_every_byte_outside_an_edit_survives(project):
 def test_an_edit_is_a_literal_replacement_in_either_style_of_line_end(text, old, new, end):
     text = f"first\n{text}"
     tool = Edit(path="f", old=old, new=new, all=True)
-    target = Target(None, "f", text.replace("\n", end), known=True)
+    target = Target(Path("f"), "f", text.replace("\n", end), known=True)
     if not old or old == new or old not in text:
         with pytest.raises(ToolError):
             tool.changed(None, target)
