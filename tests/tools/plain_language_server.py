@@ -37,7 +37,7 @@ def check(uri, version):
     while "HANG" in text or ("WAIT" in text and not os.path.exists("go")):
         time.sleep(0.02)
     while "FLOOD" in text:
-        send(method="window/logMessage", params={})
+        sys.stdout.buffer.write(b'Content-Length: 14\r\n\r\n{"method":"x"}' * 1000)
     errors = [{"range": at, "message": f"no {it[1]}"} for it, at in found(r"(bad\w*)", uri)]
     errors += [{"range": at, "message": "a warning", "severity": 2} for _, at in found("(meh)", uri)]
     if "WRITE" in text:

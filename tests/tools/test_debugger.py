@@ -7,7 +7,7 @@ from scratch import needs, processes_with
 from longstride.testing import call, shell
 
 SCRIPT = """\
-import sys
+import sys, time
 
 
 def share(total, people):
@@ -20,7 +20,7 @@ for people in (3, 2, 1):
     share(6, people)
 print("x" * 50_000, "end")
 while people:
-    pass
+    time.sleep(0.01)
 share(6, people)
 """
 

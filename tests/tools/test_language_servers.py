@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from crew import Crew, todo
 from playing import play, use, value
-from scratch import needs, processes_with
+from scratch import eventually, needs, processes_with
 
 from longstride.testing import call, edit, say, shell
 
@@ -128,6 +128,8 @@ def test_only_new_errors_are_told_within_bounds_and_late_ones_with_a_later_resul
 
     def story():
         assert not processes_with(marker)
+        yield call("read", path="a.w")
+        eventually(lambda: processes_with(marker))
         assert (yield from errors(edit("a.w", "middle", "meh\nbad\nmiddle"), "a.w")) == ["a.w:3: no bad"]
         assert (yield from errors(edit("a.w", "bad meh", "still bad"), "a.w")) == []
         assert (yield edit("a.w", "middle", "WAIT WRITE bad2")) == "[ok] edited a.w at line 4"
@@ -187,15 +189,15 @@ def test_a_rename_passes_the_policy_and_hooks_for_each_file_and_is_all_or_nothin
     assert project.answer("allow").result["changed"] == ["a.w", "b.w"] and files() == new
     assert (project.folder / "edited").read_text().split() == [str(project.root / name) for name in old]
 
-    # As a crash between the two files would have left it, after which the user changed the other.
+    # As a crash between the two files would have left it.
     with sqlite3.connect(project.state / "journal/journal.db") as db:
         [(seq, stream)] = db.execute("SELECT max(seq), stream FROM events WHERE type = 'effect_ended'")
         db.execute("DELETE FROM events WHERE seq >= ? AND stream = ?", (seq, stream))
         last = "(SELECT hash FROM events WHERE seq = ?1 AND stream = ?2)"
         db.execute(f"UPDATE streams SET length = ?1, hash = {last} WHERE id = ?2", (seq - 1, stream))
-    project.write({"b.w": "mine"})
+    project.write({"b.w": old["b.w"]})
     project.resume()
-    assert project.told().startswith("[unknown]") and files() == old | {"b.w": b"mine"}
+    assert project.told().startswith("[ok] renamed one in 2 files") and files() == new
 
 
 def test_a_todo_s_server_sees_its_checkout(project):

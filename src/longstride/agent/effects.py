@@ -49,6 +49,7 @@ async def carry_out(run: Run) -> None:
                 with suppress(ToolError):
                     _tell_rules(run, tool.action(run.toolbox.context()))
                 run.append(_receipt(run, call, result))
+                await diagnosis.after_read(run, result)
         else:
             await one(run, next(iter(session.pending.values())))
     if session.repeats() in range(stalls.ADVISE_AT, stalls.STOP_AT):
@@ -154,6 +155,8 @@ async def _perform(run: Run, admitted: _Admitted) -> None:
         run.passing_hosts.pop(context.number, None)
     note = admitted.admission.note * (not context.for_program)
     run.append(_receipt(run, call, _noting(observation, note, *watch.notes), watch.after), synced=synced)
+    if tool.reach is Reach.READ and not context.for_program:
+        await diagnosis.after_read(run, observation)
 
 
 async def _admit(run: Run, call: Call, whole: list[_Part]) -> authority.Admission | Observation:

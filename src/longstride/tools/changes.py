@@ -135,7 +135,7 @@ def settled(intent: FileIntent, tree: str | None, snapshots: Snapshots) -> bool 
     made = [it for it in now if it.before != now[it] == it.after]
     if len(made) == len(now):
         return True
-    if made and tree:
+    if made and tree and any(now[it] == it.before for it in now):
         versions = {str(snapshots.place.root / name): it for name, it in snapshots.files(tree).items()}
         for it, content in zip(made, snapshots.read(*(versions[it.path] for it in made)), strict=True):
             replace_file(Path(it.path), content)

@@ -48,6 +48,7 @@ def understood(value: object, kind: type[T]) -> T:
 class Channel:
     def __init__(self, shell: Shell, command: str, cwd: Path, logs: Path, receive: Callable[[Message], None]) -> None:
         self.gone: str | None = None
+        self.received = 0
         self.news = asyncio.Event()
         """Set by each message, and at the end."""
         self._receive, self._sandbox, self._loop = receive, shell.sandbox, asyncio.get_running_loop()
@@ -165,6 +166,7 @@ class Channel:
             return None
         message = json.loads(inbox[end + 4 : end + 4 + size].decode(errors="replace"))
         del inbox[: end + 4 + size]
+        self.received += size
         if not isinstance(message, dict):
             raise ValueError
         return message

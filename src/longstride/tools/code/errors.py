@@ -78,12 +78,13 @@ class _Watch:
         self._old: dict[Path, list[Error]] = {}
         """What a file had before the last round's edits, and what has been told since."""
         self._answering: tuple[Server, int] | None = None
-        self._wanted = False
+        self._wanted: str | None = None
+        """The latest snapshot, if another round is due."""
 
-    def add(self, context: Context, path: Path) -> None:
+    def add(self, context: Context, path: Path, tree: str) -> None:
         self._recent.pop(path, None)
         self._recent = dict.fromkeys([path, *self._recent][:MOST_BESIDE])
-        self._wanted = True
+        self._wanted = tree
         if not self.task or self.task.done():
             self.task = asyncio.create_task(self._work(context))
 
@@ -106,11 +107,11 @@ class _Watch:
                         self.untold[path] = new
 
     async def _work(self, context: Context) -> None:
-        while self._wanted:
-            self._wanted = False
+        while tree := self._wanted:
+            self._wanted = None
             try:
                 self._collect()
-                async with Fleet.of(context).using(context, self.language, self._held) as server:
+                async with Fleet.of(context).using(context, self.language, tree, self._held) as server:
                     await self._round(server)
             except (ToolError, StrideError, OSError):  # the fleet tells the user of a server that it gives up
                 self.edits.clear()
@@ -129,8 +130,7 @@ class _Watch:
             return
         began = time.monotonic()
         before = {path: _errors_of(it) if (it := server.documents.get(path)) else [] for path in paths}
-        untold = {path: beyond(errors, self.untold.get(path, [])) for path, errors in before.items()}
-        self._old, self.untold = untold, {}
+        self._old = {path: beyond(errors, self.untold.pop(path, [])) for path, errors in before.items()}
         for path, (_, after) in edits.items():
             server.show(path, after if path in paths else None)
             if (latest := self.edits.pop(path)[1]) is not after:
@@ -148,20 +148,20 @@ class Errors(Gear):
         self._watches: dict[str, _Watch] = {}
         self._awaited: set[_Watch] = set()
 
-    def read(self, context: Context, path: Path) -> None:
+    def read(self, context: Context, path: Path, tree: str) -> None:
         """The server starts now, to be ready for an edit."""
         if watch := self._watch(context, path):
-            watch.add(context, path)
+            watch.add(context, path, tree)
 
     @contextmanager
-    def editing(self, context: Context, paths: Iterable[Path]) -> Iterator[None]:
+    def editing(self, context: Context, paths: Iterable[Path], tree: str) -> Iterator[None]:
         watches = {path: watch for path in paths if (watch := self._watch(context, path))}
         before = {path: Text.read(path) for path in watches}
         yield
         for path, watch in watches.items():
             if (new := Text.read(path)) and not ((old := before[path]) and old.whole == new.whole):
                 watch.edits[path] = (watch.edits.pop(path, (before[path],))[0], new)
-                watch.add(context, path)
+                watch.add(context, path, tree)
                 self._awaited.add(watch)
 
     async def wait(self) -> None:
@@ -178,7 +178,7 @@ class Errors(Gear):
             return ""
         lines = [f"{name(path)}:{it.line}: {one_line(mask(it.message), 300)}" for path, it in found[:MOST_SHOWN]]
         more = f"; the first {MOST_SHOWN}" * (len(found) > MOST_SHOWN)
-        return "\n".join([f"[errors] Your edits caused {count(len(found), 'new error')}{more}:", *lines])
+        return "\n".join([f"[errors] The language server finds {count(len(found), 'new error')}{more}:", *lines])
 
     async def close(self) -> None:
         for task in filter(None, (watch.task for watch in self._watches.values())):

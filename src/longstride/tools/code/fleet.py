@@ -32,6 +32,7 @@ MOST_OPEN = 40
 MOST_IGNORED = 5000
 LIBRARIES = frozenset({"node_modules", "site-packages", "dist-packages", ".venv", "venv"})
 _NOT_SOURCE = LIBRARIES | {"__pycache__", "target"}
+Held = Callable[[], Mapping[Path, Text | None]]
 
 
 @dataclass(frozen=True)
@@ -68,15 +69,16 @@ class Fleet(Gear):
         return next((it for it in languages.choices(context, language) if self._failures[it] < MOST_FAILURES), None)
 
     @asynccontextmanager
-    async def using(
-        self, context: Context, language: Language, held: Callable[[], Mapping[Path, Text | None]] = dict
-    ) -> AsyncIterator[Server]:
-        """One user at a time has the server, which knows the files as they are on disk, but for those `held` back."""
+    async def using(self, context: Context, language: Language, tree: str, held: Held = dict) -> AsyncIterator[Server]:
+        """One user at a time has the server, which knows the files as they are on disk, but for those `held` back.
+
+        `tree` is a recent snapshot. None is taken here: in the background that could fall inside a command or a merge.
+        """
         async with self._turns[language.name]:
-            choice = await self._ready(context, language)
+            choice = await self._ready(context, language, tree)
             running = self._running[choice]
             try:
-                await self._catch_up(running, language, held)
+                await self._catch_up(running, await self._look(language, tree), held)
                 yield running.server
             except Gone as error:
                 raise ToolError(self._failed(choice, str(error))) from error
@@ -94,7 +96,7 @@ class Fleet(Gear):
             if self._shell:
                 await self._shell.close()
 
-    async def _ready(self, context: Context, language: Language) -> Choice:
+    async def _ready(self, context: Context, language: Language, tree: str) -> Choice:
         while choice := self.choice(context, language):
             for other in [it for it in self._running if it.language == language.name]:
                 running = self._running[other]
@@ -106,7 +108,7 @@ class Fleet(Gear):
                 return choice
             if self._failures[choice] < MOST_FAILURES:
                 try:
-                    await self._start(choice, language)
+                    await self._start(choice, language, tree)
                     return choice
                 except (Gone, Declined, StrideError, OSError) as error:
                     self._failures[choice] = MOST_FAILURES  # it would fail to start in the same way again
@@ -118,11 +120,8 @@ class Fleet(Gear):
         usual = " or ".join(f"`{command.split()[0]}`" for command in language.commands)
         raise ToolError(f"No {language.name} language server ({usual}) is installed and switched on. Use `search`.")
 
-    async def _start(self, choice: Choice, language: Language) -> None:
-        workspace = self._workspace
-        shell, disk = await asyncio.gather(self._sandbox(), self._look(language))
-        if self._closed:
-            raise asyncio.CancelledError
+    async def _start(self, choice: Choice, language: Language, tree: str) -> None:
+        workspace, disk, shell = self._workspace, await self._look(language, tree), await self._sandbox()
         command = f"PATH={shlex.quote(languages.own_programs(workspace))}:$PATH\n{choice.command}"
         server = Server(shell, command, language, workspace.place.root, workspace.folder, languages.python(workspace))
         self._running[choice] = _Running(server, disk)
@@ -147,6 +146,8 @@ class Fleet(Gear):
     async def _sandbox(self) -> Shell:
         workspace = self._workspace
         async with self._opening:
+            if self._closed:
+                raise ToolError("The run has ended.")
             if self._shell and self._shell.sandbox.alive:
                 return self._shell
             if self._shell:
@@ -164,11 +165,11 @@ class Fleet(Gear):
             self._shell = await Shell(environ, workspace.mask, None, workspace.move).open(workspace.backend, rules)
             return self._shell
 
-    async def _look(self, language: Language) -> Disk:
+    async def _look(self, language: Language, tree: str) -> Disk:
         root = self._workspace.place.root
 
         def look(snapshots: Snapshots) -> Disk:
-            tree, ignored = snapshots.take(), {}
+            ignored = {}
             for path in islice((it for name in snapshots.ignored() for it in _below(root / name)), MOST_IGNORED):
                 with suppress(OSError):
                     if path.suffix in language.suffixes:
@@ -177,10 +178,8 @@ class Fleet(Gear):
 
         return await self._workspace.with_snapshots(look)
 
-    async def _catch_up(
-        self, running: _Running, language: Language, held: Callable[[], Mapping[Path, Text | None]]
-    ) -> None:
-        server, old, new = running.server, running.disk, await self._look(language)
+    async def _catch_up(self, running: _Running, new: Disk, held: Held) -> None:
+        server, old = running.server, running.disk
         changes = await self._workspace.with_snapshots(lambda snapshots: snapshots.changes(old.tree, new.tree))
         pairs: dict[Path, tuple[object, object]] = {self._workspace.place.root / n: it for n, it in changes.items()}
         pairs |= {path: (old.ignored.get(path), new.ignored.get(path)) for path in {*old.ignored, *new.ignored}}
@@ -189,7 +188,7 @@ class Fleet(Gear):
             server.show(path, kept[path] if path in kept else Text.read(path))
         server.touched(
             {
-                path: DELETED if not after else CHANGED if before else CREATED
+                path: DELETED if not os.path.lexists(path) else CHANGED if before and after else CREATED
                 for path, (before, after) in pairs.items()
                 if before != after and path not in server.documents and path not in kept
             }

@@ -110,15 +110,16 @@ class Inquiry:
         else:
             spots = [it.spot for it in await self.outline(path) if it.is_called(name)] or spots
         spots = [it for it in _occurrences(path, text, name) if it in spots] or spots
-        meanings: dict[tuple[Spot, ...], Spot] = {}
+        meanings: dict[Spot, list[Spot]] = {}
         for spot in spots[:MOST_TRIED]:
-            if definitions := await self.places("definition", spot):
-                meanings.setdefault(tuple(definitions), spot)
+            definitions = await self.places("definition", spot)
+            if definitions and all({spot, *definitions}.isdisjoint([it, *meanings[it]]) for it in meanings):
+                meanings[spot] = definitions
         if len(meanings) > 1:
-            places = some([self.name(it[0]) for it in meanings])
+            places = some([self.name(it[0]) for it in meanings.values()])
             how = f"Give what stands before it too, as in `self.{last}`, or another line" if line else "Give its `line`"
             raise ToolError(f"`{name}` there stands for several things, defined at {places}. {how}.")
-        return next(((spot, list(found)) for found, spot in meanings.items()), (spots[0], []))
+        return next(iter(meanings.items()), (spots[0], []))
 
     def name(self, spot: Spot) -> str:
         return f"{self.context.workspace.name(spot.path)}:{spot.position.line + 1}"
@@ -149,10 +150,10 @@ def _flattened(path: Path, text: Text, symbols: list[Symbol], above: str, *, loc
 
 @asynccontextmanager
 async def inquiry(context: Context, language: Language, shown: Iterable[Path] = ()) -> AsyncIterator[Inquiry]:
-    async with Fleet.of(context).using(context, language) as server:
+    async with Fleet.of(context).using(context, language, await context.workspace.snapshot()) as server:
         for path in list(shown)[:MOST_OPENED]:
             server.show(path, Text.read(path))
-        await server.settle()
+        await server.settle(list(server.documents.values()))
         yield Inquiry(context, server)
 
 
@@ -188,18 +189,24 @@ async def declarations(context: Context, query: str, *, exact: bool, under: Path
         if language := languages.of(context, path):
             files.setdefault(language.name, []).append(path)
     served = [name for name in files if Fleet.of(context).choice(context, languages.named(name))]
-    found = []
+    found: dict[Declared, list[Spot]] = {}
     for name in served or files:  # with no server at all, the first to be missed says what to install
         async with inquiry(context, languages.named(name), files[name][:MOST_OUTLINED]) as asking:
             for path in await _likely(asking, last, pattern, files[name]):
                 for it in await asking.outline(path):
-                    if not (it.is_called(query) if exact else _is_like(it, query, pattern)):
-                        continue
-                    # Some servers list an import among a file's symbols.
-                    if all(spot.path != path for spot in await asking.places("definition", it.spot) or [it.spot]):
-                        continue
-                    found.append(it)
-    return found
+                    if it.is_called(query) if exact else _is_like(it, query, pattern):
+                        found[it] = await asking.places("definition", it.spot)
+    return _originals(found)
+
+
+def _originals(definitions: dict[Declared, list[Spot]]) -> list[Declared]:
+    """Some servers list imports among a file's symbols. In C a body leads to its prototype, and is the one to keep."""
+    by_spot, copies = {it.spot: it for it in definitions}, set()
+    for it, spots in definitions.items():
+        if spots and all(spot.path != it.spot.path for spot in spots):
+            other = by_spot.get(spots[0])
+            copies.add(other if other and other.spot.path.suffix.startswith(".h") else it)
+    return [it for it in definitions if it not in copies]
 
 
 def _is_like(declared: Declared, query: str, last: re.Pattern[str]) -> bool:
@@ -221,7 +228,7 @@ async def pinned(context: Context, name: str, path: str, line: int | None) -> tu
     if (file := paths.locate(context, path) if path else None) and not file.is_dir():
         return file, line
     found = await declarations(context, name, exact=True, under=file)
-    if len(found) != 1:
+    if len({(it.spot.path, it.name) for it in found}) != 1:  # overloads are one thing
         places = [f"{it.name} at {context.workspace.name(it.spot.path)}:{it.spot.position.line + 1}" for it in found]
         problem = f"Several things are called `{name}`: {some(places)}" if found else f"No `{name}` is declared"
         raise ToolError(f"{problem}. Give the `path` and `line` of a place where it stands.")

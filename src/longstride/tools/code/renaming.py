@@ -14,6 +14,7 @@ from longstride.tools.registry import Context, ToolError
 from longstride.workspace.sandbox.rules import Access
 
 MOST_FILES = 500
+MOST_LEFT = 1000
 _UNDONE = "Nothing was renamed"
 
 
@@ -29,7 +30,8 @@ async def plan(context: Context, name: str, to: str, path: str, line: int | None
         for defined in definitions[:1]:
             if (text := Text.read(defined.path)) and word(old).match(text.sent, text.offset(defined.position)):
                 _vet(context, defined.path)
-                asking.open((spot := defined).path)
+                spot = defined if language.name == "typescript" else spot
+                asking.open(spot.path)
         edits = await _edits(asking, spot, to)
         if unseen := edits.keys() - asking.server.documents.keys():  # its positions must be in the text that we hold
             for other in unseen:
@@ -51,7 +53,9 @@ async def left_over(context: Context, name: str) -> list[str]:
         if (text := Text.read(path)) and "\0" not in text.raw:
             lines = dict.fromkeys(text.position(found.start()).line + 1 for found in pattern.finditer(text.sent))
             places += (f"{context.workspace.name(path)}:{line}" for line in lines)
-    return places
+        if len(places) >= MOST_LEFT:
+            break
+    return places[:MOST_LEFT]
 
 
 async def _edits(asking: Inquiry, spot: Spot, to: str) -> dict[Path, list[TextEdit]]:

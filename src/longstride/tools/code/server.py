@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,8 +21,8 @@ SECONDS = 60
 FIRST_WORD, NEXT_WORD = 20, 5
 """Seconds after which a server that says nothing of an opened, or a changed, file is taken to have nothing to say."""
 QUIET = 0.2
-MOST_UNASKED = 20_000
-"""Messages in ten seconds."""
+MOST_MESSAGES, MOST_BYTES = 50_000, 256 * 2**20
+"""That it may send between two of ours."""
 _TRY_AGAIN = (-32801, -32802)
 _NO_SUCH_METHOD = -32601
 _TSSERVER = "typescript.tsserverRequest"
@@ -82,8 +82,8 @@ class Server:
         self._numbers = itertools.count(1)
         self._pulls = self._is_tsserver = False
         self._busy: set[str] = set()
-        self._last_word = self._counted_since = 0.0
-        self._messages = 0
+        self._last_word = 0.0
+        self._messages = self._bytes_before = 0
         self.channel = Channel(shell, command, root, logs, self._receive)
 
     async def start(self) -> None:
@@ -133,8 +133,7 @@ class Server:
         document = self.documents[path]
         if document.checked == self.epoch:
             return
-        await self.channel.until(lambda: self._can_be_asked or not document.due, document.due - time.monotonic())
-        await self.settle()
+        await self.settle([document])
         if self._is_tsserver:
             document.errors = await self._from_tsserver(path)
         elif self._pulls:
@@ -142,10 +141,14 @@ class Server:
             document.errors = _errors(report.items if report else [])
         elif (lull := self._last_word + QUIET - time.monotonic()) > 0:  # they may come in several parts
             await asyncio.sleep(lull)
-        document.checked, document.due = self.epoch, 0
+        document.checked = self.epoch
 
-    async def settle(self) -> None:
-        """A server that is still reading the project answers from a part of it."""
+    async def settle(self, documents: Sequence[Document] = ()) -> None:
+        """A server that is still reading these files, or the project, answers from a part."""
+        seconds = max((it.due for it in documents), default=0) - time.monotonic()
+        await self.channel.until(lambda: self._can_be_asked or not any(it.due for it in documents), seconds)
+        for document in documents:
+            document.due = 0
         if not await self.channel.until(lambda: not self._busy, SECONDS / 2):
             self._busy.clear()
 
@@ -153,6 +156,7 @@ class Server:
         for pause in (0.1, 0.5, 2, None):
             id = next(self._numbers)
             request = {"jsonrpc": "2.0", "id": id, "method": method, "params": msgspec.to_builtins(params)}
+            self._count_afresh()
             answer = await self.channel.ask(id, request, SECONDS)
             if not (error := answer.get("error")):
                 break
@@ -179,14 +183,16 @@ class Server:
         return errors
 
     def _tell(self, method: str, params: object) -> None:
+        self._count_afresh()
         self.channel.send({"jsonrpc": "2.0", "method": method, "params": params})
 
+    def _count_afresh(self) -> None:
+        self._messages, self._bytes_before = 0, self.channel.received
+
     def _receive(self, message: Message) -> None:
-        if (now := time.monotonic()) > self._counted_since + 10:
-            self._counted_since, self._messages = now, 0
         self._messages += 1
         method, params = message.get("method"), message.get("params")
-        if self._messages > MOST_UNASKED:
+        if self._messages > MOST_MESSAGES or self.channel.received > self._bytes_before + MOST_BYTES:
             self.channel.close("sent a flood of messages")
         elif not isinstance(method, str):
             self.channel.answered(message.get("id"), message)
