@@ -17,7 +17,7 @@ from longstride.policy import permissions as rules
 from longstride.policy import scripts
 from longstride.policy.gates import BY_A_HOOK, Gate, answer_gate, load_gate, open_gate
 from longstride.policy.hosts import REGISTRIES, registries
-from longstride.settings import Backend, Mode, Moment
+from longstride.settings import Mode, Moment
 from longstride.text import clip, some
 from longstride.tools.changes import LONGEST_DIFF
 
@@ -44,7 +44,7 @@ async def admit(run: Run, call: str, action: rules.Action, *parts: rules.Action)
     while True:
         needs: list[Permission] = []
         for it in (action, *parts):
-            own = rules.needs(it, run.mode, sandboxed=run.workspace.backend is not Backend.NONE)
+            own = rules.needs(it, run.mode, sandboxed=run.workspace.confines)
             if isinstance(own, rules.Refusal):
                 run.append(ev.Refused(call, own.reason))
                 return Observation(Status.NOT_RUN, own.reason)

@@ -50,7 +50,7 @@ class Toolbox:
         run, session = self._run, self._run.session
         return Context(
             run.workspace,
-            run.journal.blobs,
+            run.journal.blobs_of(run.session.stream.root),
             run.secrets,
             session.seen,
             session.since,

@@ -110,10 +110,6 @@ def unavailable(context: Context) -> str | None:
     return None
 
 
-def is_remote(workspace: Workspace) -> bool:
-    return bool(getattr(workspace, "remote", None))
-
-
 def misnamed(given: Mapping[str, str]) -> list[str]:
     return [name for name in given if name not in LANGUAGES and name != EVERY and not name.startswith(".")]
 

@@ -129,7 +129,7 @@ class Rename(_OfAName, dict=True):
 class _Debugging(Tool):
     @classmethod
     def fits(cls, context: Context) -> bool:
-        return not languages.is_remote(context.workspace)
+        return context.workspace.remote is None
 
 
 @register(Reach.COMMAND, rare=True)
@@ -149,7 +149,7 @@ class Debug(_Debugging):
     def action(self, context: Context) -> Action:
         from longstride.policy.shell import Reading
 
-        if languages.is_remote(context.workspace):
+        if not self.fits(context):
             raise ToolError("The debugger does not run when commands run on another host. Use `shell`.")
         if bool(self.script) == bool(self.module):
             raise ToolError("Give either a `script` or a `module`.")
