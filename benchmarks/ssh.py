@@ -2,7 +2,7 @@
 
     python benchmarks/ssh.py [--files 10000] [--megabytes 500]
 
-The machine is the tests' sshd on loopback, so the figures leave out the network: add two round trips a command.
+The machine is the tests' sshd on loopback, so the figures leave out the network: add three round trips a command.
 """
 
 import argparse
