@@ -134,6 +134,7 @@ browser_screenshot()""",
 
     project.env["TZ"] = f"<Z{os.getpid()}>0"
     assert play(project, story(), "Try it").outcome == "waiting"
+    assert "A download was refused" in project.model.requests[-1].text
     [gate] = project.stride("inbox", "--json").json
     assert gate["question"] == f"May the agent reach {denied.name}? It wants to browse {denied.url}"
     assert {"/fetch", "/socket"} <= {path for _, path, *_ in granted.seen} and not denied.seen and not closed.seen
@@ -167,15 +168,16 @@ def test_with_the_users_profile_a_form_waits_for_them_and_is_sent_once(project, 
         told = yield (
             browser("fill", label="Sum", value=5, key="Enter")
             + browser("click", label="Script")
+            + browser("click", label="Find")
             + browser("click", label="Fetch")
             + browser("click", label="Socket")
             + browser("wait", text="no socket")
         )
         assert told.count(f": POST {bank.url}/pay") == 2 and f": PUT {bank.url}/api" in told
+        assert f": GET {bank.url}/find" in told
         pay = found(r"Held as (\w+): POST", told)
         put = found(r"Held as (\w+): PUT", told)
         assert "+ Got PUT /api" in (yield browser("submit", id=put) + browser("wait", text="Got PUT"))
-        assert f": GET {bank.url}/find" in (yield browser("click", label="Find"))
         assert "Got POST /pay" in (yield browser("submit", id=pay))
         assert "it was sent" in (yield browser("submit", id=pay))
         yield browser("open", url=f"{bank.url}/never")

@@ -132,6 +132,7 @@ class Operating(Browsing):
 @dataclass(frozen=True)
 class Submitting(Browsing):
     request: str
+    hosts: Sequence[str] = ()
 
 
 Action = Reading | Writing | Running | Feeding | Asking | Fetching | Calling | Vouching | Conducting | Browsing | None
@@ -171,8 +172,8 @@ def needs(action: Action, mode: Mode, *, sandboxed: bool) -> list[Permission] | 
             return [Permission(Need.OPERATE, site)]
         case Submitting() if mode is Mode.READ_ONLY:
             return Refusal("This session is read-only, and sends no forms.")
-        case Submitting(request=request):
-            return [Permission(Need.SUBMIT, request)]
+        case Submitting(request=request, hosts=hosts):
+            return [Permission(Need.SUBMIT, request), *(Permission(Need.HOST, host) for host in hosts)]
         case Vouching(scripts):
             return list(scripts)
         case Conducting(name, digest):

@@ -70,15 +70,16 @@ class _Aimed(Tool):
 @register(Reach.COMMAND, rare=True, name="browser_click")
 class Click(_Aimed):
     """Click the element `ref`, or the only one with this exact `label` or text, and get what changed. A confirm or
-    prompt is dismissed, unless `dialog` gives an answer."""
+    prompt is dismissed, unless you `accept` it (with `answer`)."""
 
     ref: str = ""
     label: Words = ""
     how: Literal["click", "double", "right", "hover"] = "click"
-    dialog: Words = ""
+    accept: bool = False
+    answer: Words = ""
 
     def step(self) -> dict[str, str]:
-        return {"how": self.how, "dialog": self.dialog}
+        return {"how": self.how} | ({"answer": self.answer} if self.accept else {})
 
     def target(self) -> tuple[str, str]:
         if not (self.ref or self.label):
@@ -150,7 +151,7 @@ class Submit(Tool):
         return bool(context.settings.browser_profile)
 
     def action(self, context: Context) -> Action:
-        return _browser(context).forms.submitting(context, self.id)
+        return _browser(context).submitting(context, self.id)
 
     async def run(self, context: Context) -> Observation:
         return await _browser(context).submit(context, self.id)

@@ -12,8 +12,8 @@ import os
 import socket
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 from urllib.parse import urldefrag
 
@@ -72,6 +72,10 @@ _KIND = """it => { it = it.control || it
 
 class Fault(Exception):
     """Our own words, which are safe to show as they are."""
+
+
+class Silence(Fault):
+    """No answer came, though the step may have been taken."""
 
 
 class Forms:
@@ -165,7 +169,7 @@ class Driver:
         self._loading: dict[Request, bool] = {}
         """Whether each is for a whole page, and has no answer yet."""
         self._stirred = 0.0
-        self._answer = ""
+        self._answer: str | None = None
         self._status: int | None = None
 
     @property
@@ -235,8 +239,10 @@ class Driver:
         finally:
             self.forms.approved = None
 
-    async def act(self, handle: str, how: str, value: str | None = None, key: str = "", dialog: str = "") -> Json:
-        target, self._answer, self._status = self._looked_at.locator(f"aria-ref={handle}"), dialog, None
+    async def act(
+        self, handle: str, how: str, value: str | None = None, key: str = "", answer: str | None = None
+    ) -> Json:
+        target, self._answer, self._status = self._looked_at.locator(f"aria-ref={handle}"), answer, None
         self._loading.clear()
         try:
             if how == "hover":
@@ -246,22 +252,25 @@ class Driver:
                 await target.click(button=button, click_count=1 + (how == "double"), no_wait_after=True)
             elif value is not None:
                 await _fill(target, value)
-            if key:
-                await (target.press(key, no_wait_after=True) if handle else self._looked_at.keyboard.press(key))
+            if key and handle:
+                await target.press(key, no_wait_after=True)
+            elif key:
+                async with self._patience(PATIENCE):
+                    await self._looked_at.keyboard.press(key)
             return await self._settled(2 * PATIENCE)
+        except Late:
+            await self.look()  # it may be the step that hangs the page
+            raise
         finally:
-            self._answer = ""
+            self._answer = None
 
     async def look(self, seconds: float = PATIENCE) -> Json:
         page = self.page
         try:
-            async with asyncio.timeout(seconds):
+            async with self._patience(seconds):
                 while not (seen := await _seen(page)) or page is not self.page:
                     await asyncio.sleep(0.05)
                     page = self.page
-        except TimeoutError as error:
-            await self._drop(page)
-            raise Fault(f"The page did not respond for {seconds:g} s, so it was closed.") from error
         except Error:
             if page in self._tabs:
                 raise
@@ -276,7 +285,8 @@ class Driver:
 
     async def screenshot(self, handle: str, top: int | None, most_bytes: int) -> Json:
         page, clip = self.page, dict[str, Any]()
-        height = int(await page.evaluate("document.documentElement.scrollHeight"))
+        async with self._patience(PATIENCE):
+            height = int(await page.evaluate("document.documentElement.scrollHeight"))
         if handle:
             await (target := self._looked_at.locator(f"aria-ref={handle}")).scroll_into_view_if_needed()
             clip = {"clip": await target.bounding_box()}
@@ -289,6 +299,15 @@ class Driver:
             image = await page.screenshot(type="jpeg", quality=60, **clip)
         shown = page.viewport_size["height"] if top is None and page.viewport_size else TALLEST
         return {"image": base64.b64encode(image).decode(), "height": height, "shown": shown}
+
+    @asynccontextmanager
+    async def _patience(self, seconds: float) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(seconds):
+                yield
+        except TimeoutError as error:
+            await self._drop(self.page)
+            raise Silence(f"The page did not respond for {seconds:g} s and was closed.") from error
 
     async def _responsive(self) -> Page:
         for page in self._tabs[-1:]:
@@ -307,7 +326,7 @@ class Driver:
             await page.goto(url, wait_until="commit", timeout=seconds * 1000)
         except Late as error:
             await self._drop(page)
-            raise Fault(f"The server did not answer in {seconds:g} s.") from error
+            raise Silence(f"The server did not answer in {seconds:g} s.") from error
         except Error as error:
             if "Download is starting" in error.message:
                 raise Fault("That is a download, which the browser does not take. Use `curl` in the shell.") from error
@@ -358,7 +377,7 @@ class Driver:
             self._tabs.remove(page)
 
     async def _dialog(self, dialog: Dialog) -> None:
-        accepted = bool(self._answer) or dialog.type in ("alert", "beforeunload")
+        accepted = self._answer is not None or dialog.type in ("alert", "beforeunload")
         self._tell(f"{dialog.type} ({'accepted' if accepted else 'dismissed'}): {dialog.message}")
         with suppress(Error):
             await (dialog.accept(self._answer) if accepted else dialog.dismiss())
@@ -457,8 +476,11 @@ async def _fill(target: Locator, value: str) -> None:
 
 
 async def _obey(driver: Driver, order: Json) -> Json:
+    do = order.pop("do")
     try:
-        answer: Json = await getattr(driver, order.pop("do"))(**order)
+        answer: Json = await getattr(driver, do)(**order)
+    except Silence as silence:
+        answer = {"fault": f"{silence}{' The step may have taken effect.' * (do in ('act', 'submit'))}"}
     except Fault as fault:
         answer = {"fault": str(fault)}
     except (Error, RecursionError) as error:

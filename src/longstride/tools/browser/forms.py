@@ -7,8 +7,6 @@ from urllib.parse import parse_qsl, urlsplit
 import msgspec
 from msgspec import Struct
 
-from longstride.policy.permissions import Submitting
-from longstride.text import clip, one_line
 from longstride.tools.registry import Context, ToolError
 
 MOST_KEPT = 100
@@ -51,13 +49,11 @@ class Forms:
             del self._held[next(iter(self._held))]
         return id
 
-    def submitting(self, context: Context, id: str) -> Submitting:
+    def keep(self, context: Context, id: str) -> Form:
+        """Its gate may outlast this process and its page. The journal is no place for the login that it may hold."""
         form = self.find(context, id)
-        # The gate may outlast this process and its page. The journal is no place for the login that a form may hold.
         _kept(context, id).write_bytes(msgspec.json.encode(msgspec.structs.replace(form, paused="")))
-        source = one_line(form.header("referer") or form.header("origin"), 200)
-        wish = f"The form is on {source}" if source else "The page that sends it is not known."
-        return Submitting(wish, clip(context.secrets.mask(form.contents), 20_000), context.secrets.mask(form.request))
+        return form
 
     def take(self, context: Context, id: str) -> Form:
         """It can be sent only once."""

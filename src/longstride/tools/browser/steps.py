@@ -11,7 +11,7 @@ import msgspec
 
 from longstride.journal.records import Image, Observation, Status
 from longstride.policy import hosts
-from longstride.policy.permissions import Operating, Visiting
+from longstride.policy.permissions import Operating, Submitting, Visiting
 from longstride.text import clip, count, one_line
 from longstride.tools import quoting
 from longstride.tools.browser.door import FILES, Door, file_url, is_inside
@@ -30,7 +30,9 @@ _DONE = {"click": "clicked", "double": "double-clicked", "right": "right-clicked
 
 class Browser(Gear):
     def __init__(self) -> None:
-        self.forms = Forms()
+        self._forms = Forms()
+        self._allowed: list[str] = []
+        """The hosts that the page was opened with."""
         self._process: Process | None = None
         self._turn = asyncio.Lock()
         self._references = References()
@@ -50,26 +52,33 @@ class Browser(Gear):
 
     def visiting(self, context: Context, name: str, more: Sequence[str]) -> Visiting:
         needed(context)
-        url, proxy = _address(context, name), context.proxy(())
-        return Visiting(f"It wants to browse {url}", "", [it for it in _hosts(url, more) if not proxy.covers(it)])
+        url = _address(context, name)
+        return Visiting(f"It wants to browse {url}", "", _new_hosts(context, url, more))
 
     async def open(
         self, context: Context, name: str, more: Sequence[str], size: tuple[int, int], seconds: float
     ) -> Observation:
         url = _address(context, name)
         async with self._turn:
-            await self._start(context, url, more)
+            await self._start(context, _hosts(url, more))
             self._shown, self._errors = None, 0
             answer = await self._ask(context, "open", url=url, size=size, seconds=seconds)
             return self._page(context, "opened", answer)
+
+    def submitting(self, context: Context, id: str) -> Submitting:
+        form, mask = self._forms.keep(context, id), context.secrets.mask
+        source = one_line(form.header("referer") or form.header("origin"), 200)
+        wish = f"The form is on {source}" if source else "The page that sends it is not known."
+        return Submitting(
+            wish, clip(mask(form.contents), 20_000), mask(form.request), _new_hosts(context, form.url, ())
+        )
 
     async def submit(self, context: Context, id: str) -> Observation:
         async with self._turn:
             if not context.workspace.rules.browser_profile:
                 raise ToolError("The browser no longer has the profile that this request was made with.")
-            if not self._running(context):
-                await self._start(context, self.forms.find(context, id).url, ())
-            answer = await self._ask(context, "submit", form=self.forms.take(context, id))
+            await self._start(context, _hosts(self._forms.find(context, id).url, self._allowed))
+            answer = await self._ask(context, "submit", form=self._forms.take(context, id))
             return self._page(context, "sent", answer)
 
     async def snapshot(self, context: Context) -> Observation:
@@ -98,11 +107,11 @@ class Browser(Gear):
         own = is_inside(host) and port not in context.workspace.rules.ports and not context.proxy(()).covers(site)
         verb = step["how"] if step["how"] != "fill" else "fill" if "value" in step else "press a key in"
         verb = {"double": "double-click", "right": "right-click", "hover": "hover over"}.get(verb, verb)
-        wish = f"It wants to {verb} {element or 'the page'}."
+        wish = f"It wants to {verb} {element or 'the page'}{', and accept its dialog' * ('answer' in step)}."
         if not context.caller.attended:
             wish += " The page closes if the run ends to wait; `session` then lets it do its steps again."
-        detail = "\n".join(f"{key}: {step[key]}" for key in ("value", "key", "dialog") if step.get(key))
-        return Operating(wish, clip(detail, 4000), "files" if host == FILES else site, own)
+        detail = "\n".join(f"{key}: {step[key]}" for key in ("value", "key", "answer") if step.get(key))
+        return Operating(wish, clip(detail, 4000), "local files" if host == FILES else site, own)
 
     async def act(self, context: Context, step: Mapping[str, str]) -> Observation:
         if not self._aim:
@@ -157,13 +166,13 @@ class Browser(Gear):
             else None
         )
 
-    async def _start(self, context: Context, url: str, more: Sequence[str]) -> None:
+    async def _start(self, context: Context, allowed: list[str]) -> None:
         shell = await context.workspace.shell()
         if not (process := self._running(context)):
             await self.close()
             process = self._process = await Process(context, Door(context, shell)).start(context)
         # These were allowed, if only for this page. A host may send us on to its own HTTPS.
-        allowed = _hosts(url, more)
+        self._allowed = allowed
         process.door.follow(context, shell, allowed + [f"{it[:-3]}:443" for it in allowed if it.endswith(":80")])
 
     async def _ask(self, context: Context, do: str, **order: Any) -> Answer:
@@ -175,7 +184,7 @@ class Browser(Gear):
         self._errors = min(self._errors, answer.errors)
         self._events += answer.events
         for form in answer.held:
-            self._held.append(id := self.forms.hold(form))
+            self._held.append(id := self._forms.hold(form))
             self._events.append(f"Held as {id}: {one_line(form.request, 200)}")
         if answer.fault or answer.said:
             said = _as_files("\n".join([*self._events[-30:], _briefly(answer.said)]))
@@ -254,6 +263,11 @@ def _hosts(url: str, more: Sequence[str]) -> list[str]:
     except ValueError as error:
         raise ToolError(f"{error}.") from error
     return [name for name in names if not is_inside(hosts.split_port(name)[0])]
+
+
+def _new_hosts(context: Context, url: str, more: Sequence[str]) -> list[str]:
+    proxy = context.proxy(())
+    return [name for name in _hosts(url, more) if not proxy.covers(name)]
 
 
 def _element(outline: Outline, ref: str, label: str) -> Element:
