@@ -49,14 +49,14 @@ def cpu_seconds(fleet):
     stats = {}
     for path in Path("/proc").glob("[0-9]*"):
         try:
-            fields, words = (path / "stat").read_text().rpartition(")")[2].split(), (path / "cmdline").read_text()
+            fields, folder = (path / "stat").read_text().rpartition(")")[2].split(), (path / "cwd").readlink()
         except OSError:
             continue
-        stats[int(path.name)] = int(fields[1]), sum(map(int, fields[11:15])) / _TICKS, words
+        stats[int(path.name)] = int(fields[1]), sum(map(int, fields[11:15])) / _TICKS, folder
     kinds = {it.process.pid: "workers" for it in fleet.machines}
-    for pid, (_, _, words) in stats.items():
-        if str(fleet.services.folder) in words:
-            kinds[pid] = next((it for it in ("postgres", "temporal") if it in words), "s3")
+    for pid, (_, _, folder) in stats.items():
+        if folder.is_relative_to(fleet.services.folder):
+            kinds[pid] = folder.relative_to(fleet.services.folder).parts[0]
     total = Counter()
     for pid, (_, seconds, _) in stats.items():
         while pid in stats and pid not in kinds:
