@@ -1,11 +1,13 @@
 """Waiting for a stream to grow."""
 
-import asyncio
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from asyncio import Future
 
 _POLL = 0.05
 
@@ -24,6 +26,8 @@ class Polled:
         self._mark, self._seen = mark, mark()
 
     async def changed(self, timeout: float) -> bool:
+        import asyncio  # which the commands that only read start without
+
         for pause in self._pauses(timeout):
             await asyncio.sleep(pause)
             if self._moved():
@@ -53,7 +57,7 @@ class Notified:
 
     def __init__(self) -> None:
         self._grown = threading.Event()
-        self._waiting: set[asyncio.Future[None]] = set()
+        self._waiting: set[Future[None]] = set()
 
     def notify(self) -> None:
         self._grown.set()
@@ -62,6 +66,8 @@ class Notified:
                 future.get_loop().call_soon_threadsafe(future.cancel)
 
     async def changed(self, timeout: float) -> bool:
+        import asyncio
+
         self._waiting.add(future := asyncio.get_running_loop().create_future())
         try:
             await asyncio.wait([future], timeout=0 if self._grown.is_set() else timeout)
