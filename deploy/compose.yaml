@@ -29,7 +29,7 @@ services:
   s3:
     image: chrislusf/seaweedfs:4.18
     restart: unless-stopped
-    # Only the S3 port asks for keys, so the others stay on the container's loopback.
+    # Only the S3 port asks for keys, so the others stay on the container's loopback. The first write makes the bucket.
     command: >-
       server -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.volumePreallocate=false
       -s3 -s3.ip.bind=0.0.0.0 -s3.port.iceberg=0
@@ -39,13 +39,7 @@ services:
     ports: ["127.0.0.1:8333:8333"]
     volumes: ["s3:/data"]
     healthcheck:
-      # It makes the bucket, the first time.
-      test:
-        - CMD-SHELL
-        - >-
-          wget -q -O /dev/null --post-data= http://127.0.0.1:8888/buckets/stride/;
-          wget -q -O /dev/null http://127.0.0.1:8888/buckets/stride/ &&
-          wget -q -O /dev/null http://127.0.0.1:8333/status
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8333/status"]
       interval: 5s
       retries: 24
 

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
@@ -63,7 +64,7 @@ def test_an_append_whose_connection_dies_is_stored_once(servers, machine):
     assert (line.dropped, journal.breaks()) == (5, [])
 
 
-def test_writers_holds_and_watches_outlast_a_crash_of_the_server(servers, machine):
+def test_writers_holds_and_watches_outlast_a_crash_of_the_server(servers, machine, monkeypatch):
     environ, over = servers.journal(), threading.Event()
     first, second = machine("a", environ), machine("b", environ)
 
@@ -90,6 +91,13 @@ def test_writers_holds_and_watches_outlast_a_crash_of_the_server(servers, machin
         renewed = "SELECT count(*) FROM marks WHERE since > pg_postmaster_start_time()"
         eventually(lambda: second._db.rows(renewed) == [(2,)])
         assert (second.present("goal"), second.is_held("abc"), second.breaks()) == ({"a"}, True, [])
+
+        # The hold of one that died in the outage, whose ten seconds to come back are all but over.
+        first._db.rows("INSERT INTO marks VALUES ('', 'late', 1, '2000-01-01')")
+        ending = SimpleNamespace(sleep=lambda _: first._db.rows("UPDATE marks SET since = now() WHERE owner = 1"))
+        monkeypatch.setattr("longstride.journal.postgres.vigil.time", ending)
+        with second.try_hold("late") as ours:
+            assert ours
 
 
 def test_a_long_outage_is_named_and_what_ended_in_it_is_let_go(servers, machine):

@@ -35,7 +35,7 @@ class Patience:
                 since = began if self._since is None or began - self._last > self.seconds + 1 else self._since
                 self._since, self._last = since, time.monotonic()
                 # The first failure may be that of a connection which an earlier outage left dead.
-                if not self._known or (pause and self._last - since >= self.seconds):
+                if not self._known or ((pause or since < began) and self._last - since >= self.seconds):
                     waited = f" for {self._last - since:.0f} s" * self._known
                     raise Unreachable(
                         f"Cannot reach {self._service}{waited}: {str(away).rstrip('.')}. "

@@ -51,8 +51,11 @@ class Sqlite(sqlite3.Connection):
         self._leave()
 
     def rows(self, query: str, *values: object) -> list[Any]:
-        with self._explained():
-            return self.execute(query, values).fetchall()
+        try:
+            with self._turn:
+                return self.execute(query, values).fetchall()
+        except sqlite3.Error as error:
+            raise self._failure(error) from error
 
     def extend(self, stream: str, build: Callable[[Head], Batch], *, synced: bool) -> Batch:
         with self._explained(), self:
@@ -116,9 +119,12 @@ class Sqlite(sqlite3.Connection):
             with self._turn:
                 yield
         except sqlite3.Error as error:
-            advice = (
-                "Free some disk space and try again; nothing that was recorded is lost."
-                if isinstance(error, sqlite3.OperationalError)
-                else "Restore it from a backup, or move it away to start a new one."
-            )
-            raise StrideError(f"Cannot use the journal {self.address}: {error}. {advice}") from error
+            raise self._failure(error) from error
+
+    def _failure(self, error: sqlite3.Error) -> StrideError:
+        advice = (
+            "Free some disk space and try again; nothing that was recorded is lost."
+            if isinstance(error, sqlite3.OperationalError)
+            else "Restore it from a backup, or move it away to start a new one."
+        )
+        return StrideError(f"Cannot use the journal {self.address}: {error}. {advice}")

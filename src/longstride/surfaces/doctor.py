@@ -72,6 +72,7 @@ async def examine(cwd: Folder) -> list[Finding]:
         await _model(settings, environ),
         await _sandbox(settings, place),
         Finding("search", Health.GOOD, search),
+        _browser(settings, place, environ),
         *(_hook(hook, place, grants) for hook in settings.hooks),
         *await _servers(settings, place, home, environ, grants),
     ]
@@ -90,6 +91,17 @@ def _blobs(journal: Journal) -> Finding:
     except StrideError as error:
         return Finding("blobs", Health.BROKEN, str(error))
     return Finding("blobs", Health.GOOD, f"{blobs.address}: an object was written, read and removed")
+
+
+def _browser(settings: Settings, place: Place, environ: dict[str, str]) -> Finding:
+    """It starts nothing. A missing one is no fault, unless the user has set one."""
+    from longstride.tools.browser import installed
+
+    try:
+        installed.playwright()
+        return Finding("browser", Health.GOOD, str(installed.chromium(settings, environ, [place.root])))
+    except StrideError as error:
+        return Finding("browser", _good(not (settings.browser or settings.browser_profile)), str(error))
 
 
 def _hook(hook: Hook, place: Place, grants: list[Permission]) -> Finding:

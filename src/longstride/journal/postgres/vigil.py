@@ -6,6 +6,7 @@ What the process holds, and where it is present, are rows of `marks` that count 
 import os
 import selectors
 import threading
+import time
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager, suppress
 
@@ -16,8 +17,8 @@ from longstride.journal.watching import Notified, Watch
 
 CHANNEL = "longstride"
 # Just after a restart nobody has their lock yet.
-_DEAD = """(pg_try_advisory_xact_lock_shared(marks.owner) AND NOT (
-    marks.since < pg_postmaster_start_time() AND now() < pg_postmaster_start_time() + interval '10 seconds'))"""
+_IN_DOUBT = "(marks.since < pg_postmaster_start_time() AND now() < pg_postmaster_start_time() + interval '10 seconds')"
+_DEAD = f"(pg_try_advisory_xact_lock_shared(marks.owner) AND NOT {_IN_DOUBT})"
 _TAKE = f"""INSERT INTO marks VALUES (?1, ?2, ?3, now()) ON CONFLICT (circle, name) DO UPDATE
     SET owner = ?3, since = now() WHERE ?4 OR marks.owner = ?3 OR {_DEAD} RETURNING 1"""
 # The server may not yet know that our last connection is dead.
@@ -48,14 +49,10 @@ class Vigil:
     @contextmanager
     def mark(self, circle: str, name: str, *, by_force: bool) -> Iterator[bool]:
         self._begin()
-        with self._turn:
-            try:
-                free = by_force or (circle, name) not in self._marks
-                if ours := free and bool(self._line.rows(_TAKE, circle, name, self._owner, by_force)):
-                    self._marks.add((circle, name))
-            except BaseException:
-                self._settled = False
-                raise
+        if not (ours := self._take(circle, name, by_force)):
+            while self._line.rows(f"SELECT 1 FROM marks WHERE (circle, name) = (?1, ?2) AND {_IN_DOUBT}", circle, name):
+                time.sleep(0.2)
+            ours = self._take(circle, name, by_force)
         try:
             yield ours
         finally:
@@ -66,6 +63,17 @@ class Vigil:
         query = f"SELECT name, {_DEAD} FROM marks WHERE circle = ?1 AND name = coalesce(?2, name) AND owner <> ?3"
         found = {it for it, dead in self._line.rows(query, circle, name, self._owner) if not dead}
         return found | {it for own, it in self._marks.copy() if own == circle and name in (None, it)}
+
+    def _take(self, circle: str, name: str, by_force: bool) -> bool:
+        with self._turn:
+            try:
+                free = by_force or (circle, name) not in self._marks
+                if ours := free and bool(self._line.rows(_TAKE, circle, name, self._owner, by_force)):
+                    self._marks.add((circle, name))
+                return ours
+            except BaseException:
+                self._settled = False
+                raise
 
     def _drop(self, circle: str, name: str) -> None:
         """It does not wait out an outage, after which `_settle` does it."""
