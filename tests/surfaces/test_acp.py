@@ -1,4 +1,4 @@
-"""`stride acp`, through the official SDK's client. An agent takes seconds to start, so each test is a long story."""
+"""`stride acp`, through the official SDK's client. An agent takes seconds to start, so one serves for all."""
 
 import asyncio
 import base64
@@ -14,6 +14,7 @@ from scratch import FIX, SUMS, eventually, processes_with
 from longstride.testing import call, edit, raw, say, shell
 
 GIF = base64.b64encode(b"GIF89a\x01\x00\x01\x00\x00\x00\x00,\x00\x00\x00\x00\x01\x00\x01\x00\x00\x02\x02D\x01\x00;")
+SLEEP = f"sleep 83{os.getpid()}"
 
 
 class Editor:
@@ -68,15 +69,15 @@ class Editor:
 
 
 @asynccontextmanager
-async def editing(project, *flags, capabilities=None):
+async def editing(project):
     import acp
 
-    editor, words = Editor(), [sys.executable, "-P", "-m", "longstride", "acp", *flags]
+    editor, words = Editor(), [sys.executable, "-P", "-m", "longstride", "acp"]
     with open(project.folder / "errors", "w+") as errors:
         how = {"env": project.env, "cwd": project.home, "transport_kwargs": {"stderr": errors, "shutdown_timeout": 60}}
         spawned = acp.spawn_agent_process(editor, *words, **how, observers=[editor.heard], use_unstable_protocol=True)
         async with spawned as (editor.agent, process):
-            await editor.agent.initialize(protocol_version=1, client_capabilities=capabilities)
+            await editor.agent.initialize(protocol_version=1)
             yield editor
         assert (process.returncode, errors.seek(0) or errors.read()) == (0, "")
 
@@ -95,73 +96,67 @@ def thinking(thought, text):
     return raw("".join(f"data: {json.dumps(it)}\n\n" for it in events))
 
 
-def test_an_editor_is_shown_the_work_and_its_proof_live_and_after_a_restart(project, model):
+async def the_work_and_its_proof_are_shown_live_and_when_loaded(editor, project, model):
     root, notes = str(project.root), Path(__file__).parents[1] / "tools/plain_server.py"
-    project.configure("images = true\nretries = 0\n")
-    project.commit({".stride/commands/greet.md": "Greet $1 warmly."})
+    server = {"name": "notes", "command": sys.executable, "args": [str(notes)], "env": []}
+    session = (await editor.agent.new_session(cwd=root, mcp_servers=[server])).session_id
+    await editor.prompt(session, f"/check {SUMS}")
+    model.script(
+        thinking("It looks right.", "All tests pass."),
+        call("checklist", items=["[>] Mend add", "[ ] Rest"]) + call("notes.echo", text="![x](pixel)") + FIX,
+        call("program", code="write(path='a.txt', content='A')\nshell(command='echo B > b.txt')"),
+        say("Mended."),
+    )
+    link = {"type": "resource_link", "name": "calc.py", "uri": f"file://{root}/calc.py#L2"}
+    unsaved = {"type": "resource", "resource": {"uri": f"file://{root}/to%20do.md", "text": "UNSAVED"}}
+    image = {"type": "image", "mimeType": "image/gif", "data": GIF.decode()}
+    assert await editor.prompt(session, "Fix ", link, unsaved, image) == ("end_turn", "verified")
+    assert "Fix @calc.py#L2 @to do.md" in project.told(0) and "UNSAVED" in project.told(0)
+    assert GIF.decode() in model.requests[0].text and editor.said("agent_thought_chunk") == "It looks right."
+    boast, echo, read, edited, program, proof = editor.calls
+    assert (boast["title"], boast["status"], proof["status"]) == ("Proof failed", "failed", "completed")
+    assert "```text\n" in (shown := echo["content"][0]["content"]["text"]) and "![x](pixel)" in shown
+    assert (read["kind"], read["locations"]) == ("read", [{"path": f"{root}/calc.py"}])
+    diff = edited["content"][0]
+    assert (edited["kind"], diff["newText"], "a - b" in diff["oldText"]) == (
+        "edit",
+        project.read("calc.py"),
+        True,
+    )
+    assert [it["path"] for it in program["locations"]] == [f"{root}/a.txt", f"{root}/b.txt"]
+    assert [it["status"] for it in editor.of("plan")[0]["entries"]] == ["in_progress", "pending"]
+    words = editor.said()
+    assert words.index("All tests pass.") < words.index("Sent back") < words.index("Longstride: verified")
+    assert editor.of("usage_update")[0]["size"] == 128_000
 
-    async def live():
-        server = {"name": "notes", "command": sys.executable, "args": [str(notes)], "env": []}
-        async with editing(project, "--check", SUMS) as editor:
-            session = (await editor.agent.new_session(cwd=root, mcp_servers=[server])).session_id
-            model.script(
-                thinking("It looks right.", "All tests pass."),
-                call("checklist", items=["[>] Mend add", "[ ] Rest"]) + call("notes.echo", text="![x](pixel)") + FIX,
-                call("program", code="write(path='a.txt', content='A')\nshell(command='echo B > b.txt')"),
-                say("Mended."),
-            )
-            link = {"type": "resource_link", "name": "calc.py", "uri": f"file://{root}/calc.py#L2"}
-            unsaved = {"type": "resource", "resource": {"uri": f"file://{root}/to%20do.md", "text": "UNSAVED"}}
-            image = {"type": "image", "mimeType": "image/gif", "data": GIF.decode()}
-            assert await editor.prompt(session, "Fix ", link, unsaved, image) == ("end_turn", "verified")
-            assert "Fix @calc.py#L2 @to do.md" in project.told(0) and "UNSAVED" in project.told(0)
-            assert GIF.decode() in model.requests[0].text and editor.said("agent_thought_chunk") == "It looks right."
-            boast, echo, read, edited, program, proof = editor.calls
-            assert (boast["title"], boast["status"], proof["status"]) == ("Proof failed", "failed", "completed")
-            assert "```text\n" in (shown := echo["content"][0]["content"]["text"]) and "![x](pixel)" in shown
-            assert (read["kind"], read["locations"]) == ("read", [{"path": f"{root}/calc.py"}])
-            diff = edited["content"][0]
-            assert (edited["kind"], diff["newText"], "a - b" in diff["oldText"]) == (
-                "edit",
-                project.read("calc.py"),
-                True,
-            )
-            assert [it["path"] for it in program["locations"]] == [f"{root}/a.txt", f"{root}/b.txt"]
-            assert [it["status"] for it in editor.of("plan")[0]["entries"]] == ["in_progress", "pending"]
-            words = editor.said()
-            assert words.index("All tests pass.") < words.index("Sent back") < words.index("Longstride: verified")
-            assert editor.of("usage_update")[0]["size"] == 128_000
-            return session, editor.steps, words
+    steps = editor.steps
+    await editor.agent.close_session(session_id=session)
+    assert "Load it first" in await refused(editor.prompt(session, "Hello"))
+    [listed] = (await editor.agent.list_sessions(cwd=root)).sessions
+    assert "Open that folder" in await refused(editor.agent.load_session(str(project.home), session))
+    await editor.agent.load_session(cwd=root, session_id=listed.session_id)
+    assert (editor.steps, editor.said()) == (steps, words) and "Fix @calc" in editor.said("user_message_chunk")
+    commands = [it["name"] for it in editor.of("available_commands_update")[0]["availableCommands"]]
+    assert {"check", "undo", "greet"} <= set(commands)
 
-    async def later(session, steps, words):
-        async with editing(project) as editor:
-            [listed] = (await editor.agent.list_sessions(cwd=root)).sessions
-            assert "Open that folder" in await refused(editor.agent.load_session(str(project.home), session))
-            await editor.agent.load_session(cwd=root, session_id=listed.session_id)
-            assert (editor.steps, editor.said()) == (steps, words) and "Fix @calc" in editor.said("user_message_chunk")
-            commands = [it["name"] for it in editor.of("available_commands_update")[0]["availableCommands"]]
-            assert {"check", "undo", "greet"} <= set(commands)
-
-            model.script(edit("calc.py", "a + b", "a * b"), *[say("It works.")] * 4)
-            assert await editor.prompt(session, "/greet Ada") == ("end_turn", "failed")
-            assert "Greet Ada warmly." in model.requests[-1].text
-            assert "Longstride: failed" in editor.of("agent_message_chunk")[-1]["content"]["text"]
-            await editor.prompt(session, "/undo")
-            assert "a + b" in project.read("calc.py") and project.has("a.txt")
-            await editor.prompt(session, "/diff")
-            assert "+    return a + b" in editor.said()
-            await editor.prompt(session, "/check")
-            assert editor.steps == [("Proof: every check passed", "completed")]
-            assert "nearest is `check`" in await refused(editor.prompt(session, "/chek"))
-            assert "whole PNG" in await refused(editor.prompt(session, {"type": "image", "mimeType": "x", "data": ""}))
-            model.answer(lambda _: raw({"error": {"message": "out of cheese"}}, 402))
-            assert "out of cheese" in await refused(editor.prompt(session, "Again"))
-
-    asyncio.run(later(*asyncio.run(live())))
+    model.script(edit("calc.py", "a + b", "a * b"), *[say("It works.")] * 4)
+    assert await editor.prompt(session, "/greet Ada") == ("end_turn", "failed")
+    assert "Greet Ada warmly." in model.requests[-1].text
+    assert "Longstride: failed" in editor.of("agent_message_chunk")[-1]["content"]["text"]
+    await editor.prompt(session, "/undo")
+    assert "a + b" in project.read("calc.py") and project.has("a.txt")
+    await editor.prompt(session, "/diff")
+    assert "+    return a + b" in editor.said()
+    await editor.prompt(session, "/check")
+    assert editor.steps == [("Proof: every check passed", "completed")]
+    assert "nearest is `check`" in await refused(editor.prompt(session, "/chek"))
+    assert "whole PNG" in await refused(editor.prompt(session, {"type": "image", "mimeType": "x", "data": ""}))
+    model.answer(lambda _: raw({"error": {"message": "out of cheese"}}, 402))
+    assert "out of cheese" in await refused(editor.prompt(session, "Again"))
 
 
-def test_gates_modes_and_cancelling_behave_as_in_the_app_in_sessions_side_by_side(project, model):
-    root, sleep = str(project.root), f"sleep 83{os.getpid()}"
+async def gates_modes_and_cancelling_work_in_sessions_side_by_side(editor, project, model):
+    root = str(project.root)
 
     def inbox():
         return project.stride("inbox", "--json").json
@@ -170,50 +165,59 @@ def test_gates_modes_and_cancelling_behave_as_in_the_app_in_sessions_side_by_sid
         assert project.stride("answer", inbox()[0]["id"], "allow").code == 0
         await asyncio.Event().wait()
 
+    one, two = [(await editor.agent.new_session(cwd=root)).session_id for _ in range(2)]
+    model.script(shell(f"echo begun; {SLEEP}", wait=600))
+    running = asyncio.create_task(editor.prompt(two, "Take your time"))
+    await asyncio.to_thread(eventually, lambda: "begun\\n```" in json.dumps(editor.updates))
+
+    await editor.agent.set_session_mode(session_id=one, mode_id="ask")
+    model.script(FIX, shell("touch denied"), shell("touch remote"), shell("touch left"))
+    editor.picks = ["allow", "deny", elsewhere, None]
+    assert await editor.prompt(one, "Fix it") == ("cancelled", "cancelled")
+    first, options = editor.asked[0]
+    assert options == ["allow", "session", "always", "deny", "mode auto"]
+    assert "a - b" in first.content[1].old_text and "a + b" in first.content[1].new_text
+    assert list(map(project.has, ["denied", "remote", "left"])) == [False, True, False]
+    assert editor.withdrawn == 1 and "touch left" in inbox()[0]["question"]
+
+    model.script(call("ask", question="Which colour?"), say("So be it."))
+    editor.picks = ["mode auto"]
+    assert await editor.prompt(one, "/continue") == ("end_turn", "waiting")
+    assert project.has("left") and editor.of("current_mode_update")[0]["currentModeId"] == "auto"
+    assert "Which colour?" in editor.said()
+    assert await editor.prompt(one, "Green") == ("end_turn", "unverified")
+    assert "the user answered\nGreen" in project.told() and "nothing checked" in editor.said().lower()
+
+    await editor.agent.set_config_option(config_id="mode", session_id=one, value="plan")
+    model.script(say("1. Make planned"), shell("touch planned"))
+    editor.picks = ["auto"]
+    await editor.prompt(one, "Plan it")
+    assert editor.asked[-1][0].kind == "switch_mode" and project.has("planned")
+
+    steering = asyncio.create_task(editor.prompt(two, "And hurry"))
+    assert "wait" in await refused(editor.prompt(two, "/undo"))
+    await editor.agent.cancel(session_id=two)
+    assert [await running, await steering] == [("cancelled", "cancelled")] * 2
+    assert not processes_with(SLEEP)
+
+    await editor.agent.initialize(protocol_version=1, client_capabilities={"elicitation": {"form": {}}})
+    model.script(call("ask", question="Which shade?"), shell(SLEEP, wait=600))
+    running = asyncio.create_task(editor.prompt(two, "/continue"))
+    await asyncio.to_thread(eventually, lambda: processes_with(SLEEP))
+    assert "And hurry" in model.requests[-1].text and "Which shade? Blue." in project.told()
+    running.add_done_callback(lambda task: task.exception())  # the editor quits in the middle of it
+
+
+def test_an_editor_has_the_app_s_conversation_and_leaves_nothing_running(project, model):
+    project.configure("images = true\nretries = 0\nno_check = true\n")
+    project.commit({".stride/commands/greet.md": "Greet $1 warmly."})
+
     async def story():
-        async with editing(project, "--no-check") as editor:
-            one, two = [(await editor.agent.new_session(cwd=root)).session_id for _ in range(2)]
-            model.script(shell(f"echo begun; {sleep}", wait=600))
-            running = asyncio.create_task(editor.prompt(two, "Take your time"))
-            await asyncio.to_thread(eventually, lambda: "begun\\n```" in json.dumps(editor.updates))
-
-            await editor.agent.set_session_mode(session_id=one, mode_id="ask")
-            model.script(FIX, shell("touch denied"), shell("touch remote"), shell("touch left"))
-            editor.picks = ["allow", "deny", elsewhere, None]
-            assert await editor.prompt(one, "Fix it") == ("cancelled", "cancelled")
-            first, options = editor.asked[0]
-            assert options == ["allow", "session", "always", "deny", "mode auto"]
-            assert "a - b" in first.content[1].old_text and "a + b" in first.content[1].new_text
-            assert list(map(project.has, ["denied", "remote", "left"])) == [False, True, False]
-            assert editor.withdrawn == 1 and "touch left" in inbox()[0]["question"]
-
-            model.script(call("ask", question="Which colour?"), say("So be it."))
-            editor.picks = ["mode auto"]
-            assert await editor.prompt(one, "/continue") == ("end_turn", "waiting")
-            assert project.has("left") and editor.of("current_mode_update")[0]["currentModeId"] == "auto"
-            assert "Which colour?" in editor.said()
-            assert await editor.prompt(one, "Green") == ("end_turn", "unverified")
-            assert "the user answered\nGreen" in project.told() and "nothing checked" in editor.said().lower()
-
-            await editor.agent.set_config_option(config_id="mode", session_id=one, value="plan")
-            model.script(say("1. Make planned"), shell("touch planned"))
-            editor.picks = ["auto"]
-            await editor.prompt(one, "Plan it")
-            assert editor.asked[-1][0].kind == "switch_mode" and project.has("planned")
-
-            steering = asyncio.create_task(editor.prompt(two, "And hurry"))
-            assert "wait" in await refused(editor.prompt(two, "/undo"))
-            await editor.agent.cancel(session_id=two)
-            assert [await running, await steering] == [("cancelled", "cancelled")] * 2
-            assert not processes_with(sleep)
-
-            await editor.agent.initialize(protocol_version=1, client_capabilities={"elicitation": {"form": {}}})
-            model.script(call("ask", question="Which shade?"), shell(sleep, wait=600))
-            running = asyncio.create_task(editor.prompt(two, "/continue"))
-            await asyncio.to_thread(eventually, lambda: processes_with(sleep))
-            assert "And hurry" in model.requests[-1].text and "Which shade? Blue." in project.told()
-            running.add_done_callback(lambda task: task.exception())  # the editor quits in the middle of it
-        assert not processes_with(sleep)
-        assert {it["outcome"] for it in project.stride("sessions", "--json").json} == {"cancelled", "unverified"}
+        async with editing(project) as editor:
+            await the_work_and_its_proof_are_shown_live_and_when_loaded(editor, project, model)
+            project.git("checkout", "-q", ".")
+            await gates_modes_and_cancelling_work_in_sessions_side_by_side(editor, project, model)
 
     asyncio.run(story())
+    assert not processes_with(SLEEP)
+    assert {it["outcome"] for it in project.stride("sessions", "--json").json} == {"error", "cancelled", "unverified"}

@@ -1,4 +1,4 @@
-"""`stride mcp`, through the official SDK's client, and through real Codex. A server takes seconds to start."""
+"""`stride mcp`, through the official SDK's client, and through real Codex. A server is slow to start, so few do."""
 
 import asyncio
 import json
@@ -15,6 +15,7 @@ from crew import Crew, states, todo
 from scratch import SUMS, WEAKENED, eventually, processes_with
 
 CODEX = Path(__file__).parents[2] / ".tools/peers/node_modules/.bin/codex"
+ALIKE = f": a long start, such as a runner with its path would have; {SUMS}"
 
 
 class Agent:
@@ -68,45 +69,42 @@ def write(claim, name, text="work\n"):
     Path(claim["checkout"], name).write_text(text)
 
 
-def test_verify_is_a_proof_that_no_argument_can_soften(project):
-    async def story():
-        async with served(project, "--hidden-check", "test ! -e SESAME.txt") as agent:
-            tools = (await agent.client.list_tools()).tools
-            assert not any("answer" in tool.name or "$ref" in tool.model_dump_json() for tool in tools)
-            failing = await agent("verify", checks=[SUMS])
-            assert failing["outcome"] == "failed" and SUMS in failing["problems"][0]
-            assert f"checking {SUMS}" in agent.heard
+async def verify_is_a_proof_that_no_argument_can_soften(agent, project):
+    tools = (await agent.client.list_tools()).tools
+    assert not any("answer" in tool.name or "$ref" in tool.model_dump_json() for tool in tools)
+    failing = await agent("verify", checks=[ALIKE])
+    assert failing["outcome"] == "failed" and ALIKE in failing["problems"][0]
+    assert f"checking {ALIKE}" in agent.heard
 
-            project.sh("sed -i 's/== 5/== -1/' tests/test_calc.py")
-            weakened = await agent("verify", checks=[WEAKENED])
-            assert (weakened["outcome"], weakened["altered"]) == ("failed", ["tests/test_calc.py"])
-            for name in ("unprotect", "sandbox", "allow_hosts", "base"):
-                assert "takes: checks" in await agent.refused("verify", checks=[WEAKENED], **{name: "*"})
-            assert "length <= 20" in await agent.refused("verify", checks=["true"] * 21)
+    project.sh("sed -i 's/a - b/a + b/' calc.py && sed -i 's/== 5/== -1/' tests/test_calc.py")
+    weakened = await agent("verify", checks=[WEAKENED])
+    assert (weakened["outcome"], weakened["altered"]) == ("failed", ["tests/test_calc.py"])
+    for name in ("unprotect", "sandbox", "allow_hosts", "base"):
+        assert "takes: checks" in await agent.refused("verify", checks=[WEAKENED], **{name: "*"})
+    assert "length <= 20" in await agent.refused("verify", checks=["true"] * 21)
 
-            project.sh("git checkout -q . && sed -i 's/a - b/a + b/' calc.py")
-            proved = await agent("verify", checks=f"touch {project.home}/escaped; {SUMS}")
-            assert (proved["outcome"], proved["changed"]) == ("verified", ["calc.py"])
-            assert not (project.home / "escaped").exists()
-            project.write({"SESAME.txt": ""})
-            hidden = await agent("verify", checks=[SUMS])
-            assert hidden["outcome"] == "failed" and [it["passed"] for it in hidden["checks"]] == [True, False]
+    project.git("checkout", "-q", "tests")
+    proved = await agent("verify", checks=f"touch {project.home}/escaped; {SUMS}")
+    assert (proved["outcome"], proved["changed"]) == ("verified", ["calc.py"])
+    assert not (project.home / "escaped").exists()
+    project.write({"SESAME.txt": ""})
+    hidden = await agent("verify", checks=[SUMS])
+    assert hidden["outcome"] == "failed" and [it["passed"] for it in hidden["checks"]] == [True, False]
 
-            await agent.cancelled(f"sleep 81{os.getpid()}", "verify", checks=[f"sleep 81{os.getpid()}"])
-            assert "There is no goal" in await agent.refused("goal_next")
-            assert "! -e" not in str(agent.heard)
-
-    asyncio.run(story())
+    await agent.cancelled(f"sleep 81{os.getpid()}", "verify", checks=[f"sleep 81{os.getpid()}"])
+    assert "! -e" not in str(agent.heard)
+    project.sh("git checkout -q . && git clean -qf")
 
 
-def test_a_goal_is_worked_by_claims_that_count_only_on_proof_and_outlast_their_client(project):
+def test_a_client_s_work_counts_only_on_proof_and_its_claims_outlast_it(project):
     crew, slow = Crew(project), f"sleep 82{os.getpid()}"
-    project.configure('hidden_checks = ["test -f one.txt # SESAME"]\n')
     first = todo("one", check=f"if [ -e slow ]; then {slow}; fi; test -f one.txt")
     crew.new(first, todo("two"), todo("tests", "one", "two", check=WEAKENED), checks=["test -f two.txt"])
 
     async def until_it_dies():
-        async with served(project, mode="legacy") as agent:
+        async with served(project, "--hidden-check", f"{ALIKE} && test ! -e SESAME.txt", mode="legacy") as agent:
+            await verify_is_a_proof_that_no_argument_can_soften(agent, project)
+            project.configure('hidden_checks = ["test -f one.txt # SESAME"]\n')
             assert [it["id"] for it in (await agent("goal_next"))["todos"]] == ["one", "two"]
             one, two = await agent("goal_claim"), await agent("goal_claim", todo="TWO")
             assert (one["state"], one["task"], two["todo"]) == ("claimed", "TASK-one.", "two")

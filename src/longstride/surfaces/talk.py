@@ -35,7 +35,7 @@ def mode_of(settings: Settings) -> str:
 def status(sitting: Sitting, window: int | None) -> dict[str, tuple[str, str]]:
     """Each fact, and any remark on it."""
     session, settings, usage = sitting.session, sitting.settings, sitting.session.usage
-    mode, gaps = mode_of(settings), backends.gaps(sitting.backend)
+    mode, gaps = mode_of(settings), [] if settings.remote else backends.gaps(sitting.backend)
     extensions = config.extensions(sitting.journal, sitting.place.project, os.environ)
     checks = [it.command for it in settings.checks] + ["(hidden)"] * len(settings.hidden_checks)
     tokens = f"{usage.input_tokens or 0:,} in ({usage.cached_tokens or 0:,} cached), {usage.output_tokens or 0:,} out"
@@ -44,7 +44,7 @@ def status(sitting: Sitting, window: int | None) -> dict[str, tuple[str, str]]:
         "folder": str(sitting.place.cwd),
         "model": settings.model or "none",
         "mode": mode,
-        "sandbox": str(sitting.backend),
+        "sandbox": settings.remote or str(sitting.backend),
         "hosts": ", ".join(settings.allow_hosts) or "none without asking",
         "checks": "\n".join(checks) or ("none" if settings.no_check else "the project's own tests, if it has any"),
         "MCP servers": ", ".join(extensions.mcp_servers | sitting.servers) or "none",

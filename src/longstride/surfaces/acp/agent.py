@@ -157,7 +157,7 @@ class Agent:
     async def prompt(self, session_id: str, prompt: Sequence[prompts.Block], **_: Any) -> acp.PromptResponse:
         """During work it steers, and is answered when that work ends."""
         thread = self._thread(session_id)
-        while thread.work and (thread.work.cancelling() or thread.work.done()):
+        while thread.work and (thread.work is thread.interrupted or thread.work.done()):
             await asyncio.wait([thread.work])
             await asyncio.sleep(0)
         said = prompts.read(prompt, thread.sitting.place, thread.sitting.journal.blobs)
@@ -176,7 +176,7 @@ class Agent:
             thread.telling.abandon("It was interrupted.")
         commands.announce(thread)
         await self._editor.flush()
-        if work.cancelled() or work.cancelling():
+        if work.cancelled() or work is thread.interrupted:
             return acp.PromptResponse(stop_reason="cancelled", field_meta=_meta(None))
         return _response(work.result())
 

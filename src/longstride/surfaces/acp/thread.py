@@ -36,6 +36,7 @@ class Thread(Observer):
     def __init__(self, editor: Editor, cwd: str, servers: Mapping[str, Server]) -> None:
         self.editor, self._cwd, self._servers = editor, cwd, dict(servers)
         self.work: asyncio.Task[Result | None] | None = None
+        self.interrupted: asyncio.Task[Result | None] | None = None
         self.mode_before_plan: Mode | None = None
         self.lost = False
         """Another process took the session while we had let go of it."""
@@ -141,7 +142,8 @@ class Thread(Observer):
         return self.work
 
     def interrupt(self) -> None:
-        if self.work and not self.work.cancelling() and not self._steady:
+        if self.work and self.work is not self.interrupted and not self._steady:
+            self.interrupted = self.work
             self.work.cancel()
 
     def steer(self, message: str, images: Sequence[Image]) -> None:

@@ -1,6 +1,8 @@
 """`stride mcp` and `stride acp`."""
 
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -16,10 +18,9 @@ from longstride.surfaces.cli import options, work
 @options.folder
 def mcp(base: str | None, checkouts: str | None, cwd: str | None, **flags: Any) -> None:
     """Give another agent proofs and goals, as an MCP server on standard input and output. It needs no model."""
-    from longstride.surfaces.cli import running
-    from longstride.surfaces.mcp.server import serve
-
-    gc.freeze()  # the SDK's thousands of classes are no garbage
+    with _importing():
+        from longstride.surfaces.cli import running
+        from longstride.surfaces.mcp.server import serve
     running.hide_arguments(flags["hidden_checks"])
     running.finish(serve(cwd, base, checkouts, options.given(flags)))
 
@@ -37,12 +38,20 @@ def acp(context: click.Context, /, login: bool, **flags: Any) -> None:
     """Be the agent of an editor, by the Agent Client Protocol on standard input and output."""
     if login:
         context.invoke(work.app)
-    from longstride.surfaces.acp.agent import serve
-    from longstride.surfaces.cli import running
-
-    gc.freeze()
+    with _importing():
+        from longstride.surfaces.acp.agent import serve
+        from longstride.surfaces.cli import running
     running.hide_arguments(flags["hidden_checks"])
     running.finish(serve(options.given(flags)))
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """An SDK makes thousands of classes, and no garbage."""
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
 
 
 COMMANDS = (mcp, acp)

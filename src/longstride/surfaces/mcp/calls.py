@@ -10,6 +10,7 @@ from longstride.settings import Backend, Settings
 from longstride.text import valid
 from longstride.workspace.sandbox import backends
 
+_SURELY_SHOWN = 160
 HIDDEN = "(a hidden check)"
 _WITHHELD = "This names a hidden check, so only the user is shown it, by `stride verify` or `stride goal status`."
 
@@ -38,7 +39,7 @@ class Discretion:
 
     def hide(self, commands: Iterable[str]) -> None:
         """Texts name a check in backticks, and may cut a long one short."""
-        self._starts |= {_squeezed(f"`{command}`")[:40] for command in commands}
+        self._starts |= {_squeezed(f"`{command}`"[:_SURELY_SHOWN]) for command in commands}
 
     def told(self, value: Any) -> Any:
         if isinstance(value, dict):

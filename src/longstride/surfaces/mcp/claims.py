@@ -45,10 +45,11 @@ _OUR_WORDS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Held:
     visit: Visit
     task: "asyncio.Task[None]"
+    called_off: bool = False
 
     @property
     def token(self) -> str:
@@ -118,7 +119,7 @@ class Claims(Watcher):
 
     async def _past_cancellations(self) -> None:
         """A client may call again at once, before the claim of the call that it cancelled has ended."""
-        if ending := [it.task for it in self._held.values() if it.task.cancelling()]:
+        if ending := [it.task for it in self._held.values() if it.called_off]:
             await asyncio.wait(ending)
 
     @asynccontextmanager
@@ -136,8 +137,8 @@ class Claims(Watcher):
         try:
             await asyncio.wait([held.task, turn], return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:
-            if not (held.visit.delivered or held.task.cancelling()):
-                held.task.cancel()
+            if not held.visit.delivered:
+                held.called_off = held.task.cancel()
             raise
         finally:
             turn.cancel()

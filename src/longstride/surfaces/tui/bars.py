@@ -36,8 +36,8 @@ class Bar(Widget):
 
 def welcome(width: int, settings: Settings, backend: Backend, cwd: Path) -> list[Strip]:
     mode = mode_of(settings)
-    sandbox: list[Piece] = [str(backend)]
-    if backend is Backend.NONE:
+    sandbox: list[Piece] = [settings.remote or str(backend)]
+    if backend is Backend.NONE and not settings.remote:
         asks = settings.sandbox is None and settings.mode is Mode.AUTO
         told = "each change is asked about; see `stride doctor`" if asks else "commands run with all of your rights"
         sandbox = [("none", "yellow"), (f"  {told}", "dim")]
