@@ -134,7 +134,7 @@ class Host:
                 notes, fault = notes_on(journal, work.id), ""
                 try:
                     if work.kind is Kind.GOAL:
-                        await _run_goal(Ledger(journal, work), plan_only=_wish(journal, work)[1].plan_only)
+                        await _run_goal(journal, work)
                     else:
                         await _run_session(journal, work, opening, begun)
                 except Exception as error:  # whoever handed it over must be told, whatever it was
@@ -169,11 +169,12 @@ def _explained(error: Exception) -> str:
     return f"Longstride itself failed ({type(error).__name__}). The output of `stride serve` has the details."
 
 
-async def _run_goal(ledger: Ledger, *, plan_only: bool) -> None:
+async def _run_goal(journal: Journal, work: Stream) -> None:
+    ledger, plan_only = Ledger(journal, work), _wish(journal, work)[1].plan_only
     async with runner.opened(ledger, Watcher()) as its:
         await its.prepare(trial=not plan_only)
         await its.run(watch=True, plan_only=plan_only)
-    if plan_only and not (ledger.goal.unplanned or ledger.goal.blocked or ledger.goal.paused):
+    if _wish(journal, work)[1].plan_only and not (ledger.goal.unplanned or ledger.goal.blocked or ledger.goal.paused):
         control.pause(ledger, cancel=False)
 
 

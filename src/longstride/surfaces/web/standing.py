@@ -118,6 +118,8 @@ def _of_goal(journal: Journal, stream: Stream, *, kept: bool, whole: bool) -> Fi
         outcome, reason = None, "Starting."
     if outcome is Outcome.WAITING and goal.delayed and not goal.paused and goal.delays >= _LONG_OUTAGE:
         outcome = Outcome.ERROR if status["until"] == goal.delayed.until else outcome
+    if not (outcome or kept or status["running"]):
+        reason = "Nothing is running it." if goal.began else "It has not been started."
     todos = [{**it, "task": one_line(it["task"], 300), "tried": len(it["tried"])} for it in status["todos"]]
     more = {"text": goal.terms.text, "spent": goal_views.spent(status), "planner": goal.planner.sessions[-1:]}
     return {
@@ -147,7 +149,11 @@ def _of_session(journal: Journal, stream: Stream, *, kept: bool, whole: bool) ->
     running |= not ended and (journal.is_held(stream.id) or bool(started.goal and journal.present(started.goal)))
     # Between two turns of its host, the last one's outcome is not the last word.
     outcome = ended.outcome if ended and not (kept and not gates) else None
-    reason = ended and outcome and summary.meaning(outcome, ended.reason, checked=False)
+    reason = (
+        ended
+        and outcome
+        and summary.meaning(outcome, ended.reason, checked=bool(session and session.proof and session.proof.runs))
+    )
     if outcome is Outcome.WAITING and ended and not (ended.reason or gates):
         reason = "It has its answer, and can be resumed."
     fields: Fields = {

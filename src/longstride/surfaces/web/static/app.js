@@ -45,6 +45,7 @@ function navigate() {
   redraw();
   queueMicrotask(() => {
     if (elsewhere || (innerWidth < 1000 && route[3] !== before[3])) scrollTo(0, 0);
+    else if (route[2] === "todo" && before[2] !== "todo" && one(".tabs")?.getBoundingClientRect().top > 0) one(".tabs").scrollIntoView();
     if (elsewhere && before.length) one("main").focus({ preventScroll: true });
   });
 }

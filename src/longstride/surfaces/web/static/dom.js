@@ -22,7 +22,7 @@ export function h(selector, ...children) {
   if (classes.length || more) node.setAttribute("class", [...classes, more || ""].join(" ").trim());
   if (style) node.style.cssText = style;
   for (const [name, value] of Object.entries(given)) {
-    if (name.startsWith("on")) node[name] = node.handlers[name] = value;
+    if (name.startsWith("on")) node[name] = node.handlers[name] = (event) => void value(event); // false would cancel it
     else if (value !== false && value != null) node.setAttribute(name, value === true ? "" : inert(value));
   }
   for (const child of children.flat(Infinity)) {

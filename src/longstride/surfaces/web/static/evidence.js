@@ -17,10 +17,11 @@ const VERDICTS = {
 const prose = (node) => (typeof node === "string" ? node : h(PROSE.has(node[0]) ? node[0] : "span", node.slice(1).map(prose)));
 
 /** It keeps the blocks that it has seen, and fetches any that came while it was not looking. */
-export function transcript(session) {
+export function transcript(session, live) {
   const path = `/work/${session}/transcript`;
   return loaded(use(path), ({ blocks, total }) => {
     const seen = (ui.page[path] ??= { blocks: [], from: blocks[0]?.number ?? 0 });
+    seen.follow ||= live || seen.from > 0;
     for (const it of blocks) seen.blocks[it.number] = it;
     for (let start = seen.from; start < total; start++) {
       if (seen.blocks[start]) continue;
@@ -31,7 +32,7 @@ export function transcript(session) {
     const earlier = () => set({ from: Math.max(seen.from - PAGE, 0) }, seen);
     return h(
       ".transcript",
-      { key: path, tabindex: 0, "data-follow": true, role: "region", "aria-label": "Transcript" },
+      { key: path, tabindex: 0, "data-follow": seen.follow, role: "region", "aria-label": "Transcript" },
       seen.from > 0 && button(`Show earlier (${seen.from} more)`, earlier, { key: "earlier", class: "more" }),
       seen.blocks.slice(seen.from, total).map((it) => block(path, it)),
     );
@@ -112,7 +113,7 @@ export function proof(id, todo, checks = []) {
       it.problems.map((problem) => h("pre.problem", { tabindex: 0 }, problem)),
       it.runs.length > 0 && h(".card.checks", it.runs.map(run)),
       it.more_runs > 0 && h("p.notice", `And ${count(it.more_runs, "more run")}.`),
-      h("dl", known.filter(([, value]) => value).map(([name, value]) => [h("dt", name), h("dd", /^(tree|commit)$/.test(name) ? h("code", value) : value)]), it.began && [h("dt", "checked"), h("dd", ago(it.began))]),
+      h("dl", known.filter(([, value]) => value).map(([name, value]) => [h("dt", name), h("dd", /^(tree|commit)$/.test(name) ? h("code", { title: value }, value.slice(0, 12)) : value)]), it.began && [h("dt", "checked"), h("dd", ago(it.began))]),
     );
   });
 }

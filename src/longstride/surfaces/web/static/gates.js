@@ -5,11 +5,11 @@ import { h } from "./dom.js";
 import { patchLines } from "./evidence.js";
 import { ago, facts, folder, form, icon, linkTo, mayWrite } from "./parts.js";
 
-const LABELS = { allow: "Allow", session: "Allow for the session", always: "Allow always", deny: "Deny" };
+const LABELS = { allow: "Allow", session: "For the session", always: "Always", deny: "Deny" };
 const KEYS = { allow: "a", deny: "d" };
 const SETTLE = 700;
 
-export function gates(list, work) {
+export function gates(list, work, chosen) {
   // When one goes, the next slides under the finger, and a second tap must not answer that.
   const ids = list.map((gate) => gate.id);
   if (ui.page.gates?.some((id, at) => id !== ids[at])) {
@@ -18,10 +18,11 @@ export function gates(list, work) {
   }
   ui.page.gates = ids;
   const settling = performance.now() - ui.page.moved < SETTLE;
-  return h(".gates", list.map((gate) => card(gate, work ?? gate.work, !work, settling || ui.busy)));
+  return h(".gates", list.map((gate) => card(gate, work ?? gate.work, chosen, settling || ui.busy)));
 }
 
-function card(gate, work, named, disabled) {
+function card(gate, work, chosen, disabled) {
+  const named = "work" in gate;
   const resume = Boolean(work?.here && !work.running && !work.hosted);
   const answer = async (text) => {
     if (disabled) return;
@@ -29,17 +30,20 @@ function card(gate, work, named, disabled) {
     if (done?.not_resumed) tell(`Answered, but it cannot go on here. ${done.not_resumed}`, true);
   };
   const approval = Object.keys(gate.answers).length > 0;
-  const whose = named && work?.id && h("a", { href: linkTo("work", work.id, work.todo !== "(plan)" && work.todo && "todo", work.todo !== "(plan)" && work.todo) }, work.title);
+  const wider = gate.answers.session?.replace("for this session: ", "");
+  const todo = work?.goal?.todos.find((it) => it.session === gate.session)?.id ?? (gate.goal && work?.todo !== "(plan)" && work?.todo);
+  const whose = named && work?.id && h("a", { href: linkTo("work", work.id) }, work.title);
+  const part = todo && h("a", { href: linkTo("work", gate.goal, "todo", todo) }, todo);
   const isDiff = /^(@@ |--- |\+\+\+ )/m.test(gate.detail);
   return h(
     "article.gate.card",
-    { key: gate.id, tabindex: -1, "data-item": true, "aria-label": approval ? "Approval" : "Question" },
-    h("header", icon("ask", "mark ask"), facts(h("strong", approval ? "Approval" : "Question"), named && folder(gate.workspace), whose, work?.todo, gate.opened && ago(gate.opened))),
+    { key: gate.id, class: todo !== chosen && "apart", tabindex: -1, "data-item": true, "aria-label": approval ? "Approval" : "Question" },
+    h("header", icon("ask", "mark ask"), facts(h("strong", approval ? "Approval" : "Question"), named && folder(gate.workspace), whose, part, gate.opened && ago(gate.opened))),
     h("p.question", exact(gate.question)),
     gate.detail && h(".detail", { tabindex: 0 }, isDiff ? patchLines(gate.detail) : h("pre", gate.detail)),
-    (gate.cut || work?.cut) && h("p.notice.ask", "This is too long to show whole. Read it with ", h("code", "stride inbox"), " before you answer."),
+    (gate.cut || work?.cut) && /characters cut …\]/.test(gate.question + gate.detail) && h("p.notice.ask", "This is too long to show whole. Read it with ", h("code", "stride inbox"), " before you answer."),
     mayWrite() && (approval ? choices(gate, answer, disabled) : typed("Your answer", "Answer", answer)),
-    mayWrite() && resume && h("small", "Nothing is running it. Once you answer, it goes on in this server."),
+    mayWrite() && (wider || resume) && h("small", wider && `“For the session” and “Always” let it ${wider}. `, resume && "Once answered, it goes on in this server."),
   );
 }
 
@@ -57,7 +61,7 @@ function choices(gate, answer, disabled) {
   const choice = ([word]) =>
     h(
       "button.button",
-      { key: word, class: word === "allow" && "primary", "data-key": KEYS[word], "aria-disabled": String(disabled), onclick: () => answer(word) },
+      { key: word, class: word === "allow" && "primary", "data-key": KEYS[word], "aria-label": !KEYS[word] && `Allow ${LABELS[word].toLowerCase()}`, "aria-disabled": String(disabled), onclick: () => answer(word) },
       LABELS[word],
       KEYS[word] && h("kbd", { "aria-hidden": "true" }, KEYS[word]),
     );
@@ -73,9 +77,8 @@ function choices(gate, answer, disabled) {
       ".choices",
       offered.filter(([word]) => KEYS[word]).map(choice),
       wider.map(choice),
-      h("button.quiet", { onclick: explain, "aria-expanded": String(Boolean(explaining)) }, "Deny with a reason…"),
+      h("button.quiet", { onclick: explain, "aria-expanded": String(Boolean(explaining)) }, "Say why not…"),
     ),
-    wider.length > 0 && h("small", `The wider answers let it ${wider[0][1].replace("for this session: ", "")}.`),
     explaining && typed("What it should do instead", "Deny and send", (text) => answer(`deny ${text}`)),
   ];
 }

@@ -5,11 +5,12 @@ import { h } from "./dom.js";
 import { button, count, mark, toneOf } from "./parts.js";
 
 const MANY = 40;
+const USUAL = 24;
 const ROOMY = { least: 150, most: 216, height: 62, gap: 14, between: 40, label: 0 };
 const DENSE = { least: 136, most: 170, height: 30, gap: 6, between: 14, label: 24 };
 
 function staged(todos) {
-  const nodes = new Map(todos.map((todo) => [todo.id, { todo, children: [], above: new Set(), stage: 0 }]));
+  const nodes = new Map(todos.map((todo, place) => [todo.id, { todo, place, children: [], above: new Set(), stage: 0 }]));
   for (const node of nodes.values()) {
     node.parents = node.todo.after.map((id) => nodes.get(id)).filter(Boolean);
     node.unmet = node.parents.length;
@@ -28,13 +29,24 @@ function staged(todos) {
       if (!--child.unmet) order.push(child);
     }
   }
+  for (const stage of stages) stage.sort((one, other) => one.place - other.place);
   return stages;
 }
 
+/** Of a wide stage: all that need a look, all that are next to the chosen todo, and then the first that are to do. */
+function thinned(stage, chosen) {
+  const near = (node) => [node, ...node.parents, ...node.children].some((it) => it.todo.id === chosen);
+  const rank = (node) => (near(node) ? 0 : { pending: 1, done: 2, cancelled: 2 }[node.todo.state] ?? 0);
+  const kept = new Set(stage.toSorted((one, other) => rank(one) - rank(other)).filter((node, at) => at < USUAL || !rank(node)));
+  return stage.filter((node) => kept.has(node));
+}
+
 function placed(stages, width, size) {
-  const fit = Math.max(1, Math.floor((width + size.gap) / (size.least + size.gap)));
+  const longest = Math.max(...stages.flat().map((node) => node.todo.id.length));
+  const least = Math.min(Math.max(size.least, 44 + 6.2 * longest), 260);
+  const fit = Math.max(1, Math.floor((width + size.gap) / (least + size.gap)));
   const columns = Math.min(fit, Math.max(...stages.map((stage) => stage.length)));
-  const wide = Math.min(size.most, (width + size.gap) / columns - size.gap);
+  const wide = Math.min(Math.max(size.most, least), (width + size.gap) / columns - size.gap);
   const middle = (node) => node.parents.reduce((sum, it) => sum + (it.x ?? 0), 0) / (node.parents.length || 1);
   let y = 0;
   for (const stage of stages) {
@@ -56,7 +68,7 @@ export function graph(todos, chosen, linkOf) {
   const all = staged(todos);
   const isOver = (node) => ["done", "cancelled"].includes(node.todo.state) && node.todo.id !== chosen;
   const over = size === DENSE && !ui.page.unfolded ? Math.max(all.findIndex((stage) => !stage.every(isOver)) - 1, 0) : 0;
-  const stages = all.slice(over);
+  const stages = all.slice(over).map((stage, at) => (stage.length > MANY && !ui.page[`stage ${over + at}`] ? thinned(stage, chosen) : stage));
   const nodes = stages.flat();
   const { wide, height } = placed(stages, ui.width ?? 600, size);
   const focus = nodes.find((it) => it.todo.id === (ui.page.pointed ?? chosen));
@@ -96,8 +108,13 @@ export function graph(todos, chosen, linkOf) {
     );
   }
 
-  const label = (stage, at) =>
-    h("h3", { style: `top:${stage.y}px` }, `Stage ${over + at + 1}`, h("span", `${stage.filter((it) => it.todo.state === "done").length} of ${stage.length} done`));
+  function label(stage, at) {
+    const whole = all[over + at];
+    const done = whole.filter((it) => it.todo.state === "done").length;
+    const unfold = h("button.quiet", { onclick: () => set({ [`stage ${over + at}`]: true }) }, `Show ${whole.length - stage.length} more`);
+    return h("h3", { style: `top:${stage.y}px` }, `Stage ${over + at + 1}`, h("span", `${done} of ${whole.length} done`), stage.length < whole.length && unfold);
+  }
+
   const edges = nodes.flatMap((to) =>
     to.parents.filter((from) => from.x !== undefined && (size === ROOMY || touches(from, to))).map((from) => edge(from, to)),
   );
@@ -117,6 +134,7 @@ export function graph(todos, chosen, linkOf) {
 function move(event) {
   const nodes = [...event.currentTarget.querySelectorAll(".node")];
   const [here, at] = [event.target, nodes.indexOf(event.target)];
+  if (at < 0) return;
   const distance = (it) => Math.abs(it.offsetTop - here.offsetTop) * 100 + Math.abs(it.offsetLeft - here.offsetLeft);
   const nearest = (sign) => nodes.filter((it) => (it.offsetTop - here.offsetTop) * sign > 0).sort((a, b) => distance(a) - distance(b))[0];
   const targets = { ArrowLeft: nodes[at - 1], ArrowRight: nodes[at + 1], ArrowUp: nearest(-1), ArrowDown: nearest(1), Home: nodes[0], End: nodes.at(-1) };

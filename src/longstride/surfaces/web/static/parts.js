@@ -14,7 +14,7 @@ const ICONS = {
   plus: "M12 5v14M5 12h14",
   close: "M6 6l12 12M18 6L6 18",
   back: "M14 6l-6 6 6 6",
-  theme: `${RING}M12 3v18M12 8l7 0M12 12h9M12 16h7`,
+  theme: "M20 14.5A8.5 8.5 0 1 1 9.5 4 7 7 0 0 0 20 14.5z",
   keys: "M3 7h18v11H3zM7 11h.01M12 11h.01M17 11h.01M8 14.5h8",
   good: `${RING}M8 12.5l2.7 2.7L16 9.5`,
   bad: `${RING}M9 9l6 6M15 9l-6 6`,

@@ -17,7 +17,7 @@ export function work(id, view, todo, part) {
     const current = view in views ? view : Object.keys(views)[0];
     const bodies = {
       graph: () => todos(it, view === "todo" ? todo : null, part),
-      transcript: () => h(".card", transcript(id)),
+      transcript: () => h(".card", transcript(id, it.running)),
       agents: () => agents(it),
       rounds: () => optimizer(it.optimizer),
       diff: () => diff(id),
@@ -26,7 +26,7 @@ export function work(id, view, todo, part) {
       log: () => log(id),
     };
     return [
-      h(".overview", { class: view === "todo" && "behind" }, top(it), gates(it.gates, it), summary(it), tabs(views, current, (name) => linkTo("work", id, name))),
+      h(".overview", { class: view === "todo" && "behind" }, top(it), gates(it.gates, it, todo), summary(it), tabs(views, current, (name) => linkTo("work", id, name))),
       h(".view", { key: current }, bodies[current]()),
     ];
   });
@@ -123,7 +123,7 @@ function panel(it, todo, part) {
   const redo = async ({ message }) => (await act(`/work/${it.id}/redo`, { todo: todo.id, message, resume: it.here }, "It will be done again.")) && set({ dialog: null }, ui);
   const ask = () => set({ dialog: () => dialog(`Do ${todo.id} again?`, form(redo, h("p", "So are all that come after it, on top of what has landed."), field("What should be different", h("textarea", { name: "message", rows: 3, autofocus: true })), h("footer", h("button.button.primary", "Do it again")))) }, ui);
   const bodies = {
-    transcript: () => (session ? transcript(session) : empty("No agent has started on it", todo.task)),
+    transcript: () => (session ? transcript(session, todo.state !== "done") : empty("No agent has started on it", todo.task)),
     diff: () => diff(it.id, todo.id),
     proof: () => proof(it.id, todo.id, [todo.check].filter(Boolean)),
   };
