@@ -22,7 +22,7 @@ class Served:
 
     def get(self, path, **query):
         response = self.send("GET", path, params=query)
-        assert response.status_code == 200, response.text
+        assert response.status_code == 200, self.stop().err if response.status_code == 500 else response.text
         return response.json()
 
     def post(self, path, *, key=None, **body):

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from longstride.agent.result import result_of
 from longstride.agent.session import Reason, Session
 from longstride.journal import events as ev
-from longstride.journal.records import Call
+from longstride.journal.blobs import Missing
+from longstride.journal.records import Call, CheckRun
 from longstride.journal.store import Entry, Journal, Stream
 from longstride.models import keystore
 from longstride.policy.gates import load_gate
@@ -73,6 +74,8 @@ def aside(event: ev.Event) -> Aside | None:
             return Aside(one_line(text, 200), text, warns=True)
         case ev.RuntimeSaid(text, Reason.RULES):
             return Aside("The agent was told a folder's own rules.", text)
+        case ev.Placed(note=text) if text:
+            return Aside("The session moved to another machine.", text)
         case ev.HostDecided(host, _, False, reason):
             return Aside(f"Denied {host}: {reason}", warns=True)
         case ev.Pruned(swaps, _, tokens):
@@ -152,7 +155,7 @@ def blocks_of(
                 yield "Value", "", "\n".join(lines)
             case ev.UserSaid(text, sender=sender):
                 yield "Its parent" if sender else "User", "", text
-            case ev.RuntimeSaid(text):
+            case ev.RuntimeSaid(text) | ev.Placed(note=text) if text:
                 yield "Runtime", "", text
             case ev.Replied(reply):
                 yield f"Step {session.steps}", "", reply.text
@@ -169,7 +172,7 @@ def blocks_of(
                     f"{gate.answer.decision} {gate.answer.text}" if gate.answer else "open",
                 )
             case ev.CheckRan(run):
-                output = journal.blobs.get(run.output).decode().strip() if full else ""
+                output = _output_of(journal, run) if full else ""
                 yield f"check on the {run.variant} files", run.command, f"{summary.ran(run)}\n{output}".strip()
             case ev.Forked(parent, step):
                 yield "Fork", "", f"From step {step} of session {parent}. Steps count from 1 again."
@@ -185,6 +188,13 @@ def blocks_of(
                 )
     if made:
         yield _nested(made, full=full)
+
+
+def _output_of(journal: Journal, run: CheckRun) -> str:
+    try:
+        return journal.blobs.get(run.output).decode().strip()
+    except Missing as error:  # a journal can be shared without its blobs
+        return str(error)
 
 
 def _nested(made: list[str], *, full: bool) -> tuple[str, str, str]:

@@ -63,7 +63,7 @@ class Desk:
         return any(at >= since and fits(it) for at, it in self.journal.read(stream))
 
     def keep(self, work: Stream, options: Fields | None = None) -> None:
-        if not os.path.isdir(work.root):
+        if not (standing.of(self.journal, work)["resumable"] or os.path.isdir(work.root)):
             raise UsageError(f"{work.root} is not on this machine, so the work cannot go on here.")
         if work.kind is Kind.GOAL:
             asyncio.run(flags.configure(Ledger(self.journal, work), options or {}))
@@ -79,7 +79,7 @@ class Desk:
     def wake(self, work: Stream, *, asked: bool) -> None:
         """What nothing runs goes on here, if the caller has `asked` for that or its host has died."""
         fields, notes = standing.of(self.journal, work), hosting.notes_on(self.journal, work.id)
-        orphaned = bool(notes) and isinstance(notes[-1][1], Hosted) and fields["here"]
+        orphaned = bool(notes) and isinstance(notes[-1][1], Hosted) and fields["resumable"]
         if not (fields["running"] or fields["hosted"] or self.has_kept(work)) and (asked or orphaned):
             self.keep(work)
 
@@ -220,9 +220,9 @@ class Resume(Action, frozen=True):
         fields = standing.of(desk.journal, work)
         if work.kind is Kind.GOAL:
             ledger = desk.ledger
-            if given or fields["here"]:
+            if given or fields["resumable"]:
                 asyncio.run(flags.configure(ledger, given))
-            if fields["running"] or fields["here"]:
+            if fields["running"] or fields["resumable"]:
                 control.resume(ledger)
             if fields["running"] and not fields["hosted"]:
                 return {}

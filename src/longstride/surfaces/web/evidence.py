@@ -9,12 +9,12 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from msgspec import structs
+import msgspec
 
 from longstride.agent import rewind
 from longstride.agent.session import Session
 from longstride.errors import StrideError
-from longstride.goals import control, rules
+from longstride.goals import control, rules, sharing
 from longstride.goals.ledger import Ledger
 from longstride.goals.state import Goal, Item, State
 from longstride.home import project_id
@@ -27,7 +27,6 @@ from longstride.surfaces.transcript import blocks_of
 from longstride.surfaces.web import prose
 from longstride.surfaces.web.replies import Fields, Refusal, secrets_in, shown
 from longstride.text import clip, one_line, plain
-from longstride.workspace.snapshots import Snapshots
 
 PAGE = 100
 _LONGEST_BLOCK = 8000
@@ -100,20 +99,18 @@ def diff(journal: Journal, stream: Stream, name: str | None, offset: int) -> Fie
     if stream.kind is not Kind.GOAL:
         return _diff_of_session(journal, stream, offset)
     ledger = Ledger(journal, stream)
-    goal = ledger.goal
+    goal, at_hand = ledger.goal, bool(ledger.goal.options.cluster) or _has_snapshots(journal, stream.root)
     if name is None:
         changed = sorted({path for landed in goal.landings for path in landed.changed})
-        return _diff(journal, stream.root, lambda: control.patch(ledger, binary=False), changed, offset)
+        return _diff(stream.root, at_hand, lambda: control.patch(ledger, binary=False), changed, offset)
     item = _item(goal, name)
     if item.settled is State.DONE and (landed := item.landed) and goal.began and landed in goal.landings:
         before = [goal.began.head, *(it.head for it in goal.landings)][goal.landings.index(landed)]
 
         def patch() -> bytes:
-            home, place = journal.home, ledger.place
-            snapshots = Snapshots(place, home.project(place.root), home.state / "no-index")
-            return snapshots.patch(before.tree, landed.head.tree, binary=False)
+            return sharing.snapshots_of(ledger).patch(before.tree, landed.head.tree, binary=False)
 
-        return _diff(journal, stream.root, patch, list(landed.changed), offset)
+        return _diff(stream.root, at_hand, patch, list(landed.changed), offset)
     if session := _last_session(journal, item):
         return _diff_of_session(journal, session, offset)
     return {"files": [], "total": 0, "note": None}
@@ -158,12 +155,18 @@ def _diff_of_session(journal: Journal, stream: Stream, offset: int) -> Fields:
     events = [it.event for it in journal.read(stream.id, ev.SessionStarted, ev.RunEnded)]
     root = next((it.origin or it.root for it in events if isinstance(it, ev.SessionStarted)), stream.root)
     changed = next((list(it.changed) for it in reversed(events) if isinstance(it, ev.RunEnded)), [])
-    return _diff(journal, root, lambda: rewind.patch(journal, stream, binary=False, settle=False), changed, offset)
+    at_hand = bool(journal.last(stream.id, ev.Packed)) or _has_snapshots(journal, root)
+    return _diff(root, at_hand, lambda: rewind.patch(journal, stream, binary=False, settle=False), changed, offset)
 
 
-def _diff(journal: Journal, root: str, patch: Callable[[], bytes], changed: list[str], offset: int) -> Fields:
+def _has_snapshots(journal: Journal, root: str) -> bool:
+    return os.path.isdir(root) and (journal.home.state / "projects" / project_id(Path(root)) / "git").is_dir()
+
+
+def _diff(root: str, at_hand: bool, patch: Callable[[], bytes], changed: list[str], offset: int) -> Fields:
+    """Work that was done on workers is at hand anywhere, since it can be fetched."""
     parts = None
-    if os.path.isdir(root) and (journal.home.state / "projects" / project_id(Path(root)) / "git").is_dir():
+    if at_hand:
         with suppress(StrideError, OSError):
             parts = re.split(rb"(?m)^diff --git ", patch())[1:]
     if parts is None:
@@ -199,8 +202,7 @@ def _file(part: bytes) -> Fields:
 def _proof(journal: Journal, stream: Stream, proof: Proof | None, **more: object) -> Fields:
     if not proof:
         return {"proof": None}
-    fields = structs.asdict(proof)
-    facts = summary.proof_facts({key: list(it) if isinstance(it, tuple) else it for key, it in fields.items()})
+    facts = summary.proof_facts(msgspec.json.decode(msgspec.json.encode(proof)))
     told = {
         "verdict": proof.verdict,
         "tree": proof.tree,
@@ -216,8 +218,6 @@ def _proof(journal: Journal, stream: Stream, proof: Proof | None, **more: object
 def _run(journal: Journal, stream: Stream, run: CheckRun) -> Fields:
     output = None
     with suppress(StrideError, OSError):
-        output = clip(
-            secrets_in(stream.root).mask(plain(journal.blobs_of(stream.root).get(run.output))).strip(), _LONGEST_OUTPUT
-        )
+        output = clip(secrets_in(stream.root).mask(plain(journal.blobs.get(run.output))).strip(), _LONGEST_OUTPUT)
     fields = {"command": run.command, "on": run.variant, "passed": run.passed, "flaky": run.flaky}
     return fields | {"hidden": run.hidden, "summary": summary.ran(run), "faults": run.faults, "output": output}

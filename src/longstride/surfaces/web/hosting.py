@@ -25,6 +25,7 @@ from longstride.errors import StrideError, UsageError
 from longstride.goals import control, runner
 from longstride.goals.ledger import Ledger
 from longstride.goals.site import Watcher
+from longstride.goals.state import Goal
 from longstride.journal import events as ev
 from longstride.journal.blobs import digest
 from longstride.journal.records import Order, Outcome, Script
@@ -59,6 +60,11 @@ def beside(work: str) -> Stream:
 
 def notes_on(journal: Journal, work: str) -> list[tuple[float, Hosted | Unhosted]]:
     return journal.read_as(beside(work).id, _DECODER)
+
+
+def is_on_workers(goal: Goal) -> bool:
+    """They keep it going, and it can be sent to them from any machine."""
+    return bool(goal.options.cluster and goal.options.cluster.temporal)
 
 
 class Host:
@@ -171,11 +177,16 @@ def _explained(error: Exception) -> str:
 
 async def _run_goal(journal: Journal, work: Stream) -> None:
     ledger, plan_only = Ledger(journal, work), _wish(journal, work)[1].plan_only
+    if is_on_workers(ledger.goal):
+        from longstride.cluster import launching
+
+        return await launching.leave_running(ledger)
     async with runner.opened(ledger, Watcher()) as its:
         await its.prepare(trial=not plan_only)
         await its.run(watch=True, plan_only=plan_only)
     if _wish(journal, work)[1].plan_only and not (ledger.goal.unplanned or ledger.goal.blocked or ledger.goal.paused):
         control.pause(ledger, cancel=False)
+    return None
 
 
 async def _run_session(journal: Journal, work: Stream, opening: Opening | None, begun: Future[None]) -> None:

@@ -100,7 +100,7 @@ class Routes:
             Route("/pair", self._pair, methods=["POST"]),
         ]
         routes = [Route("/", self._page), Route("/static/{name}", _file), Mount(API, routes=api)]
-        errors = (Refusal, StrideError, OSError, HTTPException, ClientDisconnect)
+        errors = (Refusal, StrideError, OSError, HTTPException, ClientDisconnect, Exception)
         return Starlette(routes=routes, exception_handlers=dict.fromkeys(errors, _refused))
 
     async def _page(self, request: Request) -> Response:
@@ -238,5 +238,7 @@ async def _refused(_: Request, error: Any) -> Response:
         return Response(status_code=400)
     if isinstance(error, HTTPException):
         error = Refusal(error.status_code, "not_found", "There is no such route, or it takes another method.")
+    if not isinstance(error, Refusal | StrideError | OSError):
+        error = Refusal(500, "failed", "Longstride itself failed. The output of `stride serve` has the details.")
     refusal = Refusal.of(error)
     return as_json(refusal.body, refusal.status)

@@ -97,7 +97,7 @@ def _in_context(journal: Journal, gate: Gate) -> Fields:
     opened, whose = gate.opened, dict[str, Any]()
     for stream in journal.streams(prefix=opened.goal or opened.session):
         work = of(journal, stream)
-        whose = {key: work[key] for key in ("id", "kind", "title", "here", "running", "hosted")}
+        whose = {key: work[key] for key in ("id", "kind", "title", "resumable", "running", "hosted")}
     match journal.read(opened.session, ev.SessionStarted) if opened.goal else []:
         case [(_, ev.SessionStarted(todo=todo))]:
             whose["todo"] = todo
@@ -125,6 +125,7 @@ def _of_goal(journal: Journal, stream: Stream, *, kept: bool, whole: bool) -> Fi
     return {
         **{key: status[key] for key in ("title", "running", "gates", "counts", "steps", "tokens")},
         "kind": "goal",
+        "resumable": hosting.is_on_workers(goal) or os.path.isdir(stream.root),
         "outcome": outcome,
         "reason": reason,
         "paused": bool(goal.paused and not goal.cancelled),
@@ -166,6 +167,7 @@ def _of_session(journal: Journal, stream: Stream, *, kept: bool, whole: bool) ->
         "died": not (ended or journal.last(stream.id, ev.RunStarted, ev.Forked) == journal.last(stream.id, ev.Forked)),
         "gates": [gate.fields for gate in gates],
         "part_of": started.parent or started.goal,
+        "resumable": os.path.isdir(stream.root) and not (started.parent or started.goal),
     }
     if not session:
         return fields

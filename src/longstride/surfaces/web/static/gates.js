@@ -23,7 +23,7 @@ export function gates(list, work, chosen) {
 
 function card(gate, work, chosen, disabled) {
   const named = "work" in gate;
-  const resume = Boolean(work?.here && !work.running && !work.hosted);
+  const resume = Boolean(work?.resumable && !work.running && !work.hosted);
   const answer = async (text) => {
     if (disabled) return;
     const done = await act(`/gates/${gate.id}/answer`, { answer: text, resume }, "Answered.");

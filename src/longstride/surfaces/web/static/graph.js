@@ -83,7 +83,8 @@ export function graph(todos, chosen, linkOf) {
   }
 
   function card(node) {
-    const { id, state, task, after, waits_for: waits, proven } = node.todo;
+    const { id, state, task, after, waits_for: waits, proven, worker } = node.todo;
+    const where = state === "running" && worker ? `on ${worker}: ` : "";
     const point = (more) => () => set({ pointed: id, ...more });
     const leave = () => set({ pointed: null });
     const related = focus && (focus.parents.includes(node) || node.parents.includes(focus));
@@ -94,7 +95,7 @@ export function graph(todos, chosen, linkOf) {
         class: `${toneOf(state)} ${related ? "related" : ""}`,
         href: linkOf(id),
         style: `left:${node.x}px;top:${node.y}px;width:${wide}px;height:${size.height}px`,
-        title: `${id}: ${task}`,
+        title: `${id}: ${where}${task}`,
         tabindex: node === entry ? 0 : -1,
         "aria-current": id === chosen && "true",
         "aria-label": `${id}, ${state}${after.length ? `, after ${after.slice(0, 8).join(", ")}` : ""}`,
@@ -104,7 +105,7 @@ export function graph(todos, chosen, linkOf) {
         onmouseleave: leave,
       },
       h("strong", mark(state), h("span", id)),
-      size === ROOMY && h("small", waits ? `waits for ${waits}` : proven === false ? "landed, unproven" : task),
+      size === ROOMY && h("small", waits ? `waits for ${waits}` : proven === false ? "landed, unproven" : where + task),
     );
   }
 

@@ -59,7 +59,7 @@ function actions(it) {
   };
   const resume = async (values) => (await act(`${path}/resume`, { settings: settingsOf(values) }, "It goes on.")) && set({ dialog: null }, ui);
   const raise = () => set({ dialog: () => dialog("Go on with a higher ceiling", form(resume, ceilings(), h("footer", h("button.button.primary", "Resume")))) }, ui);
-  const resumable = (it.paused && (it.running || it.here)) || (!alive && it.here && (it.state !== "done" && it.state !== "question"));
+  const resumable = (it.paused && (it.running || it.resumable)) || (!alive && it.resumable && (it.state !== "done" && it.state !== "question"));
   const applied = (answer) => `Applied ${count(answer.applied.length, "file")}.`;
   const unproven = it.outcome === "verified" ? "" : " The goal is not verified.";
   return [
@@ -76,7 +76,7 @@ function summary(it) {
   const told = it.state !== "question" && it.reason;
   const steers = mayWrite() && !it.part_of && !it.workflow;
   const steer = async ({ text }, sent) => {
-    const resume = it.here && !it.paused && it.state !== "question" && !(it.goal && it.outcome === "cancelled");
+    const resume = it.resumable && !it.paused && it.state !== "question" && !(it.goal && it.outcome === "cancelled");
     const told = (answer) => (answer.steered ? "It reads that before its next step." : answer.reason);
     if (await act(`/work/${it.id}/steer`, { text, resume }, told)) sent.reset();
   };
@@ -120,7 +120,7 @@ function panel(it, todo, part) {
   const current = part in views ? part : "transcript";
   const session = todo.sessions.includes(ui.page.attempt) ? ui.page.attempt : todo.sessions.at(-1);
   const attempts = todo.sessions.length > 1 && h("select", { key: todo.id, "aria-label": "Try", onchange: (event) => set({ attempt: event.target.value }) }, todo.sessions.map((id, at) => h("option", { value: id, selected: id === session }, `Try ${at + 1}`)));
-  const redo = async ({ message }) => (await act(`/work/${it.id}/redo`, { todo: todo.id, message, resume: it.here }, "It will be done again.")) && set({ dialog: null }, ui);
+  const redo = async ({ message }) => (await act(`/work/${it.id}/redo`, { todo: todo.id, message, resume: it.resumable }, "It will be done again.")) && set({ dialog: null }, ui);
   const ask = () => set({ dialog: () => dialog(`Do ${todo.id} again?`, form(redo, h("p", "So are all that come after it, on top of what has landed."), field("What should be different", h("textarea", { name: "message", rows: 3, autofocus: true })), h("footer", h("button.button.primary", "Do it again")))) }, ui);
   const bodies = {
     transcript: () => (session ? transcript(session, todo.state !== "done") : empty("No agent has started on it", todo.task)),
