@@ -18,7 +18,7 @@ from longstride.errors import StrideError, UsageError
 from longstride.home import Home
 from longstride.journal.store import Journal, Kind
 from longstride.policy.devices import Device, hashed, new_token
-from longstride.surfaces.web import actions, live
+from longstride.surfaces.web import actions, live, peers
 from longstride.surfaces.web.guard import OWNER, Access, Guard, is_loopback
 from longstride.surfaces.web.hosting import Host
 from longstride.surfaces.web.receipts import Attempt
@@ -87,6 +87,8 @@ async def serve(flags: Flags, announce: Callable[[str, list[str]], None]) -> int
         try:
             notes += await with_journal(lambda journal: _take_up(journal, host, flags.goals))
             notes += [f"Other devices reach it at {abroad}, once `stride serve pair` has let them in."] * bool(abroad)
+            if not peers.can_tell():
+                notes.append("Here a sandbox cannot be told from you, so keep tokens out of files and command lines.")
             server = _Server(config)
             serving = asyncio.create_task(server.serve([listener]))
             announce(address("localhost") + "/" + f"?token={token}" * bool(owner), notes)
