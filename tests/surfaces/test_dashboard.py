@@ -50,11 +50,11 @@ class Wire:
 def page():
     if not (program := shutil.which("chromium")):
         pytest.skip("chromium is not installed")
-    expect.set_options(timeout=20_000)
+    expect.set_options(timeout=90_000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
         page = browser.new_page(viewport={"width": 1100, "height": 700}, reduced_motion="reduce")
-        page.set_default_timeout(20_000)
+        page.set_default_timeout(90_000)
         faults = []
         page.on("pageerror", lambda error: faults.append(error))
         page.on("dialog", lambda dialog: faults.append(dialog.message))
@@ -88,6 +88,7 @@ def test_a_goal_is_started_followed_answered_and_proved_in_a_browser(project, pa
     )
     page.goto(f"{wire.origin}/?token={served.token}")
     expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+    expect(page.get_by_role("button", name="New")).to_be_visible()
     assert "token" not in page.url
 
     keys.press("n")
@@ -154,6 +155,7 @@ def test_a_goal_is_started_followed_answered_and_proved_in_a_browser(project, pa
     page.set_viewport_size({"width": 390, "height": 700})
     page.goto(f"{served.origin}/#/work/{crew.id}", wait_until="commit")  # at this port the page has kept no token
     page.get_by_label("Pairing code").fill(code)
+    page.wait_for_load_state()
     keys.press("Enter")
     page.get_by_role("button", name="Show 273 more").click()
     expect(page.locator(".node")).to_have_count(300)

@@ -2,7 +2,7 @@
 
 import { query, set, ui, use } from "./data.js";
 import { h } from "./dom.js";
-import { ago, badge, button, count, empty, loaded, mark, paged, toneOf, worded } from "./parts.js";
+import { ago, badge, button, count, empty, facts, loaded, mark, paged, toneOf, worded } from "./parts.js";
 
 const PAGE = 100;
 const PROSE = new Set("p ul ol li blockquote em strong s hr br table thead tbody tr th td h4 code pre".split(" "));
@@ -98,8 +98,8 @@ export function proof(id, todo, checks = []) {
   const run = (it, key) =>
     h(
       "details.check",
-      { key, open: !it.passed || key === 0 },
-      h("summary", mark(it.passed ? "passed" : "failed"), h("code", it.command), h("span", [it.summary, it.flaky && "flaky", it.hidden && "hidden", it.on === "baseline" && "before the work"].filter(Boolean).join(" · "))),
+      { key, open: key === 0 || (!it.passed && it.on !== "baseline") },
+      h("summary", mark(it.on === "baseline" ? "pending" : it.passed ? "passed" : "failed"), h(".about", h("code", it.command), facts(it.on === "baseline" && "before the work", it.summary, it.flaky && "flaky", it.hidden && "hidden"))),
       it.faults.map((fault) => h("p.notice.bad", fault)),
       h("pre", { tabindex: 0 }, it.output === null ? "Its output is not on this machine." : it.output || "It printed nothing."),
     );

@@ -43,7 +43,7 @@ function card(gate, work, chosen, disabled) {
     gate.detail && h(".detail", { tabindex: 0 }, isDiff ? patchLines(gate.detail) : h("pre", gate.detail)),
     (gate.cut || work?.cut) && /characters cut …\]/.test(gate.question + gate.detail) && h("p.notice.ask", "This is too long to show whole. Read it with ", h("code", "stride inbox"), " before you answer."),
     mayWrite() && (approval ? choices(gate, answer, disabled) : typed("Your answer", "Answer", answer)),
-    mayWrite() && (wider || resume) && h("small", wider && `“For the session” and “Always” let it ${wider}. `, resume && "Once answered, it goes on in this server."),
+    mayWrite() && (wider || resume) && h("small", wider && ["“For the session” and “Always” let it ", exact(wider), ". "], resume && "Once answered, it goes on in this server."),
   );
 }
 
