@@ -39,7 +39,7 @@ def test_a_script_is_stepped_through_paused_where_it_hangs_and_stopped_at_its_ex
             "[ok] stopped at a breakpoint\n#0 split é.py:5 in share: each = total / people\n"
             "#1 split é.py:11 in <module>: share(6, people)\npeople = 2\ntotal = 6"
         )
-        state, result = yield from value("[debug_step('over', breakpoints=[]), debug_eval('each * people')]")
+        state, result = yield from value("[debug_step('next', breakpoints=[]), debug_eval('each * people')]")
         assert (state["stack"][0]["line"], state["locals"]["each"], result) == (6, "3.0", "6.0")
         assert "It raised NameError" in (yield use("debug_eval", expression="each", frame=1))
         assert "Read-only file system" in (yield use("debug_eval", expression="open('/usr/escaped', 'w')"))

@@ -134,10 +134,13 @@ def test_only_new_errors_are_told_within_bounds_and_late_ones_with_a_later_resul
         assert (yield from errors(edit("a.w", "bad meh", "still bad"), "a.w")) == []
         assert (yield edit("a.w", "middle", "WAIT WRITE bad2")) == "[ok] edited a.w at line 4"
         assert (yield from errors(shell("touch go"), "a.w")) == ["a.w:4: no bad2", "a.w:1: cannot write"]
-        many = call("program", code="for n in range(12): write(f'n{n}.w', 'bad_4f9a8c7e1d2b')")
+        many = call("program", code="write('b.w', 'bad_4f9a8c7e1d2b ' * 12)")
         new = yield from errors(many, "a.w")
-        assert len(new) == 10 and all(it.endswith(".w:1: no [secret:API_TOKEN]") for it in new)
-        assert "12 new errors; the first 10" in project.model.requests[-1].text
+        assert new == ["b.w:1: no [secret:API_TOKEN]"] * 10
+        yield shell("for n in {1..32}; do echo 'one two' > $n.w; done")
+        assert (yield from errors(use("rename", name="one", to="two", path="1.w"), "a.w")) == []
+        for said in ("12 new errors; the first 10", "already used in 1.w", "2 changed files went unchecked"):
+            assert said in project.model.requests[-1].text
 
     play(project, story)
     assert not processes_with(marker) and not project.has("written")

@@ -33,7 +33,7 @@ _KEPT = 64_000
 _NO_DEBUGPY = "No module named 'debugpy'"
 _RUNNERS = ("pytest", "unittest")
 _NO_FAULTS = ("SystemExit", "Skipped", "XFailed", "SkipTest", "StopIteration", "StopAsyncIteration", "GeneratorExit")
-_REQUESTS = {"continue": "continue", "over": "next", "into": "stepIn", "out": "stepOut"}
+_REQUESTS = {"continue": "continue", "next": "next", "step": "stepIn", "out": "stepOut"}
 _REASONS = {"breakpoint": "at a breakpoint", "exception": "at an exception", "step": "after the step"}
 _HIDDEN = {"special": "hide", "function": "hide", "class": "hide", "protected": "inline"}
 

@@ -4,6 +4,7 @@ Servers work in the background. An edit waits a moment for them, and what comes 
 """
 
 import asyncio
+import math
 import re
 import time
 from collections import Counter
@@ -24,8 +25,8 @@ from longstride.tools.registry import Context, Gear, ToolError
 PATIENCE = 2.0
 MOST_SHOWN = 10
 MOST_COMPARED = 2000
-MOST_EDITED = 30
-"""Files that are checked after one batch of edits."""
+MOST_EDITED, LONGEST_ROUND = 30, 10
+"""Files that are checked after one batch of edits; and the seconds, from the first, after which no more are taken."""
 MOST_BESIDE = 8
 """Other files that are checked with them: the last that were read or edited."""
 _PLACE = re.compile(r"(?i)(?<=line )\d+|(?<=\w):\d+(:\d+)?")
@@ -73,6 +74,7 @@ class _Watch:
         self.slow = False
         """It has let an edit down, and none waits for it until it has been quick again."""
         self.untold: dict[Path, list[Error]] = {}
+        self.unchecked = 0
         self.edits: dict[Path, tuple[Text | None, Text | None]] = {}
         self._recent: dict[Path, None] = {}
         self._old: dict[Path, list[Error]] = {}
@@ -89,9 +91,10 @@ class _Watch:
             self.task = asyncio.create_task(self._work(context))
 
     def take(self) -> dict[Path, list[Error]]:
+        """Nothing while an edit is still to be checked, since it may have mended them."""
         self._collect()
         taken = {}
-        for path in [path for path in self.untold if path not in self.edits]:
+        for path in [] if self.edits else list(self.untold):
             errors = self.untold.pop(path)
             self._old[path] = [*self._old.get(path, []), *errors]
             if text := Text.read(path):  # a command may have mended it since
@@ -121,13 +124,20 @@ class _Watch:
 
     async def _round(self, server: Server) -> None:
         edits = dict(list(self.edits.items())[::-1])
-        paths = list(dict.fromkeys([*list(edits)[:MOST_EDITED], *self._recent, *self.untold]))
-        for path in paths:
+        wanted = list(dict.fromkeys([*list(edits)[:MOST_EDITED], *self.untold, *self._recent]))
+        for path in dict.fromkeys([*edits, *wanted]):
             server.show(path, edits[path][0] if path in edits else Text.read(path))
-        for path in filter(server.documents.__contains__, paths):
-            await server.check(path)
+        paths, deadline = [], math.inf
+        for path in wanted:
+            if path in server.documents:
+                if time.monotonic() > deadline and path not in self.untold:
+                    continue
+                await server.check(path)
+                deadline = min(deadline, time.monotonic() + LONGEST_ROUND)
+            paths.append(path)
         if not edits:
             return
+        self.unchecked += len(edits.keys() - set(paths))
         began = time.monotonic()
         before = {path: _errors_of(it) if (it := server.documents.get(path)) else [] for path in paths}
         self._old = {path: beyond(errors, self.untold.pop(path, [])) for path, errors in before.items()}
@@ -174,11 +184,13 @@ class Errors(Gear):
 
     def news(self, name: Callable[[Path], str], mask: Callable[[str], str]) -> str:
         found = [(path, it) for watch in self._watches.values() for path, some in watch.take().items() for it in some]
-        if not found:
-            return ""
         lines = [f"{name(path)}:{it.line}: {one_line(mask(it.message), 300)}" for path, it in found[:MOST_SHOWN]]
         more = f"; the first {MOST_SHOWN}" * (len(found) > MOST_SHOWN)
-        return "\n".join([f"[errors] The language server finds {count(len(found), 'new error')}{more}:", *lines])
+        lines[:0] = [f"[errors] The language server finds {count(len(found), 'new error')}{more}:"] * bool(found)
+        for watch in (it for it in self._watches.values() if it.unchecked):
+            lines.append(f"[cut] {count(watch.unchecked, 'changed file')} went unchecked for errors.")
+            watch.unchecked = 0
+        return "\n".join(lines)
 
     async def close(self) -> None:
         for task in filter(None, (watch.task for watch in self._watches.values())):

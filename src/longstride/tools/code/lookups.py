@@ -39,6 +39,7 @@ MOST_OUTLINED = 50
 MOST_FOUND = 10_000
 MOST_TRIED = 20
 _BODIES = ("function", "method", "constructor")
+_SOME = f" in the likeliest {MOST_OUTLINED} files; for the rest, give a `path` or more of the name"
 
 
 @dataclass(frozen=True, order=True)
@@ -134,9 +135,13 @@ def _occurrences(path: Path, text: Text, name: str) -> list[Spot]:
     return [Spot(path, text.position(found.end() - back)) for found in word(name).finditer(text.sent)]
 
 
+def _kind(symbol: Symbol) -> str:
+    return KINDS[symbol.kind] if 0 <= symbol.kind < len(KINDS) else KINDS[0]
+
+
 def _flattened(path: Path, text: Text, symbols: list[Symbol], above: str, *, local: bool) -> Iterator[Declared]:
     for symbol in symbols:
-        kind = KINDS[symbol.kind] if 0 <= symbol.kind < len(KINDS) else KINDS[0]
+        kind = _kind(symbol)
         whole = symbol.range or (symbol.location.range if symbol.location else None)
         if not whole or (local and kind not in (*_BODIES, "class")):
             continue
@@ -178,25 +183,29 @@ async def mentioning(context: Context, pattern: re.Pattern[str], wanted: Callabl
     return await asyncio.to_thread(lambda: list(filter(has_it, (root / name for name in names))))
 
 
-async def declarations(context: Context, query: str, *, exact: bool, under: Path | None = None) -> list[Declared]:
-    """In every language that has a server. It may stop short of all, if the name stands in many files."""
+async def declarations(context: Context, query: str, *, exact: bool, under: Path | None) -> tuple[list[Declared], bool]:
+    """In every language that has a server; and whether those are all."""
     if why := languages.unavailable(context):
         raise ToolError(f"{why} Use `search`.")
     last, top = last_part(query), under or context.workspace.place.root
     pattern = word(last) if exact else re.compile(re.escape(last), re.IGNORECASE)
+    parts = re.compile("(?s)\\A" + "".join(f"(?=.*?{re.escape(it)})" for it in query.split(".")), pattern.flags)
     files: dict[str, list[Path]] = {}
-    for path in await mentioning(context, pattern, lambda it: languages.of(context, it) and it.is_relative_to(top)):
+    for path in await mentioning(context, parts, lambda it: languages.of(context, it) and it.is_relative_to(top)):
         if language := languages.of(context, path):
             files.setdefault(language.name, []).append(path)
     served = [name for name in files if Fleet.of(context).choice(context, languages.named(name))]
     found: dict[Declared, list[Spot]] = {}
+    whole = True
     for name in served or files:  # with no server at all, the first to be missed says what to install
         async with inquiry(context, languages.named(name), files[name][:MOST_OUTLINED]) as asking:
-            for path in await _likely(asking, last, pattern, files[name]):
+            likely = await _likely(asking, last, pattern, files[name])
+            whole &= len(likely) <= MOST_OUTLINED
+            for path in likely[:MOST_OUTLINED]:
                 for it in await asking.outline(path):
                     if it.is_called(query) if exact else _is_like(it, query, pattern):
                         found[it] = await asking.places("definition", it.spot)
-    return _originals(found)
+    return _originals(found), whole
 
 
 def _originals(definitions: dict[Declared, list[Spot]]) -> list[Declared]:
@@ -217,17 +226,19 @@ async def _likely(asking: Inquiry, name: str, pattern: re.Pattern[str], files: l
     if len(files) <= MOST_OUTLINED:
         return files
     symbols = await asking.server.ask("workspace/symbol", {"query": name}, list[Symbol]) or []
-    named = {asking.located(it.location.uri) for it in symbols if it.location and pattern.search(it.name)}
-    if len(likely := [path for path in files if path in named]) > MOST_OUTLINED:
-        raise ToolError(f"More than {MOST_OUTLINED} files declare such a name. Give a `path`, or more of the name.")
-    return likely
+    symbols = [it for it in symbols[:MOST_FOUND] if pattern.search(it.name)]
+    symbols.sort(key=lambda it: (_kind(it) == "variable", len(it.name)))  # most variables are locals
+    named = map(asking.located, dict.fromkeys(it.location.uri for it in symbols if it.location))
+    return [path for path in dict.fromkeys(named) if path and path in files]
 
 
 async def pinned(context: Context, name: str, path: str, line: int | None) -> tuple[Path, int | None]:
     """With no file, the one place where the project declares the name."""
     if (file := paths.locate(context, path) if path else None) and not file.is_dir():
         return file, line
-    found = await declarations(context, name, exact=True, under=file)
+    found, whole = await declarations(context, name, exact=True, under=file)
+    if not whole:
+        raise ToolError(f"Many files declare a `{name}`. Give the `path` and `line` of a place where it stands.")
     if len({(it.spot.path, it.name) for it in found}) != 1:  # overloads are one thing
         places = [f"{it.name} at {context.workspace.name(it.spot.path)}:{it.spot.position.line + 1}" for it in found]
         problem = f"Several things are called `{name}`: {some(places)}" if found else f"No `{name}` is declared"
@@ -236,14 +247,15 @@ async def pinned(context: Context, name: str, path: str, line: int | None) -> tu
 
 
 async def definition(context: Context, name: str, path: str, line: int | None) -> Observation:
-    file = paths.locate(context, path) if path else None
+    file, whole = paths.locate(context, path) if path else None, True
     if file and not file.is_dir():
         async with inquiry(context, language_of(context, file)) as asking:
             _, spots = await asking.meant(name, file, line)
     else:
-        spots = [it.spot for it in await declarations(context, name, exact=True, under=file)]
+        found, whole = await declarations(context, name, exact=True, under=file)
+        spots = [it.spot for it in found]
     advice = "" if spots or line else "; for a library's or a local name, give a `path` and `line` where it is used"
-    return _listed(context, f"found {count(len(spots), 'definition')}{advice}", spots)
+    return _listed(context, f"found {count(len(spots), 'definition')}{advice}{_SOME * (not whole)}", spots)
 
 
 async def references(context: Context, name: str, path: str, line: int | None) -> Observation:
@@ -258,19 +270,19 @@ async def references(context: Context, name: str, path: str, line: int | None) -
 
 
 async def symbols(context: Context, path: str, query: str) -> Observation:
-    file = paths.locate(context, path) if path else None
+    file, whole = paths.locate(context, path) if path else None, True
     if file and not file.is_dir():
         async with inquiry(context, language_of(context, file)) as asking:
             found = [it for it in await asking.outline(file) if query.lower() in it.name.lower()]
     elif query:
-        found = await declarations(context, query, exact=False, under=file)
+        found, whole = await declarations(context, query, exact=False, under=file)
     else:
         raise ToolError("Give the `path` of a file for its outline, or a `query` to find names.")
     rows = [
         _row(context, it.spot) | {"end_line": it.last_line, "kind": it.kind, "name": _safe(context, it.name)}
         for it in found
     ]
-    return _result(context, count(len(rows), "symbol"), rows, "{line}-{end_line}\t{kind} {name}")
+    return _result(context, count(len(rows), "symbol") + _SOME * (not whole), rows, "{line}-{end_line}\t{kind} {name}")
 
 
 def _listed(context: Context, summary: str, spots: list[Spot]) -> Observation:
@@ -297,6 +309,8 @@ def _safe(context: Context, text: str) -> str:
 
 def _result(context: Context, summary: str, rows: list[dict[str, Any]], form: str) -> Observation:
     """Laid out as `search` does it."""
+    if context.for_program and summary.endswith(_SOME):
+        raise ToolError(f"More than {MOST_OUTLINED} files declare such a name. Give a `path`, or more of the name.")
     lines, current = [], None
     for row in () if context.for_program else rows:
         lines += [row["path"]] * (row["path"] != current) + [form.format(**row)]

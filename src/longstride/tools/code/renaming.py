@@ -58,6 +58,11 @@ async def left_over(context: Context, name: str) -> list[str]:
     return places[:MOST_LEFT]
 
 
+def clashes(changes: list[Change], to: str) -> list[str]:
+    """Servers do not look whether the new name is free."""
+    return [it.name for it in changes if word(to).search(it.old or "")]
+
+
 async def _edits(asking: Inquiry, spot: Spot, to: str) -> dict[Path, list[TextEdit]]:
     answer = await asking.server.ask("textDocument/rename", spot.params | {"newName": to}, WorkspaceEdit)
     by_uri = list((answer.changes or {}).items()) if answer and not answer.document_changes else []

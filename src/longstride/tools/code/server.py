@@ -16,8 +16,8 @@ from longstride.tools.code.languages import Language
 from longstride.tools.code.protocol import Diagnostic, Position, Published, Range, Report, Text, path_of
 from longstride.workspace.shell import Shell
 
-SECONDS = 60
-"""For one answer."""
+SECONDS = 180
+"""For one answer. The first search for references may have to read the whole project."""
 FIRST_WORD, NEXT_WORD = 20, 5
 """Seconds after which a server that says nothing of an opened, or a changed, file is taken to have nothing to say."""
 QUIET = 0.2
@@ -149,7 +149,7 @@ class Server:
         await self.channel.until(lambda: self._can_be_asked or not any(it.due for it in documents), seconds)
         for document in documents:
             document.due = 0
-        if not await self.channel.until(lambda: not self._busy, SECONDS / 2):
+        if not await self.channel.until(lambda: not self._busy, SECONDS / 3):
             self._busy.clear()
 
     async def ask(self, method: str, params: object, kind: type[T]) -> T | None:

@@ -92,7 +92,7 @@ class Symbols(_Lookup):
 @register(Reach.WRITE, rare=True)
 class Rename(_OfAName, dict=True):
     """Rename the symbol `name` (or `Class.name`) to `to` in all files or none, by language server. `path` and `line`
-    say where it stands, if it is one of several. In a program: {changed, left}."""
+    say where it stands, if it is one of several. In a program: {changed, left, clashes}."""
 
     name: str
     to: str
@@ -121,9 +121,12 @@ class Rename(_OfAName, dict=True):
         changes.make_all(self._plan)
         old, names = lookups.last_part(_tidy(self.name)), [it.name for it in self._plan]
         left = await renaming.left_over(context, old)
-        value = context.keep({"changed": names, "left": left}) if context.for_program else None
-        summary = f"renamed {old} in {count(len(names), 'file')}: {some(names, 20)}"
-        return Observation(Status.OK, summary, f"`{old}` still stands at {some(left)}." * bool(left), value=value)
+        clashes = renaming.clashes(self._plan, lookups.last_part(_tidy(self.to)))
+        value = context.keep({"changed": names, "left": left, "clashes": clashes}) if context.for_program else None
+        summary = f"renamed {old} in {count(len(names), 'file')}: {some(names)}"
+        notes = [f"`{old}` still stands at {some(left)}."] * bool(left)
+        notes += [f"The new name was already used in {some(clashes)}: see that it hides nothing."] * bool(clashes)
+        return Observation(Status.OK, summary, "\n".join(notes), value=value)
 
 
 class _Debugging(Tool):
@@ -136,7 +139,7 @@ class _Debugging(Tool):
 class Debug(_Debugging):
     """Run a Python `script` or `module` (such as pytest) in the debugger, up to one of the `breakpoints` ("a.py:12" or
     "a.py:12 if n > 3"), an uncaught exception or a failing test. Gives the stack, locals and output; after `wait`
-    seconds (default 60), where it hangs. Go on with `debug_step(action: continue|over|into|out|stop)` and
+    seconds (default 60), where it hangs. Go on with `debug_step(action: continue|next|step|out|stop)` and
     `debug_eval(expression, frame)`. In a program: {state, reason, exception, stack, locals, output, exit_code}."""
 
     script: str = ""
@@ -180,10 +183,10 @@ class Debug(_Debugging):
 
 @register(Reach.COMMAND, rare=True, name="debug_step")
 class DebugStep(_Debugging):
-    """Let the program that `debug` started go on: `continue`, one line `over` or `into` calls, `out` of this function,
-    or `stop` it. `breakpoints`, if given, replace all earlier ones."""
+    """Let the program that `debug` started go on: `continue`, to the `next` line, `step` into a call, `out` of this
+    one, or `stop` it. `breakpoints`, if given, replace all earlier ones."""
 
-    verb: Literal["continue", "over", "into", "out", "stop"] = msgspec.field(name="action", default="continue")
+    verb: Literal["continue", "next", "step", "out", "stop"] = msgspec.field(name="action", default="continue")
     breakpoints: tuple[str, ...] | None = None
     wait: Seconds = USUAL_WAIT
 
