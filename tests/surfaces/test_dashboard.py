@@ -84,7 +84,7 @@ def test_a_goal_is_started_followed_answered_and_proved_in_a_browser(project, pa
             once_dropped,
             once_read,
         ],
-        b=[shell("echo b > b.txt", outside=f"It needs {HTML}")],
+        b=[shell("echo c > b.txt", outside="To try"), shell("echo b > b.txt", outside=f"It needs {HTML}")],
     )
     page.goto(f"{wire.origin}/?token={served.token}")
     expect(page.get_by_text("Nothing is waiting")).to_be_visible()
@@ -134,7 +134,12 @@ def test_a_goal_is_started_followed_answered_and_proved_in_a_browser(project, pa
     for key in "gi":
         keys.press(key)
     expect(page).to_have_title("(1) Inbox · Longstride")
-    expect(page.locator(".gate")).to_contain_text("run echo b > b.txt outside the sandbox")
+    page.get_by_role("button", name="Say why not").press("Enter")
+    keys.type("Not c.")
+    keys.press("Control+Enter")
+    expect(page.locator(".gate")).to_contain_text(re.compile(f"run echo b > b.txt outside.*{re.escape(HTML)}"))
+    expect(page.get_by_role("button", name="Allow", exact=True)).to_be_enabled()
+    assert "Not c." in crew.told("b")
     for key in "ja":
         keys.press(key)
     page.get_by_role("link", name="verified").press("Enter")

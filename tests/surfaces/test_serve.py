@@ -210,6 +210,14 @@ def test_work_that_is_handed_over_comes_to_an_end_and_no_write_happens_twice(pro
     assert served.settled(slow)["result"]["answer"] == "Back." and served.settled(long)["outcome"] == "cancelled"
     never.set()
 
+    project.write({".stride/workflows/pair.py": "await pipeline(['one', 'two'], lambda it: agent(f'TASK-{it}.'))"})
+    crew.script(one=[call("ask", question="Which?"), say("First.")], two=[call("ask", question="And?")])
+    run = served.start(kind="workflow", workflow="pair")
+    eventually(lambda: crew.asked["one"] and crew.asked["two"] and served.get("/gates")["total"] == 2)
+    served.post(f"/work/{run}/dismiss", agent="a2")
+    served.post(f"/gates/{served.get('/gates')['gates'][0]['id']}/answer", answer="This")
+    assert served.settled(run)["workflow"]["value"] == ["First.", None]
+
     broken = served.start(kind="goal", file=toml(todo("c"), checks=["no-such-program"]))
     assert (it := served.settled(broken))["state"] == "failed" and "no-such-program" in it["reason"]
 

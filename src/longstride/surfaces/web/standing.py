@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from contextlib import suppress
 from enum import StrEnum
 from typing import Any
 
@@ -95,10 +96,10 @@ def brief(journal: Journal, stream: Stream) -> Fields:
 
 def _in_context(journal: Journal, gate: Gate) -> Fields:
     opened, whose = gate.opened, dict[str, Any]()
-    for stream in journal.streams(prefix=opened.goal or opened.session):
-        work = of(journal, stream)
+    with suppress(Refusal):  # a gate can be answered without it
+        work = of(journal, find(journal, opened.goal or opened.session))
         whose = {key: work[key] for key in ("id", "kind", "title", "resumable", "running", "hosted")}
-    match journal.read(opened.session, ev.SessionStarted) if opened.goal else []:
+    match journal.read(opened.session, ev.SessionStarted) if whose and opened.goal else []:
         case [(_, ev.SessionStarted(todo=todo))]:
             whose["todo"] = todo
     return shown(gate.fields | {"opened": journal.read(gate.id)[0].at, "work": whose or None}, opened.root)

@@ -25,7 +25,6 @@ function card(gate, work, chosen, disabled) {
   const named = "work" in gate;
   const resume = Boolean(work?.resumable && !work.running && !work.hosted);
   const answer = async (text) => {
-    if (disabled) return;
     const done = await act(`/gates/${gate.id}/answer`, { answer: text, resume }, "Answered.");
     if (done?.not_resumed) tell(`Answered, but it cannot go on here. ${done.not_resumed}`, true);
   };
@@ -61,7 +60,7 @@ function choices(gate, answer, disabled) {
   const choice = ([word]) =>
     h(
       "button.button",
-      { key: word, class: word === "allow" && "primary", "data-key": KEYS[word], "aria-label": !KEYS[word] && `Allow ${LABELS[word].toLowerCase()}`, "aria-disabled": String(disabled), onclick: () => answer(word) },
+      { key: word, class: word === "allow" && "primary", "data-key": KEYS[word], "aria-label": !KEYS[word] && `Allow ${LABELS[word].toLowerCase()}`, "aria-disabled": String(disabled), onclick: () => disabled || answer(word) },
       LABELS[word],
       KEYS[word] && h("kbd", { "aria-hidden": "true" }, KEYS[word]),
     );
