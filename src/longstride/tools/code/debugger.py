@@ -35,6 +35,8 @@ _RUNNERS = ("pytest", "unittest")
 _NO_FAULTS = ("SystemExit", "Skipped", "XFailed", "SkipTest", "StopIteration", "StopAsyncIteration", "GeneratorExit")
 _REQUESTS = {"continue": "continue", "next": "next", "step": "stepIn", "out": "stepOut"}
 _REASONS = {"breakpoint": "at a breakpoint", "exception": "at an exception", "step": "after the step"}
+# A slow expression is interrupted before it would cost the program, and with no page of advice.
+_INTERRUPTING = {"PYDEVD_INTERRUPT_THREAD_TIMEOUT": str(SECONDS - 10), "PYDEVD_WARN_EVALUATION_TIMEOUT": "3600"}
 _HIDDEN = {"special": "hide", "function": "hide", "class": "hide", "protected": "inline"}
 
 Breakpoints = Mapping[Path, Sequence[tuple[int, str]]]
@@ -172,6 +174,7 @@ class Debugger(Gear):
         arguments = what | {
             "args": [workspace.move.text(word) if workspace.move else word for word in launch.args],
             "cwd": str(workspace.place.cwd),
+            "env": _INTERRUPTING,
             "console": "internalConsole",
             "justMyCode": not in_a_library,
             "subProcess": False,
@@ -220,7 +223,8 @@ class Debugger(Gear):
                 answer = await it.ask("evaluate", expression=expression, frameId=it.frames[frame].id, context="repl")
             except Declined as error:
                 last = _safe(context, str(error), LONGEST_TEXT).strip().rpartition("\n")[2]
-                raise ToolError(f"It raised {last}") from error
+                slow = f", after {SECONDS - 10} s" * last.startswith("KeyboardInterrupt")
+                raise ToolError(f"It raised {last}{slow}") from error
         result = _safe(context, answer.result, LONGEST_TEXT)
         if context.for_program:
             return Observation(Status.OK, "evaluated", value=context.keep(result))
