@@ -82,6 +82,7 @@ class Project:
             "OLLAMA_HOST": model.origin,
             # Third-party plug-ins of our own environment would only slow each check down.
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+            "PYTEST_ADDOPTS": "-p no:unraisableexception",  # a tenth of its time is collecting garbage at the end
             **{name: os.environ.get(name, str(Path.home() / usual)) for name, usual in _TOOLCHAINS.items()},
         }
         self.preloaded = ()

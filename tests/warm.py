@@ -1,7 +1,8 @@
 """Start-up costs that are paid once a worker, not once a test: importing Longstride, and compiling pytest.
 
 `stride` runs here as a fork of a process that has done its imports and nothing else. It is still a process of its own
-and our child, with its own environment, folder, session, standard streams and exit code. Its command line is not.
+and our child, with its own environment, folder, session, standard streams and exit code. It keeps the
+command line and the hash seed of the process that it is a fork of.
 """
 
 import atexit
@@ -26,22 +27,26 @@ from contextlib import suppress
 PRELOADED = (
     "longstride.surfaces.cli.running",
     "longstride.agent.sessions",
+    "longstride.agent.child",
+    "longstride.agent.programs",
+    "longstride.agent.rewind",
     "longstride.policy.shell",
     "longstride.proof.prover",
     "httpcore2",
     "anyio._backends._asyncio",
     "encodings.idna",
     "encodings.utf_8_sig",
-    "importlib.resources.readers",
+    "importlib.readers",
     "tomllib",
     "tree_sitter",
     "tree_sitter_bash",
 )
-_SCRIPTS = ("longstride.surfaces.cli.script_runs", "longstride.workflows.conductor", "longstride.agent.schemas")
 BY_COMMAND = {
+    "eval": ("longstride.surfaces.eval_runs",),
     "goal": ("longstride.surfaces.cli.goal_runs",),
     "optimize": ("longstride.surfaces.cli.optimize_runs", "longstride.workflows.optimizer.search"),
-    "workflow": _SCRIPTS,
+    "report": ("longstride.strides.report",),
+    "workflow": ("longstride.surfaces.cli.script_runs", "longstride.workflows.conductor", "longstride.agent.schemas"),
 }
 APP = ("longstride.surfaces.tui.launch", "longstride.surfaces.tui.markdown")
 MCP = ("longstride.tools.servers.connection",)
@@ -112,7 +117,7 @@ def _bytecode():
     folder = tempfile.mkdtemp(prefix="warm-")
     atexit.register(shutil.rmtree, folder)
     listing = "print(*(getattr(it, '__cached__', None) or '' for it in list(sys.modules.values())), sep='\\n')"
-    command = [sys.executable, "-c", f"import runpy, sys, unittest, pytest; pytest.main([]); {listing}"]
+    command = [sys.executable, "-c", f"import runpy, sys, unittest, pytest.__main__; pytest.main([]); {listing}"]
     done = subprocess.run(command, cwd=folder, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}, capture_output=True)
     for file in filter(os.path.isfile, os.fsdecode(done.stdout).splitlines()):
         os.makedirs(below := f"{folder}/bytecode{os.path.dirname(os.path.dirname(file))}", exist_ok=True)
@@ -198,7 +203,9 @@ def _become(args, cwd, env):
 
 
 def _rehearse():
-    """Compiles the patterns and resolves the types that every run needs."""
+    """Imports the modules, compiles the patterns and resolves the types that most runs need."""
+    for name in PRELOADED:
+        __import__(name)
     from pathlib import Path
 
     from longstride.models.quirks import quirks_of
@@ -224,8 +231,6 @@ def _leave(code):
 
 if __name__ == "__main__":
     gc.set_threshold(50_000)
-    for name in PRELOADED:
-        __import__(name)
     _rehearse()
     _serve(())
     try:

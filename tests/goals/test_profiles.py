@@ -8,7 +8,8 @@ from scratch import eventually
 @pytest.mark.parametrize("profile", ["default", "fine,periodic"])
 def test_a_profile_changes_how_a_goal_is_cut_and_when_it_reports(project, profile):
     other, heard = profile != "default", project.folder / "heard"
-    project.configure(f'report_every = 0.01\n[[hooks]]\non = "goal"\ncommand = "(cat; echo) >> {heard}"\n')
+    every = 1 if other else 0.01  # each report starts the hook
+    project.configure(f'report_every = {every}\n[[hooks]]\non = "goal"\ncommand = "(cat; echo) >> {heard}"\n')
 
     def kinds():
         return (

@@ -37,7 +37,7 @@ class ScriptedModel:
         self._answer = fn
 
     def __enter__(self) -> Self:
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        self._server.thread.start()
         return self
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
@@ -78,9 +78,17 @@ class _Server(ThreadingTCPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.respond = respond
         self.connections: set[socket.socket] = set()
+        self.thread, self._stopping = threading.Thread(target=self._serve, daemon=True), False
+
+    def _serve(self) -> None:
+        """Not `serve_forever`, which polls for its end."""
+        while not self._stopping:
+            self.handle_request()
 
     def stop(self) -> None:
-        self.shutdown()
+        self._stopping = True
+        with suppress(OSError), socket.create_connection(self.socket.getsockname()):
+            self.thread.join()
         self.server_close()
         for connection in list(self.connections):
             with suppress(OSError):
