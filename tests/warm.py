@@ -1,8 +1,8 @@
 """Start-up costs that are paid once a worker, not once a test: importing Longstride, and compiling pytest.
 
 `stride` runs here as a fork of a process that has done its imports and nothing else. It is still a process of its own
-and our child, with its own environment, folder, session, standard streams and exit code. It keeps the
-command line and the hash seed of the process that it is a fork of.
+and our child, with its own environment, folder, session, standard streams and exit code. It keeps the command line
+and the hash seed of the process that it is a fork of.
 """
 
 import atexit
