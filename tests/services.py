@@ -4,8 +4,6 @@ A test process has one set, and runs one test at a time, so a test may stop any 
 which sends them all to one process, and import the fixture: `from services import ON_SERVICES, services`.
 """
 
-import http.client
-import json
 import os
 import select
 import shlex
@@ -15,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -42,13 +40,8 @@ class Services:
         return {"STRIDE_JOURNAL": f"{url.rpartition('/')[0]}/{name}"}
 
     def blobs(self):
-        """The variables for an empty bucket."""
-        variables, name = self._up("s3"), f"t{os.urandom(5).hex()}"
-        port = json.loads((self.folder / "s3/settings.json").read_text())["filer.port"]
-        with closing(http.client.HTTPConnection("127.0.0.1", port)) as filer:
-            filer.request("POST", f"/buckets/{name}/")
-            assert filer.getresponse().status == 201
-        return variables | {"STRIDE_BLOBS": f"s3://{name}"}
+        """The variables for an empty part of the bucket."""
+        return self._up("s3") | {"STRIDE_BLOBS": f"s3://stride/t{os.urandom(5).hex()}"}
 
     def temporal(self):
         """HOST:PORT. All tests have the namespace `default`, so each should use a task queue of its own."""

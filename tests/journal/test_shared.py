@@ -192,7 +192,7 @@ def test_blobs_outlast_a_cut_of_the_store(servers, machine, monkeypatch):
     assert hasty.get(blobs.put(b"before")) == b"before"
 
     line.cut()
-    with pytest.raises(Unreachable, match=r"object store s3://t\w+ at http://127\.0\.0\.1") as failure:
+    with pytest.raises(Unreachable, match=r"object store s3://stride/t\w+ at http://127\.0\.0\.1") as failure:
         hasty.put(b"never")
     assert secret not in str(failure.value)
     with ThreadPoolExecutor() as pool:
