@@ -19,6 +19,7 @@ class Machine(Project):
 
     def __init__(self, user, name):
         self.folder, self.model, self.name, self._processes = user.folder / name, user.model, name, []
+        self.preloaded = ()
         self.root, self.home, self.state = (self.folder / it for it in ("cwd", "home", "state"))
         for folder in (self.root, self.home):
             folder.mkdir(parents=True)

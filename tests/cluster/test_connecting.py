@@ -72,4 +72,4 @@ def test_temporal_behind_tls_takes_a_key_that_no_agent_and_no_message_shows(flee
         fleet.script(a=[shell("env; cat ~/ca.pem ~/client-private; touch a.txt")])
         assert fleet.run("--temporal", address, *fleet.flags[2:]).outcome == "unverified"
     seen = fleet.told("a", 1)
-    assert "BEGIN CERTIFICATE" in seen and "PRIVATE KEY" not in seen and key not in seen
+    assert "BEGIN CERTIFICATE" in seen and "PRIVATE KEY" not in seen and key not in seen and "TEMPORAL_" not in seen

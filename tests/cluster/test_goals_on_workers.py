@@ -4,7 +4,7 @@ import signal
 import threading
 
 from crew import makes, plan, states, todo
-from scratch import eventually
+from scratch import WEAKEN, WEAKENED, eventually
 from services import ON_SERVICES
 from team import after, setting, together
 
@@ -117,6 +117,44 @@ def test_one_budget_holds_and_the_work_moves_between_this_machine_and_workers_th
     assert fleet.there("rev-parse", fleet.status["branch"]).strip() == fleet.status["commit"]
 
 
+def test_a_new_worker_holds_a_goal_to_the_tests_that_it_began_with_whatever_its_own_settings_say(fleet, project):
+    project.configure('protect = ["tests/**"]\n')
+    fleet.new(todo("a"), todo("b", "a", check=WEAKENED), checks=["test -f a.txt"])
+    fleet.script(a=[WEAKEN + makes("a")], b=[call("ask", question="Shall I go on?"), makes("b")])
+    first = fleet.worker()
+    assert states(fleet.run(*fleet.flags).result) == {"a": "done", "b": "waiting"}
+    first.send(signal.SIGKILL)
+
+    lax, stranger = fleet.machine(), fleet.machine()
+    for machine in (lax, stranger):  # the stranger has a folder at the project's path too
+        machine.configure('unprotect = ["**"]\n')
+    lax.work(fleet.temporal)
+    [question] = stranger.stride("inbox", "--json").json
+    assert stranger.stride("answer", question["id"], "Yes").code == 0
+    held = stranger.stride("goal", "run", fleet.id, "--json")
+    assert held.outcome == "waiting" and states(held.result) == {"a": "done", "b": "waiting"}
+    [gate] = stranger.stride("inbox", "--json").json
+    assert "tests/test_calc.py" in gate["question"]
+
+
+def test_work_that_no_worker_has_the_labels_for_holds_up_nothing_else(fleet, project):
+    project.env["TZ"] = "Pacific/Kiritimati"
+    shared = "test -d tests"
+    fleet.new(todo("a", labels="gpu", check=shared), todo("b", check=shared), todo("c", at="2099-01-01T05:00Z"))
+    (worker := fleet.machine()).env["TZ"] = "Pacific/Pago_Pago"
+    worker.work(fleet.temporal)
+    assert "with the labels tpu" in fleet.run(*fleet.flags, "--label", "tpu", "--detach").out
+    fleet.script(b=[makes("b")])
+    fleet.machine().work(fleet.temporal, "--label", "cpu")
+    runner = fleet.start("--label", "cpu", "--jobs", "1")
+    eventually(lambda: [it["todo"] for it in fleet.events("landed")] == ["b"])
+    seen_from_afar = worker.stride("goal", "status", fleet.id, "--json").json["todos"]
+    assert [it["waits_for"] for it in seen_from_afar if it["id"] == "c"] == ["2099-01-01 19:00"]
+    runner.send_signal(signal.SIGINT)
+    assert project.finish(runner).code == 130
+    eventually(lambda: not fleet.status["running"])
+
+
 def test_a_recurring_goal_follows_the_remote_and_a_worker_with_no_key_leaves_it_to_the_others(fleet, project):
     keyless = fleet.machine()
     keyless.env["STRIDE_MODEL"] = "anthropic/scripted"
@@ -147,11 +185,12 @@ def test_a_planned_goal_says_what_it_lacks_and_goes_on_without_the_command_that_
         (*fleet.flags[:3], "https://me:hunter2@example.invalid/x.git"): "holds a login",
         (*fleet.flags[:3], "ext::sh -c true"): "no git address",
         (*fleet.flags, "--label", "a/b"): "is no label",
+        (*fleet.flags, "--pr"): "--local --pr",
     }.items():
         refused = fleet.run(*flags)
         assert refused.code == 2 and said in refused.err and "hunter2" not in refused.err
     nowhere = fleet.run(*fleet.flags[:3], project.folder / "missing.git")
-    assert nowhere.code == 5 and "missing.git" in nowhere.result["reason"]
+    assert nowhere.code == 5 and "missing.git" in nowhere.out + nowhere.err
     (line := fleet.services.relay(f"tcp://{fleet.temporal}")).close()
     down = fleet.run("--temporal", address := line.url.removeprefix("tcp://"), *fleet.flags[2:])
     assert down.code == 5 and f"Cannot use Temporal at {address}" in down.result["reason"]

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from longstride.errors import UsageError
+from longstride.home import Home
 from longstride.journal import events as ev
 from longstride.journal.store import Journal, new_id
 from longstride.text import one_line
@@ -55,11 +56,7 @@ class Depot:
 
     @cached_property
     def machine(self) -> str:
-        """Tells this machine's checkouts from any other's. A host name would not: containers share theirs."""
-        with self._journal.home.lock("machine"):
-            if not (file := self._journal.home.folder("cluster") / "machine").exists():
-                file.write_text(new_id())
-            return file.read_text()
+        return machine_of(self._journal.home)
 
     def is_elsewhere(self, session: "Session", place: Place) -> bool:
         """Whether the session has last worked in another checkout than this."""
@@ -154,6 +151,14 @@ class Depot:
 
     def _git(self, *args: str | Path, input: bytes) -> bytes:
         return git(*args, cwd=self._store, env=only(self._store), input=input)
+
+
+def machine_of(home: Home) -> str:
+    """Tells this machine from any other. A host name would not: containers share theirs."""
+    with home.lock("machine"):
+        if not (file := home.folder("cluster") / "machine").exists():
+            file.write_text(new_id())
+        return file.read_text()
 
 
 def trees_in(events: Iterable[ev.Event]) -> Iterator[str]:

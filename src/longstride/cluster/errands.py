@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from longstride.cluster.queues import Order, Queues
+from longstride.cluster.queues import Order, Queues, Task
 from longstride.cluster.staff import Staff
 from longstride.errors import StrideError, UsageError
 from longstride.goals.shift import Outage
@@ -49,15 +49,20 @@ class Errands:
     async def connect(cls, journal: Journal, cluster: Cluster, notice: Callable[[str], None]) -> "Errands":
         return cls(journal, await Queues.connect(cluster.temporal, Staff(journal).team), cluster, notice)
 
-    async def send(self, order: Order, labels: Collection[str] = (), *, wait: bool = True) -> Any:
+    def order(self, task: Task, owner: str, subject: str = "", blob: str = "", labels: Collection[str] = ()) -> Order:
+        return Order(task, owner, subject, blob, tuple(sorted({*labels, *self._cluster.labels})))
+
+    def is_served(self, order: Order) -> bool:
+        return not self._staff.want(order.labels)
+
+    async def send(self, order: Order, *, wait: bool = True) -> Any:
         """Gives the answer's value, or raises its fault."""
-        labels = sorted({*labels, *self._cluster.labels})
         for tries in range(1, MOST_TRIES + 1):
-            if (missing := self._staff.want(labels)) and not wait:
+            if (missing := self._staff.want(order.labels)) and not wait:
                 self._notice(missing)
-            warning = asyncio.create_task(self._warn(labels, missing))
+            warning = asyncio.create_task(self._warn(order.labels, missing))
             try:
-                blob = await self._queues.do(order, labels, self._cluster.lost_after, self._notice, wait=wait)
+                blob = await self._queues.do(order, self._cluster.lost_after, self._notice, wait=wait)
             finally:
                 warning.cancel()
             if not (answer := read(self._journal, blob, Answer) if blob else Answer()).fault:
@@ -70,6 +75,17 @@ class Errands:
             raise Outage(answer.fault, answer.retry_after)
         raise (UsageError if answer.wrong_usage else StrideError)(answer.fault)
 
+    async def send_while(self, order: Order, wanted: Callable[[], bool]) -> Any:
+        """`None` if it was called off. It may be in a queue that nobody serves, where it would never end by itself."""
+        job = asyncio.create_task(self.send(order))
+        try:
+            while not (await asyncio.wait([job], timeout=1))[0]:
+                if not wanted():
+                    return await self.call_off(order)
+            return job.result()
+        finally:
+            job.cancel()
+
     async def until_taken(self, taken: Callable[[], bool]) -> None:
         """For a moment, and only if there is a worker, so that what the user looks at next shows the work running."""
         for _ in range(0 if self._staff.want(self._cluster.labels) else 50):
@@ -80,7 +96,7 @@ class Errands:
     async def call_off(self, order: Order) -> None:
         await self._queues.call_off(order)
 
-    async def _warn(self, labels: list[str], missing: str | None) -> None:
+    async def _warn(self, labels: Collection[str], missing: str | None) -> None:
         """Not of a worker that is just starting. One that is lost later is missed too."""
         with suppress(StrideError):
             while True:

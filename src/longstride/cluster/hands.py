@@ -70,6 +70,7 @@ class Hand(Runner):
     async def close(self) -> None:
         await self._lander.close()
         await super().close()
+        self._free_checkouts()
 
     async def _drain(self, shift: Shift) -> None:
         await self.site.machine.draining.wait()

@@ -11,7 +11,7 @@ from msgspec import structs
 
 from longstride.cluster import errands
 from longstride.cluster.posts import Post
-from longstride.cluster.queues import Order, Task
+from longstride.cluster.queues import Task
 from longstride.errors import StrideError
 from longstride.goals import rules
 from longstride.goals.bench import Bench
@@ -43,11 +43,15 @@ class Labelled(Lander):
 
     async def prove(self, onto: ge.Head, tree: str, checks: Sequence[Check], approvals: Mapping[str, str]) -> Ruling:
         post, ours = self._post, set(self._post.machine.labels)
-        todos = [it.todo for it in post.goal.todos.values() if it.live and not ours >= set(it.todo.labels)]
-        needs, away = {it.check: it.labels for it in todos}, dict[tuple[str, ...], list[Check]]()
-        for check in (it for it in dict.fromkeys(checks) if it in needs):
-            away.setdefault(needs[check], []).append(check)
-        here = [it for it in checks if it not in needs]
+        # A todo that is yet to begin has no say in where a check runs that it shares with others.
+        begun = [it.todo for it in post.goal.todos.values() if it.live and (it.landed or it.lease or it.leader)]
+        needs = dict.fromkeys((it.labels, it.check) for it in begun if not ours >= set(it.labels))
+        away, asked = dict[tuple[str, ...], list[Check]](), set(checks)
+        for labels, check in needs:
+            if check in asked:
+                away.setdefault(labels, []).append(check)
+        elsewhere = {check for _, check in needs}
+        here = [it for it in checks if it not in elsewhere]
         ruling = await super().prove(onto, tree, here, approvals)
         for labels, theirs in away.items():
             assert ruling.proof and ruling.scene
@@ -55,8 +59,9 @@ class Labelled(Lander):
                 break
             files = await asyncio.to_thread(post.depot.pack, [ruling.scene.tree], beyond=[onto.tree])
             request = errands.written(post.journal, post.place.root, _Request(onto, files, theirs, dict(approvals)))
-            if not (answer := await post.errands.send(Order(Task.PROOF, post.goal.id, blob=request), labels)):
-                raise StrideError("The job that ran some of the checks was ended in Temporal.")
+            order = post.errands.order(Task.PROOF, post.goal.id, blob=request, labels=labels)
+            if not (answer := await post.errands.send_while(order, lambda: not post.ledger.refresh().cancelled)):
+                raise rules.Stale("The job that ran some of the checks was called off.")
             ruling = _joined(ruling, *msgspec.convert(answer, tuple[Proof, tuple[str, ...]]))
         return ruling
 

@@ -36,7 +36,7 @@ async def run(ledger: Ledger, watcher: Watcher, *, detach: bool) -> Next | None:
     if here:
         async with runner.opened(ledger, watcher) as its:
             await _hand_over(its)
-    order = Order(Task.LEAD, goal.id)
+    order = errands.order(Task.LEAD, goal.id)
     control.resume(ledger)
     if detach:
         length = ledger.refresh().length

@@ -30,6 +30,7 @@ class Lead(Runner):
         super().__init__(post)
         self._lander = Labelled(post, self._bench)
         self._jobs: dict[str, asyncio.Task[None]] = {}
+        self._refusals: dict[str, int] = {}
 
     async def lead(self) -> Next:
         post, goal = self.site, self._ledger.refresh()
@@ -58,8 +59,13 @@ class Lead(Runner):
         return replace(super()._world(), queued=self._jobs.keys())
 
     def _take_up(self, todo: str) -> bool:
-        goal, world = self.site.goal, self._world()
-        if todo in self._jobs or sum(rules.is_held(goal, it, world) for it in goal.items) >= goal.options.jobs:
+        goal, world, most = self.site.goal, self._world(), self.site.cluster.jobs
+        held = [it for it in goal.items if rules.is_held(goal, it, world)]
+        if len(held) >= most:  # those that wait for a worker with their labels keep no others waiting
+            queued = {it.todo.labels: it.id for it in held if it.todo.labels and not it.lease}
+            unserved = {labels for labels, id in queued.items() if not self.site.errands.is_served(self._order(id))}
+            held = [it for it in held if it.lease or it.todo.labels not in unserved]
+        if todo in self._jobs or len(held) >= most:
             return False
         self._jobs[todo] = self._chores[f"job {todo}"] = asyncio.create_task(self._have_done(todo))
         return True
@@ -74,22 +80,28 @@ class Lead(Runner):
     def _interrupted(self) -> None:
         """The goal is not: it has another lead."""
 
+    def _order(self, todo: str) -> Order:
+        goal = self.site.goal
+        return self.site.errands.order(Task.TODO, goal.id, todo, labels=goal.item(todo).todo.labels)
+
     async def _have_done(self, todo: str) -> None:
-        goal, order = self.site.goal, Order(Task.TODO, self.site.goal.id, todo)
-        job = asyncio.create_task(self.site.errands.send(order, goal.item(todo).todo.labels))
+        goal, order = self.site.goal, self._order(todo)
         item, wanted_at, length = goal.item(todo), time.monotonic(), goal.length
-        try:
-            while not (await asyncio.wait([job], timeout=1))[0]:
-                if item.lease or not (self._fault or item.settled or goal.cancelled or rules.held(goal, time.time())):
-                    wanted_at = time.monotonic()
-                elif self._fault or time.monotonic() > wanted_at + _GRACE:  # it may be in a queue that nobody serves
-                    return await self.site.errands.call_off(order)
-            job.result()
-        finally:
-            job.cancel()
+
+        def wanted() -> bool:
+            nonlocal wanted_at
+            idle = self._fault or item.settled or goal.cancelled or rules.held(goal, time.time())
+            if item.lease or not (idle or order != self._order(todo)):
+                wanted_at = time.monotonic()
+                return True
+            return not self._fault and time.monotonic() <= wanted_at + _GRACE
+
+        await self.site.errands.send_while(order, wanted)
         if self._ledger.refresh().length == length:  # by the worker's clock, it may not be due yet
-            await asyncio.sleep(1)
-        return None
+            self._refusals[todo] = refusals = self._refusals.get(todo, 0) + 1
+            await asyncio.sleep(min(refusals, _GRACE))
+        else:
+            self._refusals.pop(todo, None)
 
     async def _land(self, item: Item) -> None:
         post, lease, attempt = self.site, item.lease, item.attempt

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from longstride.agent.depot import RUNS, Depot
 from longstride.agent.ending import explain
@@ -49,7 +50,7 @@ class Projects:
     def __init__(self, journal: Journal, machine: Machine) -> None:
         self._journal, self._machine = journal, machine
         self._open: list[_Project] = []
-        self._opening = asyncio.Lock()
+        self._opening = WeakValueDictionary[str, asyncio.Lock]()
         self._shunned: dict[str, float] = {}
 
     async def answer(self, order: Order, *, again: bool) -> str:
@@ -106,6 +107,10 @@ class Projects:
         if order.task is Task.PROOF:
             return await part.prove(order.blob)
         if order.task is Task.LEAD:
+            if began := part.site.goal.began:  # another goal may have had the clone meanwhile
+                await asyncio.to_thread(
+                    self._machine.clones.ready, project.depot, project.place.root, began.start.commit
+                )
             return await self._lead(Lead(Post(self._machine, part.site.ledger, project.depot)))
         await part.work_on(order.subject, taking_over=again)
         return None
@@ -127,7 +132,7 @@ class Projects:
 
     @asynccontextmanager
     async def _project(self, stream: Stream, request: Request | None) -> AsyncIterator[_Project]:
-        async with self._opening:
+        async with self._opening.setdefault(stream.id, asyncio.Lock()):  # a slow clone holds up no other goal
             project = next((it for it in reversed(self._open) if it.owner == stream.id), None)
             if request:
                 cluster, commit, cwd = request.cluster, request.files.commit, request.cwd

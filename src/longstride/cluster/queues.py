@@ -8,7 +8,7 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
 from pathlib import Path
@@ -59,11 +59,15 @@ class Order:
     """The todo, or the agent."""
     blob: str = ""
     """Holds whatever else the worker must know."""
+    labels: tuple[str, ...] = ()
+    """Which the worker must have."""
 
     @property
     def id(self) -> str:
-        """While a job is under way, to order it again is to wait for that one."""
-        return f"stride {self.owner} {(self.subject and f'({self.subject})') or self.blob[:16] or self.task}"
+        """While a job is under way, to order it again is to wait for that one. With other labels it is another job,
+        since the first may be in a queue that nobody serves."""
+        what = (self.subject and f"({self.subject})") or self.blob[:16] or self.task
+        return " ".join(["stride", self.owner, what, *self.labels])
 
 
 @workflow.defn(name="stride", sandboxed=False)
@@ -117,7 +121,6 @@ class Queues:
     async def do(
         self,
         order: Order,
-        labels: Sequence[str],
         lost_after: float,
         notice: Callable[[str], None],
         *,
@@ -125,12 +128,12 @@ class Queues:
     ) -> str | None:
         """Gives the job's answer, or `None` if it was called off. To cancel this leaves the job running."""
         down_since = failed_at = -math.inf
-        handle = None
+        handle, queue = None, self.name(order.labels, seats=order.task.takes_a_seat)
         while True:
             try:
                 handle = handle or await self.client.start_workflow(
                     Job.run,
-                    args=[list(astuple(order)), self.name(labels, seats=order.task.takes_a_seat), lost_after],
+                    args=[[order.task, order.owner, order.subject, order.blob], queue, lost_after],
                     id=order.id,
                     task_queue=self.base,
                     id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,

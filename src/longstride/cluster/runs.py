@@ -106,7 +106,7 @@ class Away(Child):
         parent, over = self.parent, self._over
         while True:
             request = errands.written(parent.journal, parent.workspace.place.root, await self._request(task))
-            order = Order(kind, parent.session.id, self._member.id, request)
+            order = over.errands.order(kind, parent.session.id, self._member.id, request)
             job = asyncio.create_task(over.errands.send(order))
             try:
                 await self._follow(job, order)

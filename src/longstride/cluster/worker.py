@@ -101,7 +101,8 @@ class Worker:
     @activity.defn(name=ACTIVITY)
     async def _perform(self, words: list[str]) -> str:
         """What it raises has Temporal try again, here or elsewhere, and is stored there: so it holds no text."""
-        order = Order(Task(words[0]), *words[1:])
+        task, owner, subject, blob = words
+        order = Order(Task(task), owner, subject, blob)
         beating = asyncio.create_task(_beat())
         try:
             async with self._alone(order), self._seat() if order.task.takes_a_seat else nullcontext():

@@ -32,6 +32,11 @@ async def configure(ledger: Ledger, flags: Mapping[str, Any]) -> None:
     options, budget = laid_over(configured, ledger.goal.options, ledger.goal.budget, flags)
     if options.cluster and options.cluster.temporal:  # the keys, and the sandbox, are the workers'
         _vet_terms(settings_under(configured, options, budget), options)
+        if options.pr:
+            raise UsageError(
+                "A pull request is opened with your own login, which workers do not have. Run the goal on them with "
+                "--no-pr, and then `stride goal run --local --pr`."
+            )
     else:
         await vet(ledger.place.root, configured, options, budget)
         if options.pr and not ledger.goal.options.pr:

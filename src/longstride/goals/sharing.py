@@ -14,6 +14,9 @@ from longstride.journal.store import Journal, Kind, Stream
 from longstride.workspace.remotes import Rejected
 from longstride.workspace.snapshots import Snapshots
 
+_KEPT = "kept-"
+"""Begins the name of a hidden ref whose commit need not lead to the head."""
+
 
 def depot_of(ledger: Ledger) -> Depot | None:
     cluster = ledger.goal.options.cluster
@@ -40,11 +43,17 @@ def share(depot: Depot, pusher: str, heads: Sequence[Head], onto: Head | None) -
     """The last of `heads` comes after all the others. Most need no pack, since their files are their commit's."""
     depot.publish(heads[-1].commit, pusher)
     depot.bring(*(it.commit for it in heads))
-    packs, known = [], [onto.tree, onto.trusted] if onto else []
-    for head in heads:
-        if (pack := depot.pack([head.tree, head.trusted], beyond=known, commit=head.commit)).blob:
-            packs.append(pack)
-        known = [head.tree, head.trusted]
+
+    def is_plain(head: Head) -> bool:
+        return head.tree == head.trusted == depot.tree_of(head.commit)
+
+    packs = []
+    for last, head in zip([onto, *heads], heads, strict=False):
+        if not is_plain(head):
+            if last and is_plain(last):  # a machine that comes later would not otherwise fetch what this builds on
+                packs.append(ev.Packed((), commit=last.commit))
+            known = [last.tree, last.trusted] if last else []
+            packs.append(depot.pack([head.tree, head.trusted], beyond=known, commit=head.commit))
     return packs
 
 
@@ -56,6 +65,8 @@ def hand_over(ledger: Ledger, depot: Depot, pusher: str) -> None:
     attempts = [it.attempt for it in goal.items if it.attempt and not rules.is_held(goal, it, world)]
     heads = [goal.began.start, *(it.base for it in attempts), goal.head]
     bring(depot, goal.packs, *(it.commit for it in heads))
+    if (planning := goal.planner.attempt) and planning.base.commit != goal.began.start.commit:
+        depot.publish(planning.base.commit, _KEPT + planning.base.commit)  # the start has been taken anew since
     ledger.add(*(it for it in share(depot, pusher, heads, None) if it not in goal.packs))
     for attempt in attempts:
         stream = Stream(attempt.session, Kind.SESSION, goal.stream.root)
@@ -88,7 +99,8 @@ def move_branch(depot: Depot, branch: str, commit: str, ours: Collection[str]) -
 
 
 def tidy(depot: Depot, commit: str) -> None:
-    """Leaves the remote one hidden ref, which keeps the head. Nobody may be landing."""
+    """Leaves the remote only the hidden refs that the journal needs. Nobody may be landing."""
     depot.publish(commit, "head")
-    if others := depot.remote.refs(f"{depot.refs}/*").keys() - {f"{depot.refs}/head"}:
+    needed = (f"{depot.refs}/head", f"{depot.refs}/{_KEPT}")
+    if others := [ref for ref in depot.remote.refs(f"{depot.refs}/*") if not ref.startswith(needed)]:
         depot.remote.push(*(f":{ref}" for ref in others))

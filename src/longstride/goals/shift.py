@@ -93,7 +93,8 @@ class Shift(Seat):
             text = wording.NEW_SLICE.format(left=left, evidence=last.note)
             run.append(ev.RuntimeSaid(text, Reason.NOTE))
         elif last.until or last.when:
-            run.append(ev.RuntimeSaid(wording.WOKEN.format(now=times.spoken(int(time.time()))), Reason.NOTE))
+            now = times.spoken(int(time.time()), self.site.goal.zone)
+            run.append(ev.RuntimeSaid(wording.WOKEN.format(now=now), Reason.NOTE))
 
     def before_step(self, run: Run) -> None:
         session, budget, last = self.session, self.site.goal.budget, self.attempt.checkpoint

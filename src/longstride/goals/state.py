@@ -135,6 +135,11 @@ class Goal:
         return self.stream.id
 
     @property
+    def zone(self) -> str:
+        """The user's, where workers may be in others."""
+        return cluster.zone if (cluster := self.options.cluster) and cluster.temporal else ""
+
+    @property
     def cancelled(self) -> bool:
         return bool(self.paused and self.paused.cancelled)
 

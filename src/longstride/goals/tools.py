@@ -72,7 +72,7 @@ class Sleep(_OfAGoal):
         if not (self.until + self.when).strip():
             raise ToolError("Give `until`, `when` or both.")
         try:
-            until = times.due(self.until, time.time()) if self.until.strip() else None
+            until = times.due(self.until, time.time(), work.site.goal.zone) if self.until.strip() else None
         except ValueError as error:
             raise ToolError(f"{error}.") from error
         when = Check(work.portable(self.when), timeout=60) if self.when.strip() else None

@@ -231,6 +231,12 @@ class Cluster(Record, frozen=True):
     trial: bool = True
     settings: dict[str, Any] = {}
     """Those of the user's own that hold on every machine."""
+    machine: str = ""
+    """Where they were read."""
+    zone: str = ""
+    """The user's, for a goal's schedules and daily caps."""
+    jobs: int = 32
+    """A goal's todos at once, over all workers."""
 
 
 class Script(Record, frozen=True):

@@ -83,8 +83,8 @@ def decide(goal: Goal, world: World) -> Next:
     if wanted.ending is Ending.ACCEPTED and goal.options.pr:
         wanted = _publication(goal, world, wanted)
     if goal.terms.every and wanted.ending not in (None, Ending.GATED):
-        due = times.due(goal.terms.every, goal.round_since)
-        later = replace(wanted, why=f"{wanted.why} The next round is at {times.spoken(due)}.")
+        due = times.due(goal.terms.every, goal.round_since, goal.zone)
+        later = replace(wanted, why=f"{wanted.why} The next round is at {times.spoken(due, goal.zone)}.")
         later = replace(later, until=min(due, wanted.until or due))
         wanted = later if world.now < due else Next(Verb.BEGIN, "Begin the next round.")
     # A verdict calls no model, so a goal whose last step finished the work is still accepted.
@@ -106,9 +106,9 @@ def held(goal: Goal, now: float) -> Next | None:
     for ceiling, spent in ((budget.daily_tokens, today.tokens), (budget.daily_cost, today.usage.cost_usd or 0)):
         if ceiling is not None and spent >= ceiling:
             why = "Today's cap was reached. Work can go on after midnight."
-            return Next(Verb.STOP, why, outcome=Outcome.WAITING, until=times.midnight_after(now))
+            return Next(Verb.STOP, why, outcome=Outcome.WAITING, until=times.midnight_after(now, goal.zone))
     if goal.delayed and now < goal.delayed.until:
-        why = f"The provider is tried again at {times.spoken(goal.delayed.until)}. {goal.delayed.reason}"
+        why = f"The provider is tried again at {times.spoken(goal.delayed.until, goal.zone)}. {goal.delayed.reason}"
         return Next(Verb.STOP, why, outcome=Outcome.WAITING, until=goal.delayed.until)
     return None
 
@@ -258,9 +258,9 @@ def wait_of(goal: Goal, item: Item, world: World) -> Wait | None:
         until, when = released.until, released.when
     elif not (item.attempt or item.tries):
         since = max([item.since, *(goal.todos[id].since for id in item.todo.after)])
-        until, when = times.due(item.todo.at, since) if item.todo.at else None, item.todo.when
+        until, when = times.due(item.todo.at, since, goal.zone) if item.todo.at else None, item.todo.when
     if until and world.now < until:
-        return Wait(times.spoken(until), until=until)
+        return Wait(times.spoken(until, goal.zone), until=until)
     if when and not item.woken:
         return Wait(f"`{one_line(when.command, 60)}` to pass", until=world.unmet.get(item.id), when=when)
     return None
@@ -284,8 +284,8 @@ def spent_today(goal: Goal, now: float) -> Spend:
 
 def today_of(goal: Goal, now: float) -> str:
     """A runner whose clock is behind, or in another zone, does not turn the day back and so clear its spending."""
-    day = times.day_of(now)
-    return goal.tally.day if day < goal.tally.day <= times.day_of(now + 86400) else day
+    day = times.day_of(now, goal.zone)
+    return goal.tally.day if day < goal.tally.day <= times.day_of(now + 86400, goal.zone) else day
 
 
 def has_failed(goal: Goal, world: World) -> bool:

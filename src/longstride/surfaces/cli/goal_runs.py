@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-from msgspec import structs
 
 from longstride.agent.result import EXIT_CODES
 from longstride.errors import StrideError, UsageError
@@ -28,8 +27,6 @@ from longstride.surfaces.cli.lines import line_of
 from longstride.surfaces.cli.output import emit, say
 from longstride.surfaces.cli.progress import Progress
 from longstride.text import some
-
-_JOBS_ON_WORKERS = 32
 
 
 class Shown(Watcher):
@@ -115,7 +112,12 @@ async def plan(ledger: Ledger, *, as_json: bool) -> int:
 async def run(ledger: Ledger, given: dict[str, Any], *, as_json: bool, watch: bool, detach: bool, trial: bool) -> int:
     goal = ledger.goal
     if (sending := workers.taken_from(given)) or goal.options.cluster:
-        given |= _on_workers(ledger, sending, watch=watch or detach, trial=trial, jobs=given.get("jobs"))
+        from longstride.cluster import terms
+
+        cluster = terms.for_a_goal(ledger, sending, watch=watch or detach, trial=trial, jobs=given.get("jobs"))
+        if cluster and cluster.temporal:
+            given.pop("jobs", None)  # that many would be too many for this machine
+        given |= {"cluster": cluster}
     if not (as_json or goal.tried or goal.worked) and sys.stdin.isatty() and sys.stderr.isatty():
         given = _asked_first(ledger, given) | given
     await flags.configure(ledger, given)
@@ -150,22 +152,6 @@ async def run(ledger: Ledger, given: dict[str, Any], *, as_json: bool, watch: bo
         )
     view.ended(result)
     return int(result["exit_code"])
-
-
-def _on_workers(
-    ledger: Ledger, sending: dict[str, Any], *, watch: bool, trial: bool, jobs: int | None
-) -> dict[str, Any]:
-    """As flags of the goal. The user's own settings are read only on the machine that has the goal's repository."""
-    from longstride.cluster import terms
-
-    earlier, root = ledger.goal.options.cluster, Path(ledger.goal.created.root)
-    if not (cluster := terms.chosen(earlier, sending, root if root.is_dir() else Path.cwd())):
-        return {}
-    if root.is_dir():
-        settings = config.extensions(ledger.journal, root, os.environ)
-        cluster = structs.replace(cluster, settings=terms.travelling(settings))
-    usual = {} if earlier or jobs or ledger.goal.options.jobs != ge.Options().jobs else {"jobs": _JOBS_ON_WORKERS}
-    return {"cluster": structs.replace(cluster, watch=watch, trial=trial), **usual}
 
 
 def _result(ledger: Ledger, outcome: Outcome | None, reason: str) -> dict[str, Any]:

@@ -77,6 +77,8 @@ def worker(
         with Journal(replace(home := Home.find(os.environ), hidden=(*home.hidden, *key_files()))) as journal:
             clones = Clones(journal.home, {url: Path(it).expanduser().resolve() for url, it in folders}, dict(setups))
             its = await Worker.connect(journal, address, name=called, labels=labels, jobs=jobs, clones=clones, log=log)
+            for variable in [it for it in os.environ if it.startswith("TEMPORAL_")]:
+                del os.environ[variable]  # from hooks and other agents too, and a project's own tests may use Temporal
 
             def stop() -> None:
                 log("Draining. A second signal ends it at once, which loses no finished step.")
