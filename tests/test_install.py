@@ -15,7 +15,7 @@ def python(*module):
 
 
 @pytest.mark.real
-def test_a_wheel_built_from_a_git_url_runs_the_demo(project):
+def test_a_wheel_built_from_a_git_url_runs_the_demo_and_names_the_extras_that_it_lacks(project):
     source, venv = project.folder / "source", project.folder / "venv"
     shutil.copytree(CHECKOUT / "src", source / "src")
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
@@ -28,3 +28,12 @@ def test_a_wheel_built_from_a_git_url_runs_the_demo(project):
     assert '"outcome": "verified"' in project.sh(
         f"TMPDIR={project.home} {venv}/bin/stride demo --json", cwd=project.home
     )
+    ours = project.model.origin.removeprefix("http://")
+    for extra, variable, command in [
+        ("cluster", "", f"worker --temporal {ours}"),
+        ("postgres", f"STRIDE_JOURNAL=postgresql://{ours}/stride", "sessions"),
+        ("s3", f"STRIDE_BLOBS=file://{project.home}/blobs", "doctor"),
+        ("otel", f"OTEL_EXPORTER_OTLP_ENDPOINT=http://{ours}", "export otel"),
+    ]:
+        said = project.sh(f"! {variable} {venv}/bin/stride {command} 2>&1")
+        assert f"`pip install '.[{extra}]'`" in " ".join(said.split()), said

@@ -9,6 +9,15 @@ class UsageError(StrideError):
     """A flag, setting, model or folder is wrong. Nothing ran."""
 
 
+class MissingExtra(UsageError):
+    def __init__(self, extra: str, needed_by: str) -> None:
+        # By its path: a package index may hold a stranger's package of our name.
+        super().__init__(
+            f"{needed_by} needs the `{extra}` extra. In your clone of Longstride, install it as you did before, with "
+            f"that extra: `pip install '.[{extra}]'`, or `uv tool install --force '.[{extra}]'`."
+        )
+
+
 class Unreachable(StrideError):
     """A service does not answer. The same work may succeed later."""
 

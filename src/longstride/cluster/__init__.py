@@ -5,9 +5,9 @@ Imports `workflows` and all below it. Nothing imports it until work is sent to w
 
 from importlib.util import find_spec
 
-from longstride.errors import UsageError
+from longstride.errors import MissingExtra
 
 
 def needs_its_extra() -> None:
     if not find_spec("temporalio"):
-        raise UsageError('Workers need an extra. In the checkout of Longstride, run: pip install ".[cluster]"')
+        raise MissingExtra("cluster", "Work on many machines")

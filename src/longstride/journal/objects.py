@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from longstride.errors import StrideError, UsageError
+from longstride.errors import MissingExtra, StrideError, UsageError
 from longstride.home import Home, folder_in
 from longstride.journal.addresses import Address
 from longstride.journal.outages import Away, Patience
@@ -129,9 +129,9 @@ class Objects:
                 url = "file:///" if self._folder else self._url
                 files, top = fsspec.url_to_fs(url, skip_instance_cache=True, **self._options)
             except ImportError as error:
-                ours = self._address.scheme in ("s3", "file")
-                advice = "`pip install 'longstride[s3]'`" if ours else f"fsspec's package for it ({error})"
-                raise UsageError(f"STRIDE_BLOBS needs {advice}.") from None
+                if self._address.scheme in ("s3", "file"):
+                    raise MissingExtra("s3", "STRIDE_BLOBS") from None
+                raise UsageError(f"STRIDE_BLOBS needs fsspec's package for it ({error}).") from None
             if self._address.scheme == "s3":
                 files.retries = 1
                 files.loop.set_exception_handler(_unless_a_cut)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import msgspec
 
-from longstride.errors import StrideError, UsageError
+from longstride.errors import MissingExtra, StrideError, UsageError
 from longstride.home import Home
 from longstride.journal import locks, sqlite
 from longstride.journal.blobs import Blobs, digest
@@ -353,7 +353,7 @@ def _open(home: Home) -> Database:
     try:
         from longstride.journal.postgres.database import Postgres
     except ImportError as error:
-        raise UsageError("STRIDE_JOURNAL needs `pip install 'longstride[postgres]'`.") from error
+        raise MissingExtra("postgres", "STRIDE_JOURNAL") from error
     db = Postgres(home.journal_url, home.patience)
     if not (note := home.folder("journal") / f"served-{digest(db.address.encode())[:16]}").exists():
         note.write_text(db.address)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from longstride.errors import UsageError
+from longstride.errors import MissingExtra, UsageError
 from longstride.surfaces.cli import options
 from longstride.surfaces.cli.history import open_journal
 from longstride.surfaces.cli.output import emit, say
@@ -96,10 +96,7 @@ def otel(id: str | None, follow: bool, content: bool, cwd: str | None, as_json: 
     try:
         from longstride.strides.exports import otlp
     except ImportError as error:
-        raise UsageError(
-            "Spans need the `otel` extra. In Longstride's checkout, run `pip install '.[otel]'`, "
-            "or `pipx install --force '.[otel]'` if you installed it so."
-        ) from error
+        raise MissingExtra("otel", "Sending spans") from error
     except ValueError as error:  # the SDK reads some of its variables as it is imported
         raise UsageError(f"{error}. Mend that variable and try again.") from error
     with open_journal() as journal:

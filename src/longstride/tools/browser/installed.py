@@ -7,7 +7,7 @@ import sys
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from longstride.errors import UsageError
+from longstride.errors import MissingExtra, UsageError
 from longstride.home import user_folder
 from longstride.settings import Settings
 
@@ -18,7 +18,7 @@ _ON_A_MAC = ("Google Chrome", "Chromium", "Microsoft Edge")
 def playwright() -> Path:
     """The folder that holds it."""
     if not ((spec := importlib.util.find_spec("playwright")) and spec.origin):
-        raise UsageError("The browser needs an extra: `pip install 'longstride[browser]'`.")
+        raise MissingExtra("browser", "The browser")
     return Path(spec.origin).parents[1]
 
 
