@@ -21,7 +21,7 @@ from longstride.goals.ledger import OVERTAKING
 from longstride.goals.rules import Ending, Verb
 from longstride.goals.state import PLAN, Goal, State
 from longstride.journal import goal_events as ge
-from longstride.journal.events import Substituted
+from longstride.journal.events import Packed, Substituted
 from longstride.journal.goal_events import Cause, Spend, Todo, Why
 from longstride.journal.records import Outcome, Proof, Usage, Verdict
 from longstride.journal.store import Kind, Stream
@@ -46,6 +46,7 @@ class Books:
     def __init__(self):
         self.todos, self.done, self.checks, self.leases, self.stale = {}, set(), {}, {}, set()
         self.head = self.terms = self.verdict = None
+        self.offered_under = {}
         self.spent = Counter()
         """Tries by todo, slices by session, and replans, since a person last looked."""
         self.quiet = False
@@ -92,6 +93,8 @@ class Books:
                 self.leases[id] = goal.item(id).lease
             case ge.Released(id):
                 self.end(id)
+            case ge.Offered(ids):
+                self.offered_under[event.files] = self.leases[ids[0]]
             case ge.Landed(head=head):
                 self.head = head
                 for id in (event.todo, *event.also):
@@ -287,7 +290,15 @@ class Night:
 
     def land(self, runner, lease, claimed):
         """With others of this runner, as if their offers had come in together."""
-        goal, books = self.goal, self.books
+        goal, books, packs = self.goal, self.books, []
+        if not self.calm and self.chance(0.3):  # as on workers
+            packs = [Packed((self.name("files"),))]
+            self.under(lease, rules.fenced(goal, lease, ge.Offered((lease.todo,), packs[0], "", {})))
+            yield
+            if self.chance(0.5):
+                self.under(
+                    lease, rules.fenced(goal, lease, ge.Declined(lease.todo), ge.Noted(runner.name, "Not here."))
+                )
         others = [it for it in runner.tasks if not isinstance(it, str) and it != lease and it.todo != PLAN]
         batch, onto, landings = [lease, *(it for it in others if self.chance(0.3))], goal.head, []
         checks = goal.landed_checks
@@ -298,13 +309,13 @@ class Night:
             landed = ge.Landed(each.todo, claimed.session, head, "", Proof(head.tree, Verdict.PROVEN), also=riders)
             landings.append((each, landed))
         yield
-        if events := rules.land(goal, onto, checks, landings):
+        if events := rules.land(goal, onto, checks, landings, packs):
             assert not books.stale.intersection(batch), "a stale lease lands"
             assert books.head == onto, "it was proved on an old head"
             assert {*books.checks.values()} <= {*checks, None}, "an earlier todo's check was not run"
             assert not (goal.paused and goal.paused.cancelled)
         self.seen[("batch" if len(batch) > 1 else "landing") if events else "late landing"] += 1
-        self.seen["rider"] += any(it.also for it in self.record(events))
+        self.seen["rider"] += any(it.also for it in self.record(events)[len(packs) :])
 
     def plan(self, lease, cause):
         yield
@@ -477,6 +488,8 @@ class Night:
         assert goal.tally.total.steps == self.steps and goal.tally.today.steps >= 0
         assert not books.stale.intersection(it.lease for it in goal.items)
         assert {id for id, it in goal.todos.items() if it.settled is State.DONE} == books.done
+        for item in (it for it in goal.items if it.lease and it.attempt.offer):
+            assert books.offered_under[item.attempt.offer.files] == item.lease, "a lead would land an old claim's files"
         if next.verb is not Verb.STOP:
             return
         assert next.until is None or next.until > self.now
