@@ -54,9 +54,7 @@ def chosen(earlier: Cluster | None, flags: Mapping[str, Any], root: Path) -> Clu
     return cluster
 
 
-def for_a_goal(
-    ledger: Ledger, flags: Mapping[str, Any], *, watch: bool, trial: bool, jobs: int | None
-) -> Cluster | None:
+def for_a_goal(ledger: Ledger, flags: Mapping[str, Any], *, watch: bool, trial: bool) -> Cluster | None:
     """The user's settings are read again only on the machine that first sent the goal: another may have a folder at
     the same path, and none of the user's hidden checks."""
     earlier, root = ledger.goal.options.cluster, Path(ledger.goal.created.root)
@@ -71,9 +69,9 @@ def for_a_goal(
 
         settings, zone = travelling(config.extensions(ledger.journal, root, os.environ)), tzlocal.get_localzone_name()
         cluster = structs.replace(cluster, settings=settings, machine=machine, zone=zone or "")
-    if not (jobs or earlier) and ledger.goal.options.jobs != Options().jobs:
-        jobs = ledger.goal.options.jobs
-    return structs.replace(cluster, watch=watch, trial=trial, jobs=jobs or cluster.jobs)
+    if not earlier and (jobs := ledger.goal.options.jobs) != Options().jobs:
+        cluster = structs.replace(cluster, jobs=jobs)
+    return structs.replace(cluster, watch=watch, trial=trial)
 
 
 def travelling(settings: Settings) -> dict[str, Any]:

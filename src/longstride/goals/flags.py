@@ -76,6 +76,8 @@ def laid_over(
     stored = msgspec.json.decode(msgspec.json.encode({key: getattr(settings, key) for key in sorted(named)}))
     own |= {"review": True} if "review_model" in own else {}
     own |= {"pr": True} if own.get("pr_feedback") else {}
+    if "jobs" in own and (cluster := own.get("cluster", options.cluster)) and cluster.temporal:
+        own["cluster"] = structs.replace(cluster, jobs=own.pop("jobs"))  # so many may be too many for this machine
     options = structs.replace(options, settings={key: it for key, it in stored.items() if it or it == {}}, **own)
     return options, structs.replace(budget, **{key: getattr(ceilings, key) for key in limits})
 

@@ -114,10 +114,7 @@ async def run(ledger: Ledger, given: dict[str, Any], *, as_json: bool, watch: bo
     if (sending := workers.taken_from(given)) or goal.options.cluster:
         from longstride.cluster import terms
 
-        cluster = terms.for_a_goal(ledger, sending, watch=watch or detach, trial=trial, jobs=given.get("jobs"))
-        if cluster and cluster.temporal:
-            given.pop("jobs", None)  # that many would be too many for this machine
-        given |= {"cluster": cluster}
+        given |= {"cluster": terms.for_a_goal(ledger, sending, watch=watch or detach, trial=trial)}
     if not (as_json or goal.tried or goal.worked) and sys.stdin.isatty() and sys.stderr.isatty():
         given = _asked_first(ledger, given) | given
     await flags.configure(ledger, given)
