@@ -25,7 +25,7 @@ from contextlib import suppress
 
 # Nothing here may register a tool that the command would not have had.
 PRELOADED = (
-    "longstride.surfaces.cli.running",
+    *(f"longstride.surfaces.cli.{name}" for name in ("running", "work", "history", "goals", "authority")),
     "longstride.agent.sessions",
     "longstride.agent.child",
     "longstride.agent.programs",

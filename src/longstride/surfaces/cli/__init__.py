@@ -3,31 +3,39 @@
 import gc
 import os
 import sys
+from importlib import import_module
 
 import click
 
 from longstride.errors import StrideError, UsageError
-from longstride.surfaces.cli import (
-    authority,
-    clients,
-    completing,
-    evaluating,
-    exporting,
-    goals,
-    history,
-    journals,
-    optimizing,
-    reports,
-    serving,
-    upkeep,
-    work,
-    workers,
-    workflows,
-)
+from longstride.surfaces.cli import completing
 from longstride.text import inert
+
+_MODULES = (
+    *("work", "history", "goals", "authority", "workflows", "optimizing", "reports", "evaluating", "exporting"),
+    *("serving", "clients", "workers", "journals", "upkeep"),
+)
+"""Each has `COMMANDS`. They are imported in this order, until one has the command that is asked for."""
 
 
 class _Stride(click.Group):
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        for module in _MODULES:
+            if cmd_name not in self.commands:
+                self._take_from(module)
+        return self.commands.get(cmd_name)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        for module in _MODULES:
+            self._take_from(module)
+        return super().list_commands(ctx)
+
+    def _take_from(self, module: str) -> None:
+        for command in import_module(f"{__name__}.{module}").COMMANDS:
+            self.add_command(command)
+            for parameter in (it for it in command.params if it.name == "session"):
+                parameter.type = completing.SessionId()
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """With no command it is the app: nothing, a flag, or a sentence, comes first."""
         first = args[0] if args else "-"
@@ -49,14 +57,6 @@ def stride() -> None:
       stride demo
       stride run "Fix the failing test" --check "pytest -q"
     """
-
-
-_WORK = (work, goals, workflows, optimizing, history, authority, reports, evaluating, exporting)
-for command in (it for module in (*_WORK, serving, clients, workers, journals, upkeep) for it in module.COMMANDS):
-    stride.add_command(command)
-    for parameter in command.params:
-        if parameter.name == "session":
-            parameter.type = completing.SessionId()
 
 
 def main() -> None:

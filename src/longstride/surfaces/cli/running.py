@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import gc
 import signal
 import sys
 from collections.abc import Coroutine, Sequence
@@ -44,6 +45,8 @@ def interruptibly(work: Coroutine[Any, Any, Result | int]) -> int:
         except asyncio.CancelledError:
             return 130
 
+    gc.freeze()  # the modules: to search them for garbage would hold up the first request
+    gc.enable()
     return asyncio.run(interruptible())
 
 

@@ -23,7 +23,8 @@ def app(
 ) -> None:
     """Open the terminal app, as `stride` alone does. TASK is its first message."""
     new = not (latest or session)
-    if task in getattr(context.find_root().command, "commands", ()) and not headless:
+    stride = context.find_root().command
+    if task and not headless and isinstance(stride, click.Group) and stride.get_command(context, task):
         raise click.UsageError(f"Flags come after the command: `stride {task} …`.")
     if headless and new:
         if task is None and sys.stdin.isatty():
@@ -52,6 +53,7 @@ def app(
 @options.setup
 def run(task: str, cwd: str | None, as_json: bool, **flags: Any) -> None:
     """Work on TASK until it is proved, or cannot be. TASK may be - for standard input."""
+    gc.disable()  # until the work begins
     from longstride.agent import sessions
     from longstride.surfaces.cli import running
 
