@@ -50,7 +50,8 @@ def collect(journal: Journal, older_than: float, *, dry_run: bool = False) -> Co
 class _Collection:
     def __init__(self, journal: Journal, older_than: float, dry_run: bool) -> None:
         self._journal, self._home, self._dry_run = journal, journal.home, dry_run
-        now = time.time() - 0.05  # files are stamped by a clock that runs a tick behind
+        now = time.time()
+        time.sleep(0.05)  # files are stamped by a clock that runs a tick behind, and later ones must not seem older
         self._old = now - older_than
         self._settled = now if journal.alone() else now - GRACE
         self._removed: set[str] = set()
