@@ -75,13 +75,8 @@ def test_a_running_session_loses_nothing(project):
     project.model.script(FIX, shell("touch began; until [ -e go ]; do sleep 0.02; done"))
     running = project.launch("run", "Do the task", "--json", "--no-check")
     eventually(lambda: project.has("began"))
-
-    def kept_as_running():  # one whose last event is newer than the collection is kept for its age, with no word
-        said = project.stride("gc", "--older-than", "0").out
-        assert "in use" in said and "Freed 0 bytes" in said
-        return "it is running" in said
-
-    eventually(kept_as_running)
+    said = project.stride("gc", "--older-than", "0").out
+    assert "it is running" in said and "in use" in said and "Freed 0 bytes" in said
     project.write({"go": ""})
     assert "calc.py" in project.finish(running).result["changed"]
 
