@@ -190,7 +190,7 @@ def test_a_planned_goal_says_what_it_lacks_and_goes_on_without_the_command_that_
         refused = fleet.run(*flags)
         assert refused.code == 2 and said in refused.err and "hunter2" not in refused.err
     nowhere = fleet.run(*fleet.flags[:3], project.folder / "missing.git")
-    assert nowhere.code == 5 and "missing.git" in nowhere.out + nowhere.err
+    assert nowhere.code == 5 and "missing.git" in nowhere.result["reason"]
     (line := fleet.services.relay(f"tcp://{fleet.temporal}")).close()
     down = fleet.run("--temporal", address := line.url.removeprefix("tcp://"), *fleet.flags[2:])
     assert down.code == 5 and f"Cannot use Temporal at {address}" in down.result["reason"]

@@ -111,16 +111,16 @@ async def plan(ledger: Ledger, *, as_json: bool) -> int:
 
 async def run(ledger: Ledger, given: dict[str, Any], *, as_json: bool, watch: bool, detach: bool, trial: bool) -> int:
     goal = ledger.goal
-    if (sending := workers.taken_from(given)) or goal.options.cluster:
-        from longstride.cluster import terms
-
-        given |= {"cluster": terms.for_a_goal(ledger, sending, watch=watch or detach, trial=trial)}
-    if not (as_json or goal.tried or goal.worked) and sys.stdin.isatty() and sys.stderr.isatty():
-        given = _asked_first(ledger, given) | given
-    await flags.configure(ledger, given)
     view = Lines(goal.id) if as_json else Shown(watching=watch)
     stop: Next | None = None
     try:
+        if (sending := workers.taken_from(given)) or goal.options.cluster:
+            from longstride.cluster import terms
+
+            given |= {"cluster": terms.for_a_goal(ledger, sending, watch=watch or detach, trial=trial)}
+        if not (as_json or goal.tried or goal.worked) and sys.stdin.isatty() and sys.stderr.isatty():
+            given = _asked_first(ledger, given) | given
+        await flags.configure(ledger, given)
         if away := goal.options.cluster and goal.options.cluster.temporal:
             from longstride.cluster import launching
 
