@@ -59,13 +59,15 @@ class Lead(Runner):
         return replace(super()._world(), queued=self._jobs.keys())
 
     def _take_up(self, todo: str) -> bool:
+        if todo in self._jobs:
+            return False
         goal, world, most = self.site.goal, self._world(), self.site.cluster.jobs
         held = [it for it in goal.items if rules.is_held(goal, it, world)]
         if len(held) >= most:  # those that wait for a worker with their labels keep no others waiting
             queued = {it.todo.labels: it.id for it in held if it.todo.labels and not it.lease}
             unserved = {labels for labels, id in queued.items() if not self.site.errands.is_served(self._order(id))}
             held = [it for it in held if it.lease or it.todo.labels not in unserved]
-        if todo in self._jobs or len(held) >= most:
+        if len(held) >= most:
             return False
         self._jobs[todo] = self._chores[f"job {todo}"] = asyncio.create_task(self._have_done(todo))
         return True

@@ -21,8 +21,7 @@ from longstride.workspace import remotes
 
 _OF_A_MODEL = ("model", "base_url", "context_window", "images")
 _OF_A_MACHINE = ("key_command", "sandbox", "add_dirs", "publish", "language_servers", "browser", "browser_profile")
-_NEVER_STORED = ("hooks", "mcp_servers", "search_url", "webhook")
-_OF_THE_USER = set(Settings.__struct_fields__) - {*_OF_A_MODEL, *_OF_A_MACHINE, *_NEVER_STORED, "setup"}
+_OF_THE_USER = set(Settings.__struct_fields__) - {*_OF_A_MODEL, *_OF_A_MACHINE, *config.NEVER_STORED, "setup"}
 """Also where the user has left the default, or a worker's `unprotect` would weaken everybody's proofs."""
 
 

@@ -30,7 +30,7 @@ async def configure(ledger: Ledger, flags: Mapping[str, Any]) -> None:
     """They are the user's own word, so a new ceiling needs no gate. Nothing is stored unless a session could start."""
     configured = config.extensions(ledger.journal, Path(ledger.goal.created.root), os.environ)
     options, budget = laid_over(configured, ledger.goal.options, ledger.goal.budget, flags)
-    if options.cluster and options.cluster.temporal:  # the keys, and the sandbox, are the workers'
+    if options.on_workers:  # the keys, and the sandbox, are the workers'
         _vet_terms(settings_under(configured, options, budget), options)
         if options.pr:
             raise UsageError(
@@ -76,7 +76,7 @@ def laid_over(
     stored = msgspec.json.decode(msgspec.json.encode({key: getattr(settings, key) for key in sorted(named)}))
     own |= {"review": True} if "review_model" in own else {}
     own |= {"pr": True} if own.get("pr_feedback") else {}
-    if "jobs" in own and (cluster := own.get("cluster", options.cluster)) and cluster.temporal:
+    if "jobs" in own and (cluster := structs.replace(options, **own).on_workers):
         own["cluster"] = structs.replace(cluster, jobs=own.pop("jobs"))  # so many may be too many for this machine
     options = structs.replace(options, settings={key: it for key, it in stored.items() if it or it == {}}, **own)
     return options, structs.replace(budget, **{key: getattr(ceilings, key) for key in limits})

@@ -137,7 +137,7 @@ class Goal:
     @property
     def zone(self) -> str:
         """The user's, where workers may be in others."""
-        return cluster.zone if (cluster := self.options.cluster) and cluster.temporal else ""
+        return cluster.zone if (cluster := self.options.on_workers) else ""
 
     @property
     def cancelled(self) -> bool:

@@ -59,6 +59,11 @@ class Options(Record, frozen=True):
     pr_feedback: bool = False
     cluster: Cluster | None = None
 
+    @property
+    def on_workers(self) -> Cluster | None:
+        """`cluster` also outlasts a return to one machine."""
+        return self.cluster if self.cluster and self.cluster.temporal else None
+
 
 class Spend(Record, frozen=True):
     steps: int = 0

@@ -21,6 +21,7 @@ from longstride.workspace.sandbox import backends
 
 PROJECT_FILE = ".stride/config.toml"
 LARGEST_FILE = 2**20
+NEVER_STORED = ("hooks", "mcp_servers", "search_url", "webhook")
 _HARMLESS = {"checks", "protect", "require_verified", "effort"}
 _VARIABLES = {"STRIDE_MODEL": "model", "STRIDE_BASE_URL": "base_url"}
 
@@ -118,7 +119,7 @@ def extensions(journal: Journal, root: Path, environ: Mapping[str, str]) -> Sett
 
 
 def stored(settings: Settings) -> Settings:
-    return msgspec.structs.replace(settings, hooks=(), mcp_servers={}, search_url=None, webhook=None)
+    return msgspec.structs.replace(settings, **{key: getattr(Settings(), key) for key in NEVER_STORED})
 
 
 def for_provider(settings: Settings, model: str | None, base_url: str | None = None) -> Settings:

@@ -121,7 +121,7 @@ async def run(ledger: Ledger, given: dict[str, Any], *, as_json: bool, watch: bo
         if not (as_json or goal.tried or goal.worked) and sys.stdin.isatty() and sys.stderr.isatty():
             given = _asked_first(ledger, given) | given
         await flags.configure(ledger, given)
-        if away := goal.options.cluster and goal.options.cluster.temporal:
+        if away := goal.options.on_workers:
             from longstride.cluster import launching
 
             stop = await launching.run(ledger, view, detach=detach)

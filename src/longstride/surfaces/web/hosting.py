@@ -64,7 +64,7 @@ def notes_on(journal: Journal, work: str) -> list[tuple[float, Hosted | Unhosted
 
 def is_on_workers(goal: Goal) -> bool:
     """They keep it going, and it can be sent to them from any machine."""
-    return bool(goal.options.cluster and goal.options.cluster.temporal)
+    return bool(goal.options.on_workers)
 
 
 class Host:
