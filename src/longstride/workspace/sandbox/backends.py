@@ -50,6 +50,7 @@ def gaps(backend: Backend) -> list[str]:
     return [
         "git's hooks and config are put back after a command, not locked during it",
         "/tmp is shared; outside files' modes and times, and other processes' limits, can be changed",
+        "your terminals can be read and written",
         "file names in credential folders, and other processes' command lines, can be read",
         "loopback services that start after the run can be reached"
         if abi >= landlock.PORTS_SINCE

@@ -25,7 +25,9 @@ CREDENTIALS = """
     .claude .claude.json .codex .gemini .pi .local/share/opencode .ollama/id_ed25519 .env .envrc
     .bashrc .bash_profile .profile .zshrc .zshenv .zprofile .config/fish .bash_history .zsh_history .python_history
     .mozilla .config/google-chrome .config/chromium Library/Keychains Library/Cookies
+    .config/mozilla .local/share/fish .zsh_sessions .bash_sessions
 """.split()  # noqa: SIM905
+CREDENTIALS += [f"Library/Application Support/{name}" for name in ("Firefox", "Google/Chrome", "Chromium")]
 
 
 class Access(StrEnum):

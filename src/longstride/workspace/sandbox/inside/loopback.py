@@ -15,10 +15,11 @@ import struct
 from longstride.workspace.sandbox.inside import frames
 from longstride.workspace.sandbox.inside.landlock import checked
 
-# The audit architecture, and the numbers of `socket` and `seccomp`.
-MACHINES = {"x86_64": (0xC000003E, 41, 317), "aarch64": (0xC00000B7, 198, 277)}
-_IO_URING_SETUP, _X32 = 425, 0x40000000
-_LOAD, _EQUAL, _AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
+# The audit architecture, and the numbers of `socket`, `sendto`, `sendmsg`, `sendmmsg` and `seccomp`.
+MACHINES = {"x86_64": (0xC000003E, 41, 44, 46, 307, 317), "aarch64": (0xC00000B7, 198, 206, 211, 269, 277)}
+_IO_URING_SETUP, _X32, _FAST_OPEN = 425, 0x40000000, 0x20000000
+_CALL, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16  # in `struct seccomp_data`
+_LOAD, _EQUAL, _AT_LEAST, _HAS_BITS, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 _ALLOW, _NOTIFY, _ERRNO = 0x7FFF0000, 0x7FC00000, 0x00050000
 _SET_FILTER, _NEW_LISTENER = 1, 8
 _RECEIVE, _SEND, _ADD_FILE, _ADD_AND_SEND = 0xC0502100, 0xC0182101, 0x40182103, 2
@@ -59,26 +60,54 @@ def answer(listener: int) -> None:
             return
 
 
+def program(machine: str, for_inet: int) -> bytes:
+    """The filter. A step is an operation, a value, and where to go if it holds and if not; by default to the next."""
+    architecture, socket, sendto, sendmsg, sendmmsg, _ = MACHINES[machine]
+    steps: list[str | tuple[int, int] | tuple[int, int, str, str]] = [
+        (_LOAD, _ARCHITECTURE),
+        (_EQUAL, architecture, "", "unknown"),
+        (_LOAD, _CALL),
+        (_AT_LEAST, _X32, "unknown", ""),
+        (_EQUAL, _IO_URING_SETUP, "unknown", ""),  # it can make sockets with no system call
+        (_EQUAL, socket, "socket", ""),
+        (_EQUAL, sendto, "flags are fourth", ""),
+        (_EQUAL, sendmmsg, "flags are fourth", ""),
+        (_EQUAL, sendmsg, "", "allow"),
+        # To send with MSG_FASTOPEN connects a socket, and Landlock's rules for ports do not see that.
+        (_LOAD, _ARGUMENTS + 2 * 8),
+        (_HAS_BITS, _FAST_OPEN, "fast open", "allow"),
+        "flags are fourth",
+        (_LOAD, _ARGUMENTS + 3 * 8),
+        (_HAS_BITS, _FAST_OPEN, "fast open", "allow"),
+        "socket",
+        (_LOAD, _ARGUMENTS),
+        (_EQUAL, _socket.AF_UNIX, "allow", ""),
+        (_EQUAL, _socket.AF_NETLINK, "allow", ""),
+        (_EQUAL, _socket.AF_INET, "inet", ""),
+        (_EQUAL, _socket.AF_INET6, "inet", ""),
+        (_RETURN, _ERRNO | errno.EAFNOSUPPORT),
+        "inet",
+        (_RETURN, for_inet),
+        "fast open",
+        (_RETURN, _ERRNO | errno.EOPNOTSUPP),  # as where it is switched off, so a client falls back on `connect`
+        "allow",
+        (_RETURN, _ALLOW),
+        "unknown",
+        (_RETURN, _ERRNO | errno.ENOSYS),
+    ]
+    code = [step for step in steps if not isinstance(step, str)]
+    labels = [step for step in steps if isinstance(step, str)]
+    places = {label: steps.index(label) - before for before, label in enumerate(labels)}
+    packed = b""
+    for at, step in enumerate(code, 1):
+        jumps = [places[label] - at if label else 0 for label in step[2:] or ("", "")]
+        packed += struct.pack("HBBI", step[0], *jumps, step[1])
+    return packed
+
+
 def _install(for_inet: int, flags: int) -> int:
-    architecture, socket_call, seccomp_call = MACHINES[os.uname().machine]
-    program = (
-        (_LOAD, 0, 0, 4),
-        (_EQUAL, 0, 12, architecture),
-        (_LOAD, 0, 0, 0),
-        (_AT_LEAST, 10, 0, _X32),
-        (_EQUAL, 9, 0, _IO_URING_SETUP),  # it can make sockets with no system call
-        (_EQUAL, 0, 6, socket_call),
-        (_LOAD, 0, 0, 16),
-        (_EQUAL, 4, 0, _socket.AF_UNIX),
-        (_EQUAL, 3, 0, _socket.AF_NETLINK),
-        (_EQUAL, 3, 0, _socket.AF_INET),
-        (_EQUAL, 2, 0, _socket.AF_INET6),
-        (_RETURN, 0, 0, _ERRNO | errno.EAFNOSUPPORT),
-        (_RETURN, 0, 0, _ALLOW),
-        (_RETURN, 0, 0, for_inet),
-        (_RETURN, 0, 0, _ERRNO | errno.ENOSYS),
-    )
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
-    header = struct.pack("HP", len(program), ctypes.addressof(code))
-    result: int = ctypes.CDLL(None, use_errno=True).syscall(seccomp_call, _SET_FILTER, flags, header)
+    machine = os.uname().machine
+    code = ctypes.create_string_buffer(steps := program(machine, for_inet))
+    header = struct.pack("HP", len(steps) // 8, ctypes.addressof(code))
+    result: int = ctypes.CDLL(None, use_errno=True).syscall(MACHINES[machine][-1], _SET_FILTER, flags, header)
     return result
