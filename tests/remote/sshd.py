@@ -39,7 +39,7 @@ class Far:
         apart = ["--dev-bind", "/", "/", "--tmpfs", project.folder, "--bind", self.disk, self.home, "--chdir", "/"]
         variables = [f"HOME={self.home}", f"PATH={path}", "SHELL=/bin/sh", "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1"]
         self.enter = list(map(str, [shutil.which("bwrap"), *apart, "env", *variables]))
-        self.script(folder / "login", f'exec {shlex.join(self.enter)} sh -c "$SSH_ORIGINAL_COMMAND"')
+        self._log_in_through(self.enter)
         (folder / "sshd_config").write_text(
             f"HostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\nForceCommand {folder}/login\n"
             "StrictModes no\n"
@@ -61,6 +61,9 @@ class Far:
         path.write_text(f"#!/bin/sh\n{text}\n")
         path.chmod(0o755)
 
+    def _log_in_through(self, words):
+        self.script(self.folder / "login", f'exec {shlex.join(words)} sh -c "$SSH_ORIGINAL_COMMAND"')
+
     def _accept(self):
         """As inetd would, so the port is never free for another test to take, and a connection is ours to cut."""
         with suppress(OSError), open(self.folder / "log", "ab") as log:
@@ -72,7 +75,8 @@ class Far:
 
     def without_bubblewrap(self):
         needs("landlock")
-        self.script(self.disk / "bin/bwrap", "echo no namespaces >&2; exit 1")
+        at = self.enter.index("env")
+        self._log_in_through([*self.enter[:at], "--ro-bind", "/bin/false", self.enter[0], *self.enter[at:]])
 
     @property
     def base(self):

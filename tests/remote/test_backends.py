@@ -64,9 +64,10 @@ def test_another_back_end_runs_the_work_and_what_it_sends_back_stays_in_bounds(p
 
 
 def test_a_machine_with_no_sandbox_is_refused(project, box):
-    project.write({"bwrap": "#!/bin/sh\necho no namespaces >&2; exit 1"}, under=box)
-    (box / "bwrap").chmod(0o755)
-    (box / "fault").write_text('plan["sources"]["longstride/workspace/sandbox/inside/landlock.py"] += "version = int"')
+    (box / "fault").write_text(
+        'plan["sources"]["longstride/workspace/sandbox/inside/landlock.py"] += "version = int"\n'
+        'plan["sources"]["longstride/workspace/sandbox/bubblewrap.py"] += "fault = lambda: \'no namespaces\'"'
+    )
     done = project.stride("verify", "--check", "touch ran")
     assert done.code and "no sandbox works there (bubblewrap: no namespaces; landlock:" in done.err
     assert not project.has("ran") and (box / "events").read_text() == "up, down"

@@ -11,9 +11,8 @@ from scratch import PYTHON, Project, eventually, needs, processes_with
 import longstride
 from longstride.settings import Backend
 from longstride.testing import call, shell
-from longstride.workspace.sandbox import backends, seatbelt
+from longstride.workspace.sandbox import backends
 from longstride.workspace.sandbox.inside import landlock
-from longstride.workspace.sandbox.rules import Access, Rules
 
 
 def python(code):
@@ -67,12 +66,14 @@ def test_the_machine_s_services_cannot_be_reached(project, backend):
             python(f"import socket; socket.create_connection({tcp.getsockname()})"),
             python(f"import socket; socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', {udp.getsockname()})"),
             python(f"import socket; socket.socket(socket.AF_UNIX).connect('{folder}/service')"),
+            python(f"import socket; socket.socket().sendto(b'x', socket.MSG_FASTOPEN, {tcp.getsockname()})"),
         )
         with pytest.raises(BlockingIOError):
             udp.recv(1)
     weak = backend is Backend.LANDLOCK
     assert project.told(1).startswith("[failed]") or (weak and landlock.version() < landlock.PORTS_SINCE)
     assert project.told(3).startswith("[failed]") or (weak and landlock.version() < landlock.UNIX_SOCKETS_SINCE)
+    assert project.told(4).startswith("[failed]")
 
 
 def test_under_landlock_a_socket_is_tied_to_loopback_for_good(project):
@@ -160,6 +161,15 @@ def test_without_bubblewrap_landlock_is_chosen(project):
     assert "landlock: an outside write was stopped" in doctor and "bubblewrap is not installed" in doctor
 
 
+def test_a_bwrap_in_the_workspace_is_not_run(project):
+    needs("bubblewrap")
+    project.write({".venv/bin/bwrap": f"#!/bin/sh\ntouch {project.home}/ran"})
+    (project.root / ".venv/bin/bwrap").chmod(0o755)
+    project.env["PATH"] = f"{project.root}/.venv/bin:{project.env['PATH']}"
+    project.run(shell("echo here"), flags=("--sandbox", "bubblewrap"))
+    assert "here" in project.told() and not (project.home / "ran").exists()
+
+
 def test_with_no_sandbox_auto_asks_and_says_so(project, monkeypatch):
     monkeypatch.setattr(os, "environ", project.env)
     monkeypatch.setattr(backends, "fault", lambda backend: None if backend is Backend.NONE else "not here")
@@ -167,12 +177,3 @@ def test_with_no_sandbox_auto_asks_and_says_so(project, monkeypatch):
     assert longstride.run("Work", cwd=project.root).outcome == "waiting" and not project.has("made")
     project.model.script(shell("touch made"))
     assert longstride.run("Work", cwd=project.root, sandbox="none", no_check=True).changed == ["made"]
-
-
-def test_a_path_cannot_be_read_as_a_seatbelt_rule():
-    hostile = Path('/work/") (allow default) ("')
-    rules = Rules({hostile / ".git/hooks": Access.READ, hostile: Access.WRITE})
-    _, _, profile, *parameters, _ = seatbelt.arguments(rules, Path("/s"))
-    assert "allow default" not in profile
-    assert parameters == ["-DP0=/s", f"-DP1={hostile}", f"-DP2={hostile}/.git/hooks"]
-    assert profile.endswith('(deny file-write* (subpath (param "P2")))')

@@ -10,6 +10,7 @@ from pathlib import Path
 from longstride.errors import MissingExtra, UsageError
 from longstride.home import user_folder
 from longstride.settings import Settings
+from longstride.workspace.sandbox.lookup import path_outside
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "microsoft-edge")
 _ON_A_MAC = ("Google Chrome", "Chromium", "Microsoft Edge")
@@ -22,14 +23,8 @@ def playwright() -> Path:
     return Path(spec.origin).parents[1]
 
 
-def search_path(environ: Mapping[str, str], roots: Collection[Path]) -> str:
-    """Without the folders that the agent can write, since the browser may hold the user's profile."""
-    folders = [Path(it) for it in environ.get("PATH", os.defpath).split(os.pathsep) if os.path.isabs(it)]
-    return os.pathsep.join(str(it) for it in folders if not any(map(it.resolve().is_relative_to, roots)))
-
-
 def chromium(settings: Settings, environ: Mapping[str, str], roots: Collection[Path]) -> Path:
-    path, user = search_path(environ, roots), user_folder(environ)
+    path, user = path_outside(roots, environ), user_folder(environ)
     if name := settings.browser:
         if not (found := shutil.which(user / name.removeprefix("~/") if "/" in name else name, path=path)):
             raise UsageError(

@@ -25,6 +25,7 @@ from longstride.tools.browser.outline import Seen
 from longstride.tools.quoting import failure
 from longstride.tools.registry import Context, ToolError
 from longstride.workspace.bridges import Bridges, Connection, listening
+from longstride.workspace.sandbox.lookup import path_outside
 from longstride.workspace.sandbox.process import Sandbox
 from longstride.workspace.sandbox.rules import PACKAGE, TMP, Access, Rules
 
@@ -134,7 +135,7 @@ class Process:
 
         environ = {name: workspace.environ[name] for name in _PASSED_ON if name in workspace.environ}
         environ |= {"HOME": str(sandbox.tmp), "TMPDIR": str(sandbox.tmp), "PYTHONPATH": str(library)}
-        environ["PATH"] = installed.search_path(workspace.environ, workspace.roots)
+        environ["PATH"] = path_outside(workspace.roots, workspace.environ)
         command = "exec " + shlex.join([sys.executable, "-P", "-s", str(Path(__file__).with_name("driver.py"))])
         ours, theirs = socket.socketpair()
         with theirs:

@@ -23,6 +23,7 @@ from longstride.workspace.remote import bundle, contents
 from longstride.workspace.remote.commands import Answer, RemoteJob, RemoteShell, Stage, relayed, terms
 from longstride.workspace.remote.machine import Lost, Machine
 from longstride.workspace.remote.sync import Listing, Sync
+from longstride.workspace.sandbox.lookup import path_outside
 from longstride.workspace.setup import JOB, SetupFailed, finish
 from longstride.workspace.snapshots import Snapshots
 
@@ -89,7 +90,8 @@ class Remote:
         payload = bundle.payload(name, self._holder, workspace.settings.remote_lease)
         excludes = await workspace.with_snapshots(Snapshots.excludes)
         greeting = {"name": place.root.name or "workspace", "excludes": f"{contents.SECRET_FILES}{excludes}"}
-        machine = await Machine(self.address).open(workspace.environ, payload, **greeting)
+        environ = {**workspace.environ, "PATH": path_outside([place.project, *workspace.roots], workspace.environ)}
+        machine = await Machine(self.address).open(environ, payload, **greeting)
         sync = Sync(machine, workspace, self._tell)
         try:
             relayed(machine, workspace.settings.allow_local)

@@ -9,19 +9,21 @@ from dataclasses import replace
 from pathlib import Path
 
 from longstride.workspace.relocation import Move
+from longstride.workspace.sandbox.lookup import system_program
 from longstride.workspace.sandbox.rules import PACKAGE, TMP, Access, Mount, Rules
 
 # As process 1 the executor cannot be killed from inside, and the kernel ends everything when it leaves.
-_BASE = "bwrap --unshare-all --as-pid-1 --new-session --cap-drop ALL --ro-bind / / --dev /dev --proc /proc".split()  # noqa: SIM905
+_BASE = "--unshare-all --as-pid-1 --new-session --cap-drop ALL --ro-bind / / --dev /dev --proc /proc".split()  # noqa: SIM905
 
 
 @functools.cache
 def fault(*extra: str) -> str | None:
     """Why bubblewrap cannot run here, if it cannot."""
+    if not (program := system_program("bwrap")):
+        return "bubblewrap is not installed as a system package"
     try:
-        tried = subprocess.run([*_BASE, *extra, "true"], capture_output=True, stdin=subprocess.DEVNULL, timeout=10)
-    except FileNotFoundError:
-        return "bubblewrap is not installed"
+        command = [program, *_BASE, *extra, "true"]
+        tried = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=10)
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error)
     return (tried.stderr.decode(errors="replace").strip() or "bwrap failed") if tried.returncode else None
@@ -42,7 +44,7 @@ def arguments(rules: Rules, scratch: Path) -> list[str]:
         back = Move(mirror.target, mirror.source)
         mounts = [it for it in mounts if not it.target.is_relative_to(mirror.source)]
         mounts += [replace(it, target=back.path(it.target)) for it in mounts if it.target.is_relative_to(back.source)]
-    words, sealed = list(_BASE), []
+    words, sealed = [system_program("bwrap") or "/usr/bin/bwrap", *_BASE], []
     for mount in sorted(mounts, key=lambda mount: len(mount.target.parts)):
         source, target = str(mount.source), str(mount.target)
         if mount.overlay:
@@ -66,7 +68,7 @@ def _sockets_in_view(rules: Rules) -> list[Path]:
         replaced = any(path.is_relative_to(top) for top in (TMP, "/run", "/dev")) and not rules.stated(path)
         try:
             if not replaced and rules.access(path) is Access.READ and stat.S_ISSOCK(path.stat().st_mode):
-                found += [path] * all(map(_can_enter, path.parents))
+                found += [path] if all(map(_can_enter, path.parents)) else []
         except OSError:
             continue
     return found
