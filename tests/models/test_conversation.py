@@ -153,11 +153,17 @@ def test_the_user_may_withhold_images(talk):
 
 @pytest.mark.parametrize(
     ("status", "message"),
-    [(400, "Could not process image"), (500, "image input is not supported"), (400, "Invalid API parameter")],
+    [
+        (400, "Could not process image"),
+        (200, "image_too_large"),
+        (500, "image input is not supported"),
+        (400, "Invalid API parameter"),
+    ],
 )
 def test_work_goes_on_without_a_rejected_image(talk, server, name, status, message):
     server.answer(lambda request: raw({"error": {"message": message}}, status) if PIXELS in request.text else say("Hi"))
     chat = with_images(talk(name, images=True, retries=0))
     assert [chat.step().text, chat.step().text] == ["Hi", "Hi"]
-    assert chat.notices == [f"HTTP {status}; trying again without images"]
+    summary = "An error inside the reply" if status == 200 else f"HTTP {status}"
+    assert chat.notices == [f"{summary}; trying again without images"]
     assert not chat.model.takes_images

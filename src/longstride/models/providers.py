@@ -73,12 +73,14 @@ _TABLE = (
     Provider(
         name="qwen",
         base_url="https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
+        url_variable="DASHSCOPE_COMPATIBLE_BASE_URL",
         key_variables=("DASHSCOPE_API_KEY",),
         default_model="qwen3.8-max",
     ),
     Provider(
         name="kimi",
         base_url="https://api.moonshot.ai/v1",
+        url_variable="KIMI_BASE_URL",
         key_variables=("MOONSHOT_API_KEY", "KIMI_API_KEY"),
         default_model="kimi-k3",
         price_list="moonshotai",
@@ -86,6 +88,7 @@ _TABLE = (
     Provider(
         name="glm",
         base_url="https://api.z.ai/api/paas/v4",
+        url_variable="ZAI_BASE_URL",
         key_variables=("ZAI_API_KEY", "ZHIPUAI_API_KEY"),
         default_model="glm-5.3",
         price_list="zai",

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, get_args
 
 from msgspec import Struct, field
 
+from longstride.settings import Effort
+
 Json = dict[str, Any]
 
-EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+EFFORTS: tuple[str, ...] = get_args(Effort)
 
 
 class Quirks(Struct, frozen=True, kw_only=True):
@@ -38,16 +40,21 @@ def _ladder(fields: Callable[[str], Json]) -> Callable[[str], dict[str, Json]]:
 _flat = _ladder(lambda level: {"reasoning_effort": level})
 _nested = _ladder(lambda level: {"reasoning": {"effort": level}})
 _adaptive = _ladder(lambda level: {"thinking": {"type": "adaptive"}, "output_config": {"effort": level}})
+# From 4.7 on, Claude streams no thinking unless asked. From 5.5 on, that includes what it says between calls.
+_SHOWN = {"thinking": {"type": "adaptive", "display": "summarized"}}
+_shown = _ladder(lambda level: _SHOWN | {"output_config": {"effort": level}})
 
 _ALL = " ".join(EFFORTS)
 _FROM_LOW = "low medium high xhigh max"
 _OFF: dict[str, Json] = {"none": {"thinking": {"type": "disabled"}}}
+_OFF_UP_FRONT: dict[str, Json] = {"none": {"thinking": {"type": "between_tools"}}}
 _SWITCH = _OFF | {"high": {"thinking": {"type": "enabled"}}}
 _BUDGETS = _OFF | {
     level: {"thinking": {"type": "enabled", "budget_tokens": tokens}}
     for level, tokens in {"minimal": 1024, "low": 4000, "medium": 10_000, "high": 20_000, "max": 30_000}.items()
 }
-_LONG = {"max_tokens": 64_000}
+_LONG: Json = {"max_tokens": 64_000}
+_THINKS = _LONG | _SHOWN
 _REASONED = {"reasoning_content": " "}
 # Google's documented stand-in for a call that Gemini did not make.
 _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
@@ -57,20 +64,28 @@ _GPT = "(openai|azure)/"
 
 # The first pattern that matches the start of PROVIDER/NAME wins. Each provider's last row is for names unknown to us.
 _TABLE: tuple[tuple[str, Quirks], ...] = (
-    (r"anthropic/claude-\w+-4-5", Quirks(efforts=_BUDGETS, images=True, fields=_LONG)),
-    (r"anthropic/claude-\w+-4-6", Quirks(efforts=_OFF | _adaptive("low medium high max"), images=True, fields=_LONG)),
+    (r"anthropic/claude-[a-z]+-4-5", Quirks(efforts=_BUDGETS, images=True, fields=_LONG)),
     (
-        r"anthropic/claude-(opus-4-[78]|(opus|sonnet)-5$|haiku-5-5)",
-        Quirks(efforts=_OFF | _adaptive(_FROM_LOW), images=True, fields=_LONG),
+        r"anthropic/claude-[a-z]+-4-6",
+        Quirks(efforts=_OFF | _adaptive("low medium high max"), images=True, fields=_LONG),
     ),
-    (r"anthropic/claude-\w+-[5-9]", Quirks(efforts=_adaptive(_FROM_LOW), images=True, fields=_LONG)),
+    (r"anthropic/claude-opus-4-[78]", Quirks(efforts=_OFF | _shown(_FROM_LOW), images=True, fields=_LONG)),
+    (
+        r"anthropic/claude-((opus|sonnet)-5$|haiku-5-5)",
+        Quirks(efforts=_OFF | _shown(_FROM_LOW), images=True, fields=_THINKS),
+    ),
+    (r"anthropic/claude-sonnet-5-5", Quirks(efforts=_OFF_UP_FRONT | _shown(_FROM_LOW), images=True, fields=_THINKS)),
+    (r"anthropic/claude-[a-z]+-[5-9]", Quirks(efforts=_shown(_FROM_LOW), images=True, fields=_THINKS)),
     (r"anthropic/claude-", Quirks(efforts=_BUDGETS, images=True)),
     (r"anthropic/", Quirks(efforts=_OFF | _adaptive(_FROM_LOW))),
     (_GPT + r"gpt-4(o|\.1)", Quirks(images=True)),
+    (_GPT + r"o[134](-|$)", Quirks(efforts=_nested("low medium high"))),
+    (_GPT + r"gpt-5-pro", Quirks(efforts=_nested("high"), images=True)),
+    (_GPT + r"gpt-5\.[2-5]-pro", Quirks(efforts=_nested("medium high xhigh"), images=True)),
     (_GPT + r"gpt-5(-|$)", Quirks(efforts=_nested("minimal low medium high"), images=True)),
     (_GPT + r"gpt-5\.1", Quirks(efforts=_nested("none low medium high"), images=True)),
     (_GPT + r"gpt-5\.[2-5]", Quirks(efforts=_nested("none low medium high xhigh"), images=True)),
-    (_GPT + r"gpt-(5\.6|6-(sol|luna))", Quirks(efforts=_nested(f"none {_FROM_LOW}"), images=True)),
+    (_GPT + r"gpt-(5\.6|6-(sol|luna)|6\.1-terra)", Quirks(efforts=_nested(f"none {_FROM_LOW}"), images=True)),
     (_GPT + r"gpt-6", Quirks(efforts=_nested(_FROM_LOW), images=True)),
     (_GPT, Quirks(efforts=_nested(_ALL))),
     (r"gemini/gemini-2\.5-flash", Quirks(efforts=_flat("none low medium high"), images=True)),
@@ -83,13 +98,15 @@ _TABLE: tuple[tuple[str, Quirks], ...] = (
     ),
     (r"openrouter/~?(google/gemini-|openai/gpt-[56])", Quirks(efforts=_nested(_ALL), images=True)),
     (r"openrouter/", Quirks(efforts=_nested(_ALL))),
-    (r"qwen/qwen3\.8-max", Quirks(efforts=_flat(_ALL), images=True)),
+    (r"qwen/qwen3\.8-max", Quirks(efforts=_flat("none low medium xhigh"), images=True)),
+    (r"qwen/qwen3\.8-flash", Quirks(efforts=_flat("none low medium xhigh"))),
     (r"qwen/", Quirks(efforts={"none": {"enable_thinking": False}, "high": {"enable_thinking": True}})),
     (r"kimi/kimi-k2\.[56]", Quirks(efforts=_SWITCH, images=True, turn_fields=_REASONED)),
     (r"kimi/kimi-k2", Quirks(turn_fields=_REASONED)),
     (r"kimi/kimi-k3", Quirks(efforts=_flat("low high max"), images=True, turn_fields=_REASONED)),
     (r"kimi/", Quirks(efforts=_flat("low high max"), turn_fields=_REASONED)),
-    (r"glm/glm-(4|5(\.[12])?(-|$))", Quirks(efforts=_OFF | {"high": {}}, fields=_GLM)),
+    (r"glm/glm-5\.2", Quirks(efforts=_flat(_ALL) | _OFF, fields=_GLM)),
+    (r"glm/glm-(4|5(\.1)?(-|$))", Quirks(efforts=_OFF | {"high": {}}, fields=_GLM)),
     (r"glm/", Quirks(efforts=_flat("low high max"), fields=_GLM)),
     (r"ollama/", Quirks(efforts=_flat("none low medium high"))),
     (r"", Quirks(efforts=_flat(_ALL))),

@@ -37,7 +37,8 @@ def delay(fault: Fault, failures: int, retries: int, *, ever_answered: bool) -> 
     if fault.cause is Cause.UNREACHABLE and not ever_answered:
         retries = min(retries, 1)  # far more likely a wrong address than an outage
     wait = fault.wait or 0
-    if fault.cause not in (Cause.PASSING, Cause.UNREACHABLE) or failures > retries or wait > LONGEST_WAIT:
+    may_pass = fault.cause in (Cause.PASSING, Cause.UNREACHABLE) and not fault.final
+    if not may_pass or failures > retries or wait > LONGEST_WAIT:
         return None
     # The jitter keeps agents that failed together from coming back together.
     return max(wait, min(FIRST_DELAY * 2.0 ** min(failures - 1, 20), LONGEST_DELAY)) * random.uniform(1, 1.2)

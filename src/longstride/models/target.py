@@ -80,6 +80,8 @@ def base_of(provider: Provider, base_url: str | None, environ: Mapping[str, str]
 
 def _ollama_host(value: str) -> SplitResult:
     """Ollama's own reading: the scheme, host and port are optional, and a listen-everywhere address means here."""
+    if value == "ollama.com":  # its hosted service, which must not get the key over plain HTTP
+        value = f"https://{value}"
     if "://" in value:
         base = _parsed(value, "OLLAMA_HOST")
     else:

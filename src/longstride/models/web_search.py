@@ -41,7 +41,7 @@ async def search(query: str, settings: Settings, environ: Mapping[str, str]) -> 
         raise StrideError(str(error) or f"no answer in {SECONDS} s") from error
     try:
         text, sources = read(json.loads(response.raise_for_status().content))
-    except (httpx2.HTTPError, ValueError, LookupError, TypeError, AttributeError) as error:
+    except (httpx2.HTTPError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise StrideError(f"HTTP {response.status_code}: {one_line(key.masked(response.text), 400)}") from error
     if not sources:  # what it says is then from its memory, which the caller has too
         raise StrideError("the search gave no sources")
