@@ -1,10 +1,12 @@
 import re
 import sys
 
+import click
 import pexpect
 import pytest
 from scratch import FIX
 
+from longstride.surfaces.cli import stride
 from longstride.testing import call, say, shell
 
 
@@ -28,7 +30,11 @@ from longstride.testing import call, say, shell
         (["run", "x", "--check", " "], "checks"),
         (["run", "x", "--check", "a", "--no-check"], "contradict"),
         (["run", " "], "empty"),
+        (["run", "Fix", "the", "bug"], "'the bug'. Put a text of several words in quotes"),
+        (["--json", "run", "x"], "flags after the command"),
         (["resume"], "no session"),
+        (["resume", "Try again"], "--message"),
+        (["agents", "cancel"], "cancel NAME"),
         (["show", "zz"], "stride sessions"),
         (["answer", "zz", "allow"], "stride inbox"),
     ],
@@ -54,6 +60,18 @@ def test_a_wrong_setting_is_named_with_its_file(project, text, said):
     project.configure(text + "\n")
     run = project.stride("run", "x")
     assert run.code == 2 and said in run.err and "config.toml" in run.err
+
+
+def test_help_explains_every_command_and_flag_and_cuts_nothing_off_at_80_columns():
+    contexts = [click.Context(stride, terminal_width=78)]
+    for context in contexts:
+        command = context.command
+        assert command.help and all(it.help for it in command.params if isinstance(it, click.Option)), command
+        assert not re.search(r"[a-z]\.\.\.$|x>|<=x", context.get_help(), re.M), command
+        if isinstance(command, click.Group):
+            below = [command.get_command(context, name) for name in command.list_commands(context)]
+            contexts += [click.Context(it, context) for it in below]
+    assert len(contexts) > 80
 
 
 def test_settings_as_people_save_them_and_in_their_order(project):

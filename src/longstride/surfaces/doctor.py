@@ -52,9 +52,10 @@ async def examine(cwd: Folder) -> list[Finding]:
         topic = "journal"
         with Journal(home) as journal:
             free = shutil.disk_usage(home.state).free
-            room = f"{free / 2**30:.1f} GB free" + f" in {home.state}" * journal.shared
+            room = f"{free / 2**30:.1f} GB free" + (f" in {home.state}" if journal.shared else "")
             findings.append(Finding(topic, _good(free > 2**28), f"{journal.address}, {room}"))
-            findings += [_blobs(journal)] if journal.shared or home.blobs_url or journal.lacks_store() else []
+            if journal.shared or home.blobs_url or journal.lacks_store():
+                findings.append(_blobs(journal))
             topic = "settings"
             settings, notes = config.load(journal, place.root, config.ProjectSettings.read(place.root), environ)
             findings.append(Finding(topic, _good(not notes), "\n".join([f"yours go in {home.config}", *notes])))
@@ -101,7 +102,9 @@ def _browser(settings: Settings, place: Place, environ: dict[str, str]) -> Findi
         installed.playwright()
         return Finding("browser", Health.GOOD, str(installed.chromium(settings, environ, [place.root])))
     except StrideError as error:
-        return Finding("browser", _good(not (settings.browser or settings.browser_profile)), str(error))
+        if settings.browser or settings.browser_profile:
+            return Finding("browser", Health.LIMITED, str(error))
+        return Finding("browser", Health.GOOD, f"optional, and not set up\n{error}")
 
 
 def _hook(hook: Hook, place: Place, grants: list[Permission]) -> Finding:
@@ -172,7 +175,7 @@ async def _sandbox(settings: Settings, place: Place) -> Finding:
     lines = [holds, *(f"but {gap}" for gap in backends.gaps(backend))]
     if backend in (Backend.LANDLOCK, Backend.NONE) and (cause := bubblewrap.fault()):
         lines.append(
-            f"For more, use bubblewrap ({cause}). Install the `bubblewrap` package; "
+            f"bubblewrap would stop more, but cannot be used: {cause}.\nInstall the `bubblewrap` package; "
             "Ubuntu 24.04 also needs an AppArmor profile for it, and a container needs user namespaces."
         )
     elif backend is Backend.BUBBLEWRAP and not bubblewrap.has_overlays():

@@ -52,10 +52,13 @@ def stride() -> None:
     its checks pass.
 
     \b
-      stride                the terminal app; `stride app --help` has its flags
-      stride -c             the same, going on with the latest session
-      stride demo
+      stride demo       see it work; this needs no key
+      stride            the terminal app; `stride app --help` has its flags
+      stride -c         the same, going on with the latest session
       stride run "Fix the failing test" --check "pytest -q"
+
+    A session is one agent's work on one task. A check is a command that must exit 0. A gate is a question that only
+    you may answer. The workspace is the repository that you are in. `stride COMMAND --help` has a command's flags.
     """
 
 

@@ -1,13 +1,16 @@
 """The commands by which the user grants, refuses and reviews."""
 
+import os
 import sys
+from datetime import datetime
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import click
 
 from longstride.surfaces.cli import options
-from longstride.surfaces.cli.history import open_journal
+from longstride.surfaces.cli.inputs import open_journal
+from longstride.surfaces.cli.options import flag
 from longstride.surfaces.cli.output import emit, say
 from longstride.text import count
 
@@ -19,7 +22,10 @@ if TYPE_CHECKING:
 @click.command()
 @options.as_json
 def inbox(as_json: bool) -> None:
-    """List the open gates of every workspace."""
+    """List what waits for your answer, in every workspace.
+
+    Each entry is a gate: a question or an approval that only you may answer.
+    """
     from longstride.policy.gates import open_gates
     from longstride.surfaces.agent_tree import Tree
     from longstride.surfaces.cli.progress import gate_pieces
@@ -32,7 +38,8 @@ def inbox(as_json: bool) -> None:
             opened, command = gate.opened, _going_on(journal, gate.opened)
             asker = opened.agent and tree(opened.session).asker(opened.agent)
             kind = "goal" if opened.goal else "run" if "workflow" in command else "session"
-            whose = f"{asker} of " * bool(asker) + f"{kind} {opened.goal or opened.session}"
+            whose = f"{kind} {opened.goal or opened.session}"
+            whose = f"{asker} of {whose}" if asker else whose
             say((gate.id, "cyan"), (f"  {whose} in {opened.root}", "dim"))
             say(*gate_pieces(gate.fields, most_lines=None), (f"\n  Then `{command}` goes on.\n", "dim"))
     return say("Answer with `stride answer GATE TEXT`." if gates else "Nothing is waiting for you.")
@@ -42,7 +49,10 @@ def inbox(as_json: bool) -> None:
 @click.argument("gate")
 @click.argument("text", nargs=-1, required=True)
 def answer(gate: str, text: tuple[str, ...]) -> None:
-    """Answer a gate. For an approval, TEXT is allow, session, always, deny [REASON] or mode MODE."""
+    """Answer a question or an approval from `stride inbox`.
+
+    For an approval, TEXT is allow, session, always, deny [REASON] or mode MODE.
+    """
     from longstride.journal.store import Kind
     from longstride.policy.gates import answer_gate, load_gate, understand
 
@@ -53,8 +63,10 @@ def answer(gate: str, text: tuple[str, ...]) -> None:
         command = _going_on(journal, found.opened)
     if found.opened.goal:
         say(f"Answered. The goal goes on by itself if it is watched, and otherwise with `{command}`.")
+    elif found.opened.agent:
+        say(f"Answered. If the work has stopped, `{command}` goes on.")
     else:
-        say(f"Answered. {'If the work has stopped, ' * bool(found.opened.agent)}`{command}` goes on.")
+        say(f"Answered. `{command}` goes on.")
 
 
 def _going_on(journal: "Journal", gate: "GateOpened") -> str:
@@ -62,11 +74,13 @@ def _going_on(journal: "Journal", gate: "GateOpened") -> str:
 
     if gate.goal:
         return f"stride goal run {gate.goal}"
-    return f"stride {'workflow ' * bool(journal.streams(Kind.WORKFLOW, prefix=gate.session))}resume {gate.session}"
+    if journal.streams(Kind.WORKFLOW, prefix=gate.session):
+        return f"stride workflow resume {gate.session}"
+    return f"stride resume {gate.session}"
 
 
 @click.command()
-@click.option("--revoke", metavar="GRANT", multiple=True, help="Take this grant back, also from a running session.")
+@flag("--revoke", metavar="GRANT", multiple=True, help="Take this grant back, also from a running session.")
 @options.folder
 @options.as_json
 def grants(revoke: tuple[str, ...], cwd: str | None, as_json: bool) -> None:
@@ -85,17 +99,19 @@ def grants(revoke: tuple[str, ...], cwd: str | None, as_json: bool) -> None:
     for row in rows:
         scope = f"session {row['session']}" if row["session"] else "always"
         say((str(row["id"]), "cyan"), (f"  {scope:<20}", "dim"), str(row["allows"]))
-    return None if rows else say("Nothing is granted in this workspace.")
+    if not rows:
+        say("Nothing is granted in this workspace.")
+    return None
 
 
 @click.command()
-@click.option("--yes", is_flag=True, help="Trust them without asking.")
+@flag("--yes", is_flag=True, help="Trust them without asking.")
 @options.folder
 def trust(yes: bool, cwd: str | None) -> None:
-    """Show what the project's settings, hooks and MCP servers would be allowed to do, and allow it. Any change to
-    them ends the trust."""
-    import os
+    """Allow the project's own settings, hooks and MCP servers.
 
+    It first shows what they would be allowed to do. Any change to them ends the trust.
+    """
     from longstride.policy import trust
     from longstride.policy.grants import Grants
     from longstride.workspace.place import Place
@@ -118,7 +134,10 @@ def trust(yes: bool, cwd: str | None) -> None:
 @click.argument("server")
 @options.folder
 def login(server: str, cwd: str | None) -> None:
-    """Log in to an MCP server that uses OAuth, in your browser."""
+    """Log in to an MCP server, in your browser.
+
+    A model's key is stored by /login in the app.
+    """
     from longstride.surfaces.logins import log_in
 
     log_in(server, cwd)
@@ -129,7 +148,7 @@ def login(server: str, cwd: str | None) -> None:
 @click.argument("server")
 @options.folder
 def logout(server: str, cwd: str | None) -> None:
-    """Forget the login to an MCP server, and ask it to revoke the tokens."""
+    """Log out of an MCP server, and have it revoke the tokens."""
     from longstride.surfaces.logins import log_out
 
     say(f"Logged out of {server}." if log_out(server, cwd) else f"You were not logged in to {server}.")
@@ -138,9 +157,10 @@ def logout(server: str, cwd: str | None) -> None:
 @click.command()
 @options.as_json
 def audit(as_json: bool) -> None:
-    """Check the journal's hash chain and its blobs, and list all that was granted or refused."""
-    from datetime import datetime
+    """List all that was granted or refused, and check the journal.
 
+    Exits 1 if its hash chain is broken, or stored output is lost.
+    """
     from longstride.policy.audit import decisions
 
     with open_journal() as journal:

@@ -8,16 +8,20 @@ from typing import Any
 import click
 
 from longstride.surfaces.cli import options, work
+from longstride.surfaces.cli.options import flag
 
 
 @click.command()
 @options.proof
-@click.option("--base", metavar="REF", help="What `verify` compares with. Default: as for `stride verify`.")
+@flag("--base", metavar="REF", help="What `verify` compares with. Default: as for `stride verify`.")
 @options.sandbox
-@click.option("--checkouts", metavar="DIR", help="Where a claimed todo's checkout goes. Default: the temporary folder.")
+@flag("--checkouts", metavar="DIR", help="Where a claimed todo's checkout goes. Default: the temporary folder.")
 @options.folder
 def mcp(base: str | None, checkouts: str | None, cwd: str | None, **flags: Any) -> None:
-    """Give another agent proofs and goals, as an MCP server on standard input and output. It needs no model."""
+    """Give another agent proofs and goals, as an MCP server.
+
+    It speaks on standard input and output, and needs no model.
+    """
     with _importing():
         from longstride.surfaces.cli import running
         from longstride.surfaces.mcp.server import serve
@@ -29,13 +33,16 @@ def mcp(base: str | None, checkouts: str | None, cwd: str | None, **flags: Any) 
 @options.proof
 @options.model
 @options.pinning
-@click.option("--mode", type=options.choice("read-only", "ask", "auto"), help="The mode that a session starts in.")
+@options.mode("read-only", "ask", "auto")
 @options.sandbox
 @options.ceilings
-@click.option("--login", is_flag=True, help="Open the app instead, to set up a model. Editors pass this.")
+@flag("--login", is_flag=True, help="Open the app instead, to set up a model. Editors pass this.")
 @click.pass_context
 def acp(context: click.Context, /, login: bool, **flags: Any) -> None:
-    """Be the agent of an editor, by the Agent Client Protocol on standard input and output."""
+    """Be the agent of an editor, such as Zed.
+
+    It speaks the Agent Client Protocol on standard input and output.
+    """
     if login:
         context.invoke(work.app)
     with _importing():

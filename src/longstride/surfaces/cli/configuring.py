@@ -8,15 +8,16 @@ import click
 
 from longstride.errors import UsageError
 from longstride.surfaces.cli import completing, options
-from longstride.surfaces.cli.history import open_journal
-from longstride.surfaces.cli.output import emit, say
+from longstride.surfaces.cli.inputs import open_journal
+from longstride.surfaces.cli.options import flag
+from longstride.surfaces.cli.output import emit, say, tell
 
 if TYPE_CHECKING:
     from longstride.conventions.settings_file import SettingsFile
     from longstride.home import Home
 
 _which = options.together(
-    click.option("--project", is_flag=True, help="The project's .stride/config.toml, in place of your own file."),
+    flag("--project", is_flag=True, help="Use the project's .stride/config.toml, in place of your own file."),
     options.folder,
     options.as_json,
 )
@@ -46,7 +47,7 @@ def show(project: bool, cwd: str | None, as_json: bool) -> None:
         return emit(rows)
     for key, row in sorted(rows.items(), key=lambda item: item[1]["source"] == "default"):
         line, usual = f"{key} = {written(row['value'])}", row["source"] == "default"
-        say((f"{line:<50}", "dim" * usual), (f"  # {row['source']}", "dim"))
+        say((f"{line:<50}", "dim" if usual else ""), (f"  # {row['source']}", "dim"))
     return None
 
 
@@ -103,7 +104,7 @@ def change(key: str, values: tuple[str, ...], project: bool, cwd: str | None, as
 @_key
 @_which
 def unset(key: str, project: bool, cwd: str | None, as_json: bool) -> None:
-    """Take a key out of the file, even a wrong one."""
+    """Take a key out of the settings file, even a wrong one."""
     from longstride.conventions.settings_file import take
     from longstride.conventions.settings_view import known, path_of
 
@@ -111,9 +112,7 @@ def unset(key: str, project: bool, cwd: str | None, as_json: bool) -> None:
     with home.lock("settings"):
         if not take(document := file.document(), path_of(key)):
             known(path_of(key))
-            return (
-                emit({"path": str(file.path), "changed": False}) if as_json else say(f"{file.path} does not set {key}.")
-            )
+            return tell({"path": str(file.path), "changed": False}, f"{file.path} does not set {key}.", as_json=as_json)
         content = file.encoded(document)
         if not _fault(file, file.content()) and (fault := _fault(file, content)):
             raise UsageError(f"{fault} Nothing was changed.")
@@ -124,7 +123,7 @@ def unset(key: str, project: bool, cwd: str | None, as_json: bool) -> None:
 @config.command()
 @_which
 def edit(project: bool, cwd: str | None, as_json: bool) -> None:
-    """Open the file in your editor. It is saved only once it is valid; until then your draft is kept."""
+    """Open the settings file in your editor. It is saved only once it is valid; until then your draft is kept."""
     from longstride.conventions.settings_file import write_private
     from longstride.journal.blobs import digest
 
@@ -148,15 +147,15 @@ def edit(project: bool, cwd: str | None, as_json: bool) -> None:
     draft.unlink()
     if changed:
         return _changed(f"Saved {file.path}.", file, None, as_json)
-    return emit({"path": str(file.path), "changed": False}) if as_json else say("Nothing was changed.")
+    return tell({"path": str(file.path), "changed": False}, "Nothing was changed.", as_json=as_json)
 
 
 @config.command()
 @_which
 def path(project: bool, cwd: str | None, as_json: bool) -> None:
-    """Print where the file is."""
+    """Print where the settings file is."""
     where = str(_file(project, cwd)[1].path)
-    return emit({"path": where}) if as_json else say(where)
+    tell({"path": where}, where, as_json=as_json)
 
 
 def _file(project: bool, cwd: str | None) -> tuple["Home", "SettingsFile"]:
@@ -191,7 +190,7 @@ def _changed(message: str, file: "SettingsFile", key: str | None, as_json: bool)
     from longstride.conventions.settings_view import VARIABLES
     from longstride.policy.config import ProjectSettings
 
-    emit({"path": str(file.path), "changed": True}) if as_json else say(message)
+    tell({"path": str(file.path), "changed": True}, message, as_json=as_json)
     if fault := _fault(file, file.content()):
         say((fault, "yellow"), err=True)
     elif file.root and (withheld := ProjectSettings.read(file.root).needing_trust):

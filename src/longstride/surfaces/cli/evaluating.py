@@ -1,8 +1,8 @@
-"""Evaluating a model, and adapting to what that shows."""
+"""`stride eval`: measuring a model on a suite of tasks."""
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,53 +11,62 @@ import click
 
 from longstride.errors import UsageError
 from longstride.surfaces.cli import options
-from longstride.surfaces.cli.history import open_journal
+from longstride.surfaces.cli.adapting import adapt
+from longstride.surfaces.cli.inputs import open_journal
 from longstride.surfaces.cli.options import flag
 from longstride.surfaces.cli.output import emit, say
 from longstride.text import one_line
 
 if TYPE_CHECKING:
-    from longstride.journal.eval_events import Subject
-    from longstride.strides.adaptation import Adaptation
     from longstride.strides.evaluation.ledger import Evaluation
     from longstride.strides.evaluation.suite import Task
 
-_CLASSES = options.choice("investigation", "change", "research", "operations")
-which: Callable[[Any], Any] = click.argument("name", metavar="[EVALUATION]", required=False)
-at_once: Callable[[Any], Any] = flag(
-    "-j", "--jobs", metavar="N", type=click.IntRange(1, 64), default=1, help="Trials at once. Default 1."
-)
-selection: Callable[[Any], Any] = options.together(
+which: options.Decorator = click.argument("name", metavar="[EVALUATION]", required=False)
+at_once = flag("-j", "--jobs", metavar="N", type=click.IntRange(1, 64), default=1, help="Trials at once. Default: 1.")
+selection = options.together(
     flag("--suite", "folder", metavar="DIR", help="A folder of task files. Default: the shipped tasks."),
-    flag("--task", "patterns", metavar="GLOB", multiple=True, help="Only the tasks of this id. Repeatable."),
-    flag("--work-class", "classes", type=_CLASSES, multiple=True, help="Only the tasks of this class. Repeatable."),
-)
-subject: Callable[[Any], Any] = options.together(
-    flag("-m", "--model", metavar="PROVIDER/NAME", help="Only for this model."),
-    flag("--work-class", type=_CLASSES, help="Only for this class."),
-    options.as_json,
+    flag("--task", "patterns", metavar="GLOB", multiple=True, help="Only the tasks whose id matches."),
+    flag(
+        "--work-class", "classes", type=options.WORK_CLASSES, multiple=True, help="Only the tasks of this kind of work."
+    ),
 )
 
 
 @click.group("eval", invoke_without_command=True, subcommand_metavar="[COMMAND]")
 @selection
-@flag("--stage", "stages", type=options.choice(*"abcd"), multiple=True, help="The arms of this stage. Repeatable.")
-@flag("--arm", "names", metavar="ARM", multiple=True, help="run, goal or parts, with :PROFILE or not. Repeatable.")
-@flag("--agent-command", "commands", metavar="CMD", multiple=True, help="Another agent, as an arm. Repeatable.")
-@flag("--agent", "agents", type=options.choice("claude", "codex", "pi"), multiple=True, help="The same, by name.")
-@flag("--repeats", metavar="N", type=click.IntRange(1, 1000), help="Default 5. Fewer are no grounds for a promotion.")
+@flag("--stage", "stages", type=options.choice(*"abcd"), multiple=True, help="Make this comparison; see above.")
+@flag(
+    "--arm",
+    "names",
+    metavar="ARM",
+    multiple=True,
+    help="A way of working to measure: run, goal or parts, or one with a profile, like goal:fine.",
+)
+@flag("--agent-command", "commands", metavar="CMD", multiple=True, help="Another agent, as an arm.")
+@flag("--agent", "agents", type=options.AGENTS, multiple=True, help="Another agent as an arm, by name.")
+@flag(
+    "--repeats",
+    metavar="N",
+    type=click.IntRange(1, 1000),
+    help="Trials of each task and arm. Default: 5, the fewest that `stride adapt` accepts.",
+)
 @options.model
-@flag("--context-window", metavar="TOKENS", type=click.IntRange(1), help="If the provider does not tell it.")
+@options.context_window
 @options.ceilings
-@flag("--report-every", metavar="TIME", help="For the arms that are periodic. Default: 10m.")
-@flag("--sandbox", type=options.choice("bubblewrap", "landlock", "seatbelt", "none"), help="Default: the best.")
+@options.report_every
+@flag(
+    "--sandbox",
+    type=options.choice(*options.SANDBOXES),
+    help="What confines commands. Default: the best that works here.",
+)
 @at_once
 @flag("-y", "--yes", is_flag=True, help="Do not ask before starting.")
 @options.as_json
 @click.pass_context
 def evaluate(context: click.Context, /, **flags: Any) -> None:
-    """Run a suite of tasks on a model, and grade them by checks that it never sees. Ceilings are for each trial: by
-    default 60 steps and 20m.
+    """Measure a model on a suite of tasks.
+
+    They are graded by checks that it never sees. Ceilings are for each trial: by default 60 steps and 20m.
 
     \b
       stride eval -m PROVIDER/NAME   plain `stride run`, five times a task
@@ -84,7 +93,6 @@ def _start(
     **flags: Any,
 ) -> None:
     import asyncio
-    import os
 
     from longstride.models.agents import command_of
     from longstride.strides.evaluation import design, running, summary
@@ -93,18 +101,20 @@ def _start(
 
     folder, tasks = _tasks(flags.pop("folder"), flags.pop("patterns"), flags.pop("classes"))
     others = [*commands, *(command_of(name, os.environ) for name in agents)]
-    arms = design.arms(stages, names or ["run"] * bool(flags["model"] and not stages), others)
+    if flags["model"] and not (names or stages):
+        names = ("run",)
+    arms = design.arms(stages, names, others)
     with open_journal() as journal:
         designing = running.designed(journal, folder, tasks, arms, repeats or design.REPEATS, options.given(flags))
         began, notes = asyncio.run(designing)
         plan = eval_views.plan_line(summary.plan(began), len(tasks), [arm.name for arm in arms])
-        for text in [*notes, plan] * (not as_json):
-            say(text, err=True)
+        if not as_json:
+            say("\n".join([*notes, plan]), err=True)
         asks = not (yes or as_json) and sys.stdin.isatty() and sys.stderr.isatty()
         if asks and not click.confirm("Start?", default=True, err=True):
             return
         evaluation = running.begin(journal, began)
-        finish(eval_runs.run(evaluation, notes * as_json, jobs=jobs, skip_errors=False, as_json=as_json))
+        finish(eval_runs.run(evaluation, notes if as_json else (), jobs=jobs, skip_errors=False, as_json=as_json))
 
 
 def _tasks(name: str | None, patterns: tuple[str, ...], classes: tuple[str, ...]) -> tuple[Path | None, list["Task"]]:
@@ -140,7 +150,7 @@ def resume(name: str | None, jobs: int, skip_errors: bool, as_json: bool) -> Non
 @which
 @flag("--trials", "listing", is_flag=True, help="List each trial.")
 @flag("--trial", "number", metavar="N", type=click.IntRange(1), help="Print this trial's transcripts.")
-@flag("--full", is_flag=True, help="With --trial: each tool result whole.")
+@flag("--full", is_flag=True, help="With --trial: print each tool result whole.")
 @options.as_json
 def show(name: str | None, listing: bool, number: int | None, full: bool, as_json: bool) -> None:
     """Show an evaluation's results, by default the latest's."""
@@ -156,7 +166,9 @@ def show(name: str | None, listing: bool, number: int | None, full: bool, as_jso
     trials = [eval_views.trial_line(it, report["planned"]) for it in report["trials"]]
     for line in trials if listing else eval_views.report_lines(report):
         say(*line)
-    return say(f"`stride eval show {evaluation.id} --trial N` prints a transcript.", err=True) if listing else None
+    if listing:
+        say(f"`stride eval show {evaluation.id} --trial N` prints a transcript.", err=True)
+    return None
 
 
 def _show_trial(evaluation: "Evaluation", number: int, *, full: bool, as_json: bool) -> None:
@@ -200,7 +212,9 @@ def list_(as_json: bool) -> None:
         return emit(rows)
     for row in rows:
         say(*eval_views.listed_line(row))
-    return None if rows else say("No evaluations yet. `stride eval` starts one.")
+    if not rows:
+        say("No evaluations yet. `stride eval` starts one.")
+    return None
 
 
 @evaluate.command()
@@ -226,69 +240,6 @@ def clean(name: str) -> None:
     with _found(name) as evaluation, evaluation.held():
         remove(evaluation.home.state)
     say(f"Removed the checkouts and transcripts of {evaluation.id}. Its results stay.", err=True)
-
-
-@click.group(invoke_without_command=True, subcommand_metavar="[COMMAND]")
-@subject
-@click.pass_context
-def adapt(context: click.Context, /, model: str | None, work_class: str | None, as_json: bool) -> None:
-    """Show which profile evaluations speak for. A promoted one is used only by work that has --adapt."""
-    from longstride.surfaces import eval_views
-
-    if command := context.invoked_subcommand:
-        if model or work_class or as_json:
-            raise click.UsageError(f"Flags come after the command: `stride adapt {command} …`.")
-        return None
-    with _adapting(model, work_class) as (adaptation, subjects):
-        rows = [adaptation.fields(it) for it in subjects]
-    if as_json:
-        return emit(rows)
-    for line in (line for row in rows for line in [*eval_views.adaptation_lines(row), []]):
-        say(*line)
-    if any(it["promotable"] for row in rows for it in row["challenges"]):
-        say("`stride adapt promote` takes the one that is ticked.")
-    return None if rows else say("Nothing has been evaluated with this version. `stride eval --stage b` is a start.")
-
-
-@contextmanager
-def _adapting(model: str | None, work_class: str | None) -> Iterator[tuple["Adaptation", list["Subject"]]]:
-    from longstride.strides.adaptation import Adaptation
-
-    with open_journal() as journal:
-        (adaptation := Adaptation(journal)).review()
-        subjects = [it for it in adaptation.subjects() if work_class in (None, it.work_class)]
-        yield adaptation, [it for it in subjects if not model or model.lower() == it.model.lower()]
-
-
-@adapt.command()
-@subject
-def promote(model: str | None, work_class: str | None, as_json: bool) -> None:
-    """Promote, by one layer, wherever the evidence is enough. Exits 1 if it is nowhere."""
-    with _adapting(model, work_class) as (adaptation, subjects):
-        made = [it for it in map(adaptation.promote, subjects) if it]
-        if as_json:
-            emit([adaptation.fields(it.subject) for it in made])
-    for it in made * (not as_json):
-        say(f"Promoted {it.profile.name} for {it.subject.model} · {it.subject.work_class}. {it.evidence}")
-        say((f"Work with `--adapt --work-class {it.subject.work_class}` now uses it.", "dim"))
-    if not made:
-        say("No profile has evidence enough. `stride adapt` shows what each lacks.", err=True)
-        sys.exit(1)
-
-
-@adapt.command()
-@subject
-def rollback(model: str | None, work_class: str | None, as_json: bool) -> None:
-    """Take back the latest promotion of each model and work class. Exits 1 if there is none."""
-    with _adapting(model, work_class) as (adaptation, subjects):
-        made = [it for it in map(adaptation.roll_back, subjects) if it]
-        if as_json:
-            emit([adaptation.fields(it.subject) for it in made])
-    for it in made * (not as_json):
-        say(f"Rolled back {it.profile.name} for {it.subject.model} · {it.subject.work_class}.")
-    if not made:
-        say("No profile is promoted there. `stride adapt` shows which are.", err=True)
-        sys.exit(1)
 
 
 COMMANDS = (evaluate, adapt)

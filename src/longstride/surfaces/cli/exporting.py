@@ -8,18 +8,19 @@ import click
 
 from longstride.errors import MissingExtra, UsageError
 from longstride.surfaces.cli import options
-from longstride.surfaces.cli.history import open_journal
-from longstride.surfaces.cli.output import emit, say
+from longstride.surfaces.cli.inputs import open_journal
+from longstride.surfaces.cli.options import flag
+from longstride.surfaces.cli.output import emit, say, tell
 from longstride.text import count, some
 
 if TYPE_CHECKING:
     from longstride.journal.store import Stream
 
 _FILE = click.Path(dir_okay=False)
-subject: Callable[[Any], Any] = click.argument("id", required=False)
-predicting: Callable[[Any], Any] = options.together(
-    click.option("--name", metavar="TEXT", help="The model_name_or_path. Default: longstride/PROVIDER/NAME."),
-    click.option("--unmasked", is_flag=True, help="Leave secret values in the patches."),
+subject: options.Decorator = click.argument("id", required=False)
+predicting = options.together(
+    flag("--name", metavar="TEXT", help="What goes in `model_name_or_path`. Default: longstride/PROVIDER/NAME."),
+    options.unmasked,
 )
 
 
@@ -35,7 +36,7 @@ def _warn(text: str) -> None:
 
 @click.group()
 def export() -> None:
-    """Give work in other tools' formats.
+    """Export work as ATIF, SWE-bench predictions or OpenTelemetry.
 
     ID is a session, a goal or a workflow run. By default it is this workspace's latest session.
     """
@@ -43,7 +44,7 @@ def export() -> None:
 
 @export.command()
 @subject
-@click.option("-o", "--output", type=_FILE, help="Write this file, with images in images/ beside it.")
+@flag("-o", "--output", type=_FILE, help="Write this file, with images in images/ beside it.")
 @options.folder
 def atif(id: str | None, output: str | None, cwd: str | None) -> None:
     """Print the trajectory as ATIF, Harbor's format."""
@@ -85,8 +86,8 @@ def predictions(pairs: tuple[str, ...], name: str | None, unmasked: bool) -> Non
 
 @export.command()
 @subject
-@click.option("-f", "--follow", is_flag=True, help="Go on sending until the work has an outcome.")
-@click.option("--content", is_flag=True, help="With the prompts, replies, arguments and results.")
+@flag("-f", "--follow", is_flag=True, help="Go on sending until the work has an outcome.")
+@flag("--content", is_flag=True, help="Also send the prompts, replies, arguments and results.")
 @options.folder
 @options.as_json
 def otel(id: str | None, follow: bool, content: bool, cwd: str | None, as_json: bool) -> None:
@@ -102,17 +103,22 @@ def otel(id: str | None, follow: bool, content: bool, cwd: str | None, as_json: 
     with open_journal() as journal:
         stream = subjects.find(journal, id, cwd)
         trace, spans = otlp.send(journal, stream, _mask(stream), content=content, follow=follow)
-    emit({"trace": trace, "spans": spans}) if as_json else say(f"Sent {count(spans, 'span')} as trace {trace}.")
+    tell({"trace": trace, "spans": spans}, f"Sent {count(spans, 'span')} as trace {trace}.", as_json=as_json)
 
 
 @click.command()
 @click.argument("instances", type=_FILE)
-@click.option("-o", "--output", type=_FILE, default="predictions.jsonl", help="Default: predictions.jsonl.")
-@click.option("--repos", metavar="DIR|URL", default="https://github.com", help="Local clones. Default: GitHub.")
-@click.option("--only", metavar="INSTANCE", multiple=True, help="Just this one. Repeatable.")
-@click.option("-j", "--jobs", metavar="N", type=click.IntRange(1, 64), default=1, help="How many at once.")
-@click.option("--check", "checks", metavar="CMD", multiple=True, help="A command that must exit 0. Repeatable.")
-@options.together(predicting, options.worker, options.pinning, options.strides, options.sandbox, options.ceilings)
+@flag("-o", "--output", type=_FILE, default="predictions.jsonl", help="Write this file. Default: predictions.jsonl.")
+@flag(
+    "--repos",
+    metavar="DIR|URL",
+    default="https://github.com",
+    help="Where the repositories are cloned from. Default: GitHub.",
+)
+@flag("--only", metavar="INSTANCE", multiple=True, help="Solve only this instance.")
+@flag("-j", "--jobs", metavar="N", type=click.IntRange(1, 64), default=1, help="Instances at once. Default: 1.")
+@options.check
+@options.together(predicting, options.model_or_agent, options.profile, options.sandbox, options.ceilings)
 @options.as_json
 def swebench(
     instances: str,
@@ -125,9 +131,9 @@ def swebench(
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Solve a file of SWE-bench instances, and write the predictions. Run it again to go on.
+    """Solve SWE-bench instances, and write the predictions.
 
-    A ceiling holds for each instance.
+    INSTANCES is a file of JSON lines. Run it again to go on. A ceiling holds for each instance.
     """
     from pathlib import Path
 
@@ -135,14 +141,16 @@ def swebench(
     from longstride.strides.exports.swebench import Batch, load
     from longstride.surfaces.cli import running
 
-    def tell(line: dict[str, Any]) -> None:
+    def solved(line: dict[str, Any]) -> None:
+        if as_json:
+            return emit(line)
         words = filter(None, (line["outcome"], line["session"], line["reason"]))
-        emit(line) if as_json else say((line["instance_id"], "cyan"), "  ", "  ".join(words), err=True)
+        return say((line["instance_id"], "cyan"), "  ", "  ".join(words), err=True)
 
     async def work() -> int:
         wanted = load(Path(instances), only, _warn)
         with Sheet.held(Path(output)) as sheet:
-            batch = Batch(sheet, repos, given, name, lambda it: _mask(it, unmasked=unmasked), tell, _warn)
+            batch = Batch(sheet, repos, given, name, lambda it: _mask(it, unmasked=unmasked), solved, _warn)
             left = await batch.run(wanted, jobs)
         if as_json:
             emit({"type": "result", "output": output, "predictions": len(sheet.done), "left": left})
@@ -156,8 +164,8 @@ def swebench(
 
 
 @click.command("harbor-trial", hidden=True)
-@click.option("--gates", type=options.choice("allow", "deny"), required=True, help="The answer to every approval.")
-@options.agent
+@flag("--gates", type=options.choice("allow", "deny"), required=True, help="The answer to every approval.")
+@options.of_a_session
 def harbor_trial(gates: str, cwd: str | None, as_json: bool, **flags: Any) -> None:
     """What the Harbor adapter runs in a task's container: `stride run - --json`, with no sandbox and no gate open."""
     from longstride.strides.exports import trials

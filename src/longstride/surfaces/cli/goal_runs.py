@@ -29,7 +29,7 @@ from longstride.surfaces.cli.progress import Progress
 from longstride.text import some
 
 
-class Shown(Watcher):
+class GoalProgress(Watcher):
     """One line for each turn of a todo's fate. What its agent is doing goes by in the status line."""
 
     def __init__(self, *, watching: bool = False) -> None:
@@ -59,8 +59,8 @@ class Shown(Watcher):
         self._progress.rest()
 
 
-class Lines(Shown):
-    """These are public, and so are kept apart from the journal's own format."""
+class GoalLines(GoalProgress):
+    """A goal's run as JSON lines. These are public, and so are kept apart from the journal's own format."""
 
     def __init__(self, goal: str | None) -> None:
         """With no `goal`, nothing is printed."""
@@ -90,14 +90,16 @@ class Lines(Shown):
         pass
 
     def _write(self, *lines: dict[str, Any]) -> None:
+        if self._silent:
+            return
         lines, self._first = (*self._first, *lines), []
         with suppress(OSError):  # a reader that has gone is no reason to stop the work
-            for line in lines * (not self._silent):
+            for line in lines:
                 emit(line)
 
 
 async def plan(ledger: Ledger, *, as_json: bool) -> int:
-    view = Lines(None) if as_json else Shown()
+    view = GoalLines(None) if as_json else GoalProgress()
     async with runner.opened(ledger, view) as its:
         await its.prepare(trial=False)
         stop = await its.run(plan_only=True)
@@ -111,7 +113,7 @@ async def plan(ledger: Ledger, *, as_json: bool) -> int:
 
 async def run(ledger: Ledger, given: dict[str, Any], *, as_json: bool, watch: bool, detach: bool, trial: bool) -> int:
     goal = ledger.goal
-    view = Lines(goal.id) if as_json else Shown(watching=watch)
+    view = GoalLines(goal.id) if as_json else GoalProgress(watching=watch)
     stop: Next | None = None
     try:
         if (sending := workers.taken_from(given)) or goal.options.cluster:
@@ -142,11 +144,9 @@ async def run(ledger: Ledger, given: dict[str, Any], *, as_json: bool, watch: bo
     if stop:
         result = _result(ledger, stop.outcome, stop.why)
     else:
-        result = {"pid": None if away else await detaching.detach(ledger)} | _result(
-            ledger,
-            None,
-            "It goes on in the background. `stride goal watch` follows it, and `stride goal pause` stops it.",
-        )
+        pid = None if away else await detaching.detach(ledger)
+        told = "It goes on in the background. `stride goal watch` follows it, and `stride goal pause` stops it."
+        result = {"pid": pid} | _result(ledger, None, told)
     view.ended(result)
     return int(result["exit_code"])
 
@@ -166,21 +166,20 @@ def _asked_first(ledger: Ledger, given: dict[str, Any]) -> dict[str, Any]:
     configured = config.extensions(ledger.journal, root, os.environ)
     options, budget = flags.laid_over(configured, goal.options, goal.budget, given)
     settings = flags.settings_under(configured, options, budget)
-    if not (settings.allow_hosts or settings.agent_command) and (registries := hosts.registries(root, os.environ)):  # noqa: SIM102
-        if click.confirm(f"May the agents download packages ({some(registries, 3)})?", default=False, err=True):
-            answers["allow_hosts"] = (hosts.REGISTRIES,)
-    while not any(
-        (budget.max_steps, budget.max_tokens, budget.max_cost, budget.max_time, budget.daily_cost, budget.daily_tokens)
-    ):
+    registries = [] if settings.allow_hosts or settings.agent_command else hosts.registries(root, os.environ)
+    if registries and click.confirm(f"May the agents download packages ({some(registries, 3)})?", err=True):
+        answers["allow_hosts"] = (hosts.REGISTRIES,)
+    whole = budget.max_steps or budget.max_tokens or budget.max_cost or budget.max_time
+    return answers if whole or budget.daily_cost or budget.daily_tokens else answers | _asked_ceiling()
+
+
+def _asked_ceiling() -> dict[str, str]:
+    patterns = {"max_cost": r"\$([\d.]+)", "max_steps": r"(\d+)steps?", "max_time": r"((?:[\d.]+[dhm])+)"}
+    while True:
         question = "A ceiling for the whole goal, like $20, 8h or 500 steps; or none"
         text = click.prompt(question, default="1000 steps", err=True).lower().replace(" ", "").replace(",", "")
-        for key, pattern in (
-            ("max_cost", r"\$([\d.]+)"),
-            ("max_steps", r"(\d+)steps?"),
-            ("max_time", r"((?:[\d.]+[dhm])+)"),
-        ):
-            if found := re.fullmatch(pattern, text):
-                return answers | {key: found[1]}
         if text == "none":
-            break
-    return answers
+            return {}
+        for key, pattern in patterns.items():
+            if found := re.fullmatch(pattern, text):
+                return {key: found[1]}

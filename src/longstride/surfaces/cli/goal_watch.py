@@ -29,8 +29,11 @@ def follow(ledger: Ledger) -> None:
     drawn = sys.stdout.isatty() and not console.is_dumb_terminal
 
     def hear(event: GoalEvent) -> None:
-        if line := event_line(event):
-            recent.append(line) if drawn else say(*line)
+        line = event_line(event)
+        if line and drawn:
+            recent.append(line)
+        elif line:
+            say(*line)
 
     ledger.listener = hear
     with suppress(KeyboardInterrupt), Live(console=console, auto_refresh=False, transient=True) as live:

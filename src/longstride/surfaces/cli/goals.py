@@ -2,7 +2,7 @@
 
 import gc
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,8 @@ import click
 
 from longstride.errors import UsageError
 from longstride.surfaces.cli import options, workers
-from longstride.surfaces.cli.history import open_journal, show_patch
+from longstride.surfaces.cli.history import show_patch
+from longstride.surfaces.cli.inputs import open_journal, text_of
 from longstride.surfaces.cli.options import flag
 from longstride.surfaces.cli.output import emit, say
 from longstride.text import count, one_line, some
@@ -20,29 +21,28 @@ if TYPE_CHECKING:
     from longstride.goals.files import Draft
     from longstride.goals.ledger import Ledger
 
-which: Callable[[Any], Any] = options.together(click.argument("name", metavar="[GOAL]", required=False), options.folder)
-trusting: Callable[[Any], Any] = flag(
-    "--trust", is_flag=True, help="Let the file's checks have the grants that they name."
-)
-running_flags: Callable[[Any], Any] = options.together(
-    options.worker,
-    options.pinning,
-    options.strides,
-    flag("--report-every", metavar="TIME", help="With --profile periodic. Default: 10m."),
-    flag("--mode", type=options.choice("ask", "auto"), help="Default auto: only what the sandbox denies is asked."),
+which = options.together(click.argument("name", metavar="[GOAL]", required=False), options.folder)
+trusting = flag("--trust", is_flag=True, help="Let the file's checks reach beyond the sandbox, as they ask.")
+running_flags = options.together(
+    options.model_or_agent,
+    options.profile,
+    options.report_every,
+    options.mode("ask", "auto"),
     options.sandbox,
     options.protection,
     flag("--require-verified", is_flag=True, help="Exit 1 if the goal has no acceptance check."),
     options.ceilings,
-    flag("--daily-tokens", metavar="N", type=click.IntRange(1), help="A cap on tokens a day."),
-    flag("--daily-cost", metavar="USD", type=click.FloatRange(0, min_open=True), help="A cap on cost a day."),
+    flag("--daily-tokens", metavar="N", type=click.IntRange(1), help="A ceiling on tokens a day."),
+    flag("--daily-cost", metavar="USD", type=click.FloatRange(0, min_open=True), help="A ceiling on cost a day."),
     options.as_json,
 )
 
 
 @click.group()
 def goal() -> None:
-    """Hand over a day's work, and come back to a proven branch. GOAL may be left out where there is one.
+    """Hand over a day's work, and come back to a proven branch.
+
+    A goal is a graph of todos, each with its own check. GOAL may be left out where the workspace has only one.
 
     \b
       stride goal new "Add CSV export, with tests and docs"
@@ -59,29 +59,32 @@ def found(name: str | None, cwd: str | None) -> Iterator["Ledger"]:
         yield Ledger.find(journal, name, cwd)
 
 
-@goal.command()
+@goal.command(cls=options.TakesText)
 @click.argument("text", required=False)
 @flag("--file", "path", metavar="FILE", help="Read the goal and its todos from this TOML file.")
-@flag("--check", "checks", metavar="CMD", multiple=True, help="An acceptance check. Repeatable.")
-@flag("--scope", metavar="GLOB", multiple=True, help="Only these files may change. Repeatable.")
-@flag("--setup", metavar="CMD", help="Makes a checkout ready, and runs again when a lock file changes.")
+@flag("--check", "checks", metavar="CMD", multiple=True, help="A command that must exit 0 for the whole goal.")
+@flag("--scope", metavar="GLOB", multiple=True, help="Only these files may change.")
+@flag("--setup", metavar="CMD", help="A command that makes a checkout ready. It runs again when a lock file changes.")
 @flag("--every", metavar="WHEN", help="Recur, by a cron schedule or a delay like 6h.")
 @trusting
 @options.folder
 @running_flags
 def new(text: str | None, path: str | None, trust: bool, cwd: str | None, as_json: bool, **given: Any) -> None:
-    """Make a goal of TEXT, whose todos a model plans; or of a --file, with no model. TEXT may be - for standard
-    input."""
+    """Make a goal, from a sentence or from a file.
+
+    A model plans the todos of TEXT, which may be - for standard input. A --file lists them, and needs no model. The
+    other flags hold for the goal's runs too.
+    """
     import asyncio
 
+    from longstride.agent.sitting import LONGEST_TASK
     from longstride.goals import control, files
     from longstride.surfaces import goal_views
     from longstride.workspace.place import Place
 
     if (text is None) == (path is None):
         raise click.UsageError('Give the goal as text or as a --file: `stride goal new "Add CSV export"`.')
-    if text == "-":
-        text = sys.stdin.buffer.read(files.LARGEST_FILE).decode("utf-8-sig", "replace")
+    text = text and text_of(text, LONGEST_TASK)
     place, given = Place.find(cwd), options.given(given)
     terms: dict[str, Any] = {key: given.pop(key) for key in ("checks", "scope", "setup", "every") if key in given}
     draft = files.with_terms(_trusted(files.read(path), trust) if path else files.Draft(), terms, text)
@@ -108,13 +111,13 @@ def new(text: str | None, path: str | None, trust: bool, cwd: str | None, as_jso
 
 @goal.command()
 @which
-@flag("-j", "--jobs", metavar="N", type=click.IntRange(1, 1000), help="Todos at once. Default 3; on workers, 32.")
+@flag("-j", "--jobs", metavar="N", type=click.IntRange(1, 1000), help="Todos at once. Default: 3; on workers, 32.")
 @flag("--watch", is_flag=True, help="Stay up while the goal waits, and through outages.")
 @flag("--detach", is_flag=True, help="As --watch, in the background: the terminal can be closed.")
 @flag("--review/--no-review", default=None, help="Have a second agent read each diff before it lands.")
-@flag("--review-model", metavar="PROVIDER/NAME", help="The same, by this model.")
+@flag("--review-model", metavar="PROVIDER/NAME", help="As --review, by this model.")
 @flag("--pr/--no-pr", default=None, help="Once it is accepted, push the branch and open a draft pull request.")
-@flag("--pr-feedback/--no-pr-feedback", default=None, help="The same; failed CI and reviews come back as todos.")
+@flag("--pr-feedback/--no-pr-feedback", default=None, help="As --pr; failed CI and reviews come back as todos.")
 @flag("--no-trial", is_flag=True, help="Do not try the set-up and the acceptance checks first.")
 @workers.sending
 @running_flags
@@ -132,10 +135,10 @@ def run(
 
 @goal.command()
 @which
-@flag("--all", "everything", is_flag=True, help="List every todo.")
+@flag("--all", "everything", is_flag=True, help="List every todo, not just 30.")
 @options.as_json
 def status(name: str | None, cwd: str | None, everything: bool, as_json: bool) -> None:
-    """Show what needs you, the progress, the spend and what comes next."""
+    """Show what needs you, the progress and the spend."""
     gc.disable()  # a large goal is many objects and no garbage
     with found(name, cwd) as ledger:
         _show_status(ledger, as_json=as_json, everything=everything)
@@ -153,7 +156,7 @@ def watch(name: str | None, cwd: str | None) -> None:
 
 
 @goal.command("list")
-@flag("--all", "everywhere", is_flag=True, help="Of every workspace.")
+@options.everywhere
 @options.folder
 @options.as_json
 def list_(everywhere: bool, cwd: str | None, as_json: bool) -> None:
@@ -171,9 +174,11 @@ def list_(everywhere: bool, cwd: str | None, as_json: bool) -> None:
         return emit([{key: it for key, it in each.items() if key != "todos"} for each in goals])
     for it in goals:
         state = (f"  {standing(it):<13}", COLOURS.get(it["outcome"], "yellow"))
-        where = (f"  {it['workspace']}" * everywhere, "dim")
+        where = (f"  {it['workspace']}" if everywhere else "", "dim")
         say((it["goal"], "cyan"), state, (f"  {progress(it):<14}  ", "dim"), one_line(it["title"], 60), where)
-    return None if goals else say('There is no goal here. `stride goal new "…"` makes one.', err=True)
+    if not goals:
+        say('There is no goal here. `stride goal new "…"` makes one.', err=True)
+    return None
 
 
 @goal.command()
@@ -196,9 +201,9 @@ def log(name: str | None, cwd: str | None, as_json: bool) -> None:
 
 @goal.command()
 @which
-@flag("--unmasked", is_flag=True, help="Leave secret values in.")
+@options.unmasked
 def diff(name: str | None, cwd: str | None, unmasked: bool) -> None:
-    """Print the work that has landed, as a patch that `git apply` takes."""
+    """Print the work that has landed, as a patch for `git apply`."""
     from longstride.goals import control
 
     with found(name, cwd) as ledger:
@@ -227,7 +232,10 @@ def apply(name: str | None, cwd: str | None) -> None:
 @click.argument("words", metavar="[GOAL] TEXT", nargs=-1, required=True)
 @options.folder
 def steer(words: tuple[str, ...], cwd: str | None) -> None:
-    """Tell every agent of the goal something, now and from now on. A question about progress only shows the status."""
+    """Tell every agent of the goal something, from now on.
+
+    A question about progress only shows the status.
+    """
     from longstride.goals import control
 
     name, words = _goal_among(words)
@@ -254,17 +262,21 @@ def cancel(name: str | None, cwd: str | None) -> None:
 
 @goal.command()
 @click.argument("words", metavar="[GOAL] TODO", nargs=-1, required=True)
-@flag("--message", metavar="TEXT", default="", help="What should be different.")
+@flag("--message", metavar="TEXT", default="", help="Tell the agent what should be different.")
 @options.folder
 def redo(words: tuple[str, ...], message: str, cwd: str | None) -> None:
-    """Have a todo, and all that come after it, done again on top of what has landed."""
+    """Have a todo done again, with all that come after it.
+
+    The new work goes on top of what has landed.
+    """
     from longstride.goals import control
 
     if len(words) > 2:
         raise click.UsageError("Name one todo. Say what should be different with --message.")
     with found(words[0] if words[1:] else None, cwd) as ledger:
         todos = control.redo(ledger, words[-1], message)
-        say(f"To be done again: {some(list(todos))}." + " `stride goal run` does it." * (not ledger.world().alive))
+        hint = "" if ledger.world().alive else " `stride goal run` does it."
+        say(f"To be done again: {some(list(todos))}.{hint}")
 
 
 @goal.command()
@@ -277,23 +289,28 @@ def edit(name: str | None, cwd: str | None, path: str | None, trust: bool) -> No
 
     with found(name, cwd) as ledger:
         goal, length = ledger.goal, ledger.goal.length
-        seen, text = files.todos_of(goal), "" if path else files.written(goal)
         if path:
-            known = files.Draft(goal.terms, todos=tuple(seen.values())).checks
+            known = files.Draft(goal.terms, todos=tuple(files.todos_of(goal).values())).checks
             control.edit(ledger, _trusted(files.read(path, goal.todos), trust, known))
-        elif not sys.stdin.isatty():
-            raise click.UsageError(
-                "An editor needs a terminal. Change what `stride goal export` gives, and pass --file."
-            )
-        while not path:
-            text = click.edit(text, extension=".toml", require_save=False) or ""
-            try:
-                control.edit(ledger, files.parse(text.removeprefix("\ufeff"), goal.todos), seen=seen)
-                break
-            except (ValueError, UsageError) as error:
-                say((f"Error: {error}", "red"), err=True)
-                click.confirm("Edit it again?", default=True, abort=True)
+        else:
+            _edit_by_hand(ledger)
         say("The goal is changed." if goal.length > length else "Nothing was changed.")
+
+
+def _edit_by_hand(ledger: "Ledger") -> None:
+    from longstride.goals import control, files
+
+    if not sys.stdin.isatty():
+        raise click.UsageError("An editor needs a terminal. Change what `stride goal export` gives, and pass --file.")
+    seen, text = files.todos_of(ledger.goal), files.written(ledger.goal)
+    while True:
+        text = click.edit(text, extension=".toml", require_save=False) or ""
+        try:
+            control.edit(ledger, files.parse(text.removeprefix("\ufeff"), ledger.goal.todos), seen=seen)
+            return
+        except (ValueError, UsageError) as error:
+            say((f"Error: {error}", "red"), err=True)
+            click.confirm("Edit it again?", default=True, abort=True)
 
 
 @goal.command()
@@ -342,15 +359,12 @@ def _trusted(draft: "Draft", trust: bool, known: list[Any] | None = None) -> "Dr
 
     if not trust and (wide := [it for it in draft.checks if reaches_out(it) and it not in (known or ())]):
         for check in wide:
-            grants = ["runs outside the sandbox"] * check.outside + [
-                *check.allow_hosts,
-                *check.allow_local,
-                *check.add_dirs,
-            ]
+            outside = ["runs outside the sandbox"] if check.outside else []
+            grants = [*outside, *check.allow_hosts, *check.allow_local, *check.add_dirs]
             say(f"`{check.command}`: {', '.join(grants)}", err=True)
         if not (sys.stdin.isatty() and click.confirm("These checks reach beyond the sandbox. Allow that?", err=True)):
             raise UsageError("The file's checks reach beyond the sandbox. If you mean them to, pass --trust.")
     return draft
 
 
-COMMANDS: tuple[click.Command, ...] = (goal,)
+COMMANDS = (goal,)

@@ -1,27 +1,22 @@
 """The commands that look back, and go back."""
 
-import os
+import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from longstride.surfaces.cli import options
-from longstride.surfaces.cli.output import emit, say
+from longstride.surfaces.cli.inputs import open_journal
+from longstride.surfaces.cli.options import flag
+from longstride.surfaces.cli.output import emit, say, tell
 from longstride.text import count, one_line, some
 
 if TYPE_CHECKING:
     from longstride.journal.store import Journal, Stream
-
-
-def open_journal() -> "Journal":
-    from longstride.home import Home
-    from longstride.journal.store import Journal
-
-    return Journal(Home.find(os.environ))
 
 
 @contextmanager
@@ -40,7 +35,7 @@ def _found(session: str | None, cwd: str | None, *, runs: bool = True) -> Iterat
 
 
 @click.command()
-@click.option("--all", "everywhere", is_flag=True, help="Of every workspace.")
+@options.everywhere
 @options.folder
 @options.as_json
 def sessions(everywhere: bool, cwd: str | None, as_json: bool) -> None:
@@ -52,28 +47,24 @@ def sessions(everywhere: bool, cwd: str | None, as_json: bool) -> None:
         rows = listing(journal, None if everywhere else Place.find(cwd).root)
     if as_json:
         return emit(rows)
-    for row in (rows := [row for row in rows if not row.goal]):  # `stride goal log` names those of a goal
-        when = f"{datetime.fromtimestamp(row.started):%Y-%m-%d %H:%M}"
-        where = (f"  {row.workspace}" * everywhere, "dim")
-        say(
-            (row.session, "cyan"),
-            (f"  {when}", "dim"),
-            f"  {row.outcome or 'not ended':<14}{one_line(row.task, 60)}",
-            where,
-        )
-    return None if rows else say("No sessions here yet. `stride run TASK` starts one; --all lists other workspaces'.")
+    rows = [row for row in rows if not row.goal]  # `stride goal log` names those of a goal
+    for row in rows:
+        when = f"  {datetime.fromtimestamp(row.started):%Y-%m-%d %H:%M}"
+        what = f"  {row.outcome or 'not ended':<14}{one_line(row.task, 60)}"
+        say((row.session, "cyan"), (when, "dim"), what, (f"  {row.workspace}" if everywhere else "", "dim"))
+    if not rows:
+        say("No sessions here yet. `stride run TASK` starts one; --all lists other workspaces'.")
+    return None
 
 
 @click.command()
 @options.session
-@click.option("--markdown", is_flag=True, help="Print Markdown.")
-@click.option("--full", is_flag=True, help="With each tool result whole.")
+@flag("--markdown", is_flag=True, help="Print Markdown.")
+@flag("--full", is_flag=True, help="Print each tool result whole.")
 @options.folder
 @options.as_json
 def show(session: str | None, markdown: bool, full: bool, cwd: str | None, as_json: bool) -> None:
-    """Print a session's transcript."""
-    import json
-
+    """Print a session's transcript, by default the latest's."""
     from longstride.surfaces.agent_tree import Tree
     from longstride.surfaces.cli.lines import line_in
     from longstride.surfaces.transcript import secrets_of, transcript
@@ -85,17 +76,20 @@ def show(session: str | None, markdown: bool, full: bool, cwd: str | None, as_js
             for _, event in entries:
                 tree.apply(stream.id, event)
                 lines.append(line_in(tree, tree.top, event))
-            emit(json.loads(mask(json.dumps(list(filter(None, lines))))))
+            emit(_masked([line for line in lines if line], mask))
         else:
             say(mask(transcript(journal, stream, entries, markdown=markdown, full=full)))
 
 
 @click.command()
 @options.session
-@click.option("--unmasked", is_flag=True, help="Leave secret values in.")
+@options.unmasked
 @options.folder
 def diff(session: str | None, unmasked: bool, cwd: str | None) -> None:
-    """Print a session's changes, as a patch that `git apply` takes."""
+    """Print a session's changes, by default the latest's.
+
+    They come as a patch that `git apply` takes.
+    """
     from longstride.agent import rewind
 
     with _found(session, cwd) as (journal, stream):
@@ -117,13 +111,14 @@ def show_patch(patch: bytes, stream: "Stream", *, unmasked: bool) -> None:
 
 @click.command()
 @options.session
-@click.option(
-    "--to", "step", metavar="STEP", type=click.IntRange(0), default=0, help="Keep the changes up to this step."
-)
-@click.option("--redo", is_flag=True, help="Take back the last undo.")
+@flag("--to", "step", metavar="STEP", type=click.IntRange(0), default=0, help="Keep the changes up to this step.")
+@flag("--redo", is_flag=True, help="Take back the last undo.")
 @options.folder
 def undo(session: str | None, step: int, redo: bool, cwd: str | None) -> None:
-    """Take back a session's changes to the files, and nobody else's."""
+    """Take back a session's changes, by default the latest's.
+
+    Your own edits stay. If that cannot be, nothing is changed and the exit code is 1. `stride show` numbers the steps.
+    """
     with _found(session, cwd) as (journal, stream):
         _undo(journal, stream, step, redo=redo)
 
@@ -142,14 +137,16 @@ def _undo(journal: "Journal", stream: "Stream", step: int, *, redo: bool) -> Non
     again = "" if redo else f" `stride undo {stream.id} --redo` takes this back."
     restored = f"Restored {count(len(done.restored), 'file')}: {some(done.restored)}.{again}"
     say(restored if done.restored else "No file has a change to take back.", err=True)
-    for line in [f"Brought back {some(done.refs)}."] * bool(done.refs) + [f"Note: {it}." for it in done.caveats]:
-        say(line, err=True)
+    if done.refs:
+        say(f"Brought back {some(done.refs)}.", err=True)
+    for caveat in done.caveats:
+        say(f"Note: {caveat}.", err=True)
 
 
 @click.command()
 @options.session
-@click.option("--at", "step", metavar="STEP", type=click.IntRange(0), help="After this step. Default: the last.")
-@click.option("--restore", is_flag=True, help="Also take the files back to that step.")
+@flag("--at", "step", metavar="STEP", type=click.IntRange(0), help="Fork after this step. Default: the last.")
+@flag("--restore", is_flag=True, help="Also take the files back to that step.")
 @options.folder
 @options.as_json
 def fork(session: str | None, step: int | None, restore: bool, cwd: str | None, as_json: bool) -> None:
@@ -160,7 +157,7 @@ def fork(session: str | None, step: int | None, restore: bool, cwd: str | None, 
         if restore and step is not None:
             _undo(journal, stream, step, redo=False)
         child, differing = rewind.fork(journal, stream, step=step)
-    emit({"type": "session", "session": child}) if as_json else say(child)
+    tell({"type": "session", "session": child}, child, as_json=as_json)
     if differing:
         say(f"These files have changed since that step, and stay so without --restore: {some(differing)}.", err=True)
     say(f'`stride resume {child} --message "…"` goes on from there.', err=True)
@@ -171,28 +168,36 @@ def fork(session: str | None, step: int | None, restore: bool, cwd: str | None, 
 @options.folder
 @options.as_json
 def agents(words: tuple[str, ...], cwd: str | None, as_json: bool) -> None:
-    """Print the agents of a session or a run as a tree, or cancel one for good."""
-    import json
-
+    """Show the subagents of a session or run, or cancel one."""
     from longstride.surfaces import agent_tree
     from longstride.surfaces.transcript import secrets_of
 
-    cancels = words[:1] == ("cancel",)
-    if len(words) not in ((2, 3) if cancels else (0, 1)):
+    name = None
+    if len(words) > 1 and words[0] == "cancel":
+        name, words = words[1], words[2:]
+    if len(words) > 1 or words == ("cancel",):
         raise click.UsageError("It is `stride agents [SESSION]`, or `stride agents cancel NAME [SESSION]`.")
-    with _found(next(iter(words[2 * cancels :]), None), cwd) as (journal, stream):
+    session = words[0] if words else None
+    with _found(session, cwd) as (journal, stream):
         tree, mask = agent_tree.Tree.read(journal, stream.id), secrets_of(stream).mask
-        if cancels:
-            agent_tree.cancel(journal, stream, node := tree.find(words[1]))
+        if name is not None:
+            agent_tree.cancel(journal, stream, node := tree.find(name))
             told = f"Cancelled {node.name}. What it had done to your own files stays."
-            return emit(json.loads(mask(json.dumps(node.fields)))) if as_json else say(told)
+            return tell(_masked(node.fields, mask), told, as_json=as_json)
     if as_json:
-        return emit(json.loads(mask(json.dumps([it.fields for it in tree.top.children]))))
+        return emit(_masked([it.fields for it in tree.top.children], mask))
     for it in tree.top.below():
-        name = "  " * it.depth, agent_tree.MARKS[it.state], (f" {it.name}", "cyan")
-        facts = f"  {it.state}{f': {one_line(mask(it.doing), 40)}' * bool(it.doing)}, {it.spent}, session {it.session}"
-        say(*name, f" {it.role}  {one_line(mask(it.gist), 50)}", (facts, "dim"))
-    return None if tree.top.children else say(f"Session {stream.id} has started no agent.")
+        lead = "  " * it.depth, agent_tree.MARKS[it.state], (f" {it.name}", "cyan")
+        doing = f": {one_line(mask(it.doing), 40)}" if it.doing else ""
+        facts = f"  {it.state}{doing}, {it.spent}, session {it.session}"
+        say(*lead, f" {it.role}  {one_line(mask(it.gist), 50)}", (facts, "dim"))
+    if not tree.top.children:
+        say(f"Session {stream.id} has started no agent.")
+    return None
+
+
+def _masked(value: Any, mask: Callable[[str], str]) -> Any:
+    return json.loads(mask(json.dumps(value)))
 
 
 COMMANDS = (sessions, agents, show, diff, undo, fork)

@@ -10,31 +10,35 @@ import click
 
 from longstride.errors import UsageError
 from longstride.surfaces.cli import options
-from longstride.surfaces.cli.history import open_journal
+from longstride.surfaces.cli.inputs import open_journal
+from longstride.surfaces.cli.options import flag
 from longstride.surfaces.cli.output import emit, say
 from longstride.text import count
 
 if TYPE_CHECKING:
     from longstride.home import Home
 
-_BLOBS = "Where the {}'s blobs are: a URL, or `local`. By default {}."
+_BLOBS = "Where the {}'s blobs are: a URL, or `local`. Default: {}."
 
 
 @click.group()
 def journal() -> None:
-    """Copy the journal to or from PostgreSQL, and see what each project stores."""
+    """Copy the history of all work, or see its size.
+
+    The journal is in SQLite or PostgreSQL. Blobs hold what is too large for it, such as long output.
+    """
 
 
 @journal.command()
 @click.argument("source")
 @click.argument("target")
-@click.option("--from-blobs", metavar="URL", help=_BLOBS.format("source", "STRIDE_BLOBS and the local folder"))
-@click.option(
-    "--to-blobs", metavar="URL", help=_BLOBS.format("target", "STRIDE_BLOBS for PostgreSQL, else the local folder")
-)
+@flag("--from-blobs", metavar="URL", help=_BLOBS.format("source", "STRIDE_BLOBS and the local folder"))
+@flag("--to-blobs", metavar="URL", help=_BLOBS.format("target", "STRIDE_BLOBS for PostgreSQL, else the local folder"))
 @options.as_json
 def copy(source: str, target: str, from_blobs: str | None, to_blobs: str | None, as_json: bool) -> None:
-    """Add all that SOURCE has to TARGET, blobs too. Nothing is overwritten or removed, so it is safe to run again.
+    """Add all that SOURCE has to TARGET, blobs too.
+
+    Nothing is overwritten or removed, so it is safe to run again.
 
     \b
     Each of the two is one of:
@@ -67,7 +71,7 @@ def copy(source: str, target: str, from_blobs: str | None, to_blobs: str | None,
         for stream, why in result.skipped.items():
             say((f"Not whole: {stream}: {why}.", "red"))
         copied = f"{count(result.events, 'event')} of {count(result.streams, 'stream')} to {ours.address}"
-        there = f" {count(result.unchanged, 'stream')} had nothing new." * bool(result.unchanged)
+        there = f" {count(result.unchanged, 'stream')} had nothing new." if result.unchanged else ""
         say(f"Copied {copied}, and {count(result.blobs, 'blob')} to {ours.blobs.address}.{there}")
         if ours.shared and not new.blobs_url:
             say(("Other machines cannot read those blobs. Set STRIDE_BLOBS, and run this again.", "yellow"))
@@ -87,7 +91,9 @@ def usage(as_json: bool) -> None:
     for it in rows:
         name = "the local folder, for all projects" if it.root is None else it.root or "no project"
         say(f"{decimal(it.size):>10}  ", (f"{count(it.blobs, 'blob'):>14}  ", "dim"), name)
-    return None if rows else say("No blobs are stored.")
+    if not rows:
+        say("No blobs are stored.")
+    return None
 
 
 def _home(word: str, which: str) -> "Home":
@@ -110,4 +116,4 @@ def _with_blobs(home: "Home", url: str | None) -> "Home":
     return home if url is None else replace(home, blobs_url="" if url == "local" else url)
 
 
-COMMANDS: list[click.Command] = [journal]
+COMMANDS = (journal,)

@@ -9,18 +9,24 @@ import click
 
 from longstride.errors import UsageError
 from longstride.surfaces.cli import completing, options
+from longstride.surfaces.cli.inputs import open_journal, text_of
+from longstride.surfaces.cli.options import flag
 from longstride.surfaces.cli.output import emit, say
 
 if TYPE_CHECKING:
     from longstride.memory import Memory, Note
 
 _shared = options.together(options.folder, options.as_json)
-_scope = click.option("--scope", type=options.choice("session", "project", "user"), help="Where the note holds.")
-_session = click.option(
+_scope = flag(
+    "--scope",
+    type=options.choice("session", "project", "user"),
+    help="Where a note holds: in one session, this project, or all of yours.",
+)
+_session = flag(
     "--session",
     metavar="ID",
     type=completing.SessionId(),
-    help="The session or goal, at that scope. Default: the latest.",
+    help="With --scope session: which session or goal. Default: the latest.",
 )
 
 
@@ -28,21 +34,25 @@ _session = click.option(
 @_shared
 @click.pass_context
 def memory(context: click.Context, cwd: str | None, as_json: bool) -> None:
-    """List, search and decide on notes. The agent only proposes; no model sees a note until you accept it."""
+    """Manage the notes that the agent remembers.
+
+    The agent only proposes: no model sees a note until you accept it. With no command, list them.
+    """
     context.default_map = {name: {"cwd": cwd, "as_json": as_json} for name in memory.commands}
     if not context.invoked_subcommand:
         context.invoke(listing, cwd=cwd, as_json=as_json)
 
 
 @memory.command("list")
-@click.option("--dropped", is_flag=True, help="Those that were dropped, in place of the others.")
+@flag("--dropped", is_flag=True, help="List the dropped notes, in place of the others.")
 @_scope
 @_shared
 def listing(dropped: bool, scope: str | None, cwd: str | None, as_json: bool) -> None:
     """List the proposals and notes that apply in this workspace."""
     from longstride.memory import State
 
-    notes = [note for note in _opened(cwd).notes(*[State.DROPPED] * dropped) if scope in (None, note.scope)]
+    states = [State.DROPPED] if dropped else []
+    notes = [note for note in _opened(cwd).notes(*states) if scope in (None, note.scope)]
     _show(notes, as_json, "There are no notes. `stride memory add TEXT` makes one.")
 
 
@@ -58,12 +68,12 @@ def search(words: tuple[str, ...], cwd: str | None, as_json: bool) -> None:
 @click.argument("text", nargs=-1, required=True)
 @_scope
 @_session
-@click.option("--file", type=click.Path(), help="What it is about. The note is marked stale when that changes.")
+@flag("--file", type=click.Path(), help="The file that it is about. The note is marked stale when that changes.")
 @_shared
 def add(
     text: tuple[str, ...], scope: str | None, session: str | None, file: str | None, cwd: str | None, as_json: bool
 ) -> None:
-    """Write a note of your own, by default for this project. TEXT may be "-" for standard input."""
+    """Write a note of your own, by default for this project. TEXT may be - for standard input."""
     from longstride.memory import Scope
 
     chosen = Scope(scope or ("session" if session else "project"))
@@ -131,7 +141,6 @@ def _opened(cwd: str | None, scope: str | None = None, session: str | None = Non
 def _owner(root: Path, name: str | None) -> str:
     from longstride.agent.catalogue import find
     from longstride.journal.store import Kind
-    from longstride.surfaces.cli.history import open_journal
 
     with open_journal() as journal:
         goals = journal.streams(Kind.GOAL, root, name) if name and name.isascii() else []
@@ -147,14 +156,16 @@ def _paths(notes: "Memory", ids: tuple[str, ...]) -> list[str]:
 
 
 def _text(words: tuple[str, ...]) -> str:
-    return sys.stdin.buffer.read(2**16).decode("utf-8-sig", "replace") if words == ("-",) else " ".join(words)
+    from longstride.memory.notes import LONGEST_NOTE
+
+    return text_of(" ".join(words), LONGEST_NOTE)
 
 
 def _done(verb: str, notes: "Note | list[Note]", as_json: bool) -> None:
     if as_json:
         return emit(notes)
     for note in notes if isinstance(notes, list) else [notes]:
-        waits = f" It counts after `stride memory accept {note.id}`." * (note.state == "proposed")
+        waits = f" It counts after `stride memory accept {note.id}`." if note.state == "proposed" else ""
         say(f"{verb} {note.id}, a {note.scope} note.{waits}")
     return None
 
@@ -163,10 +174,12 @@ def _show(notes: list["Note"], as_json: bool, otherwise: str) -> None:
     if as_json:
         return emit(notes)
     for note in notes:
-        facts = [f"{note.scope} {note.session or ''}".strip(), *[f"about {note.file}"] * bool(note.file)]
+        facts = f"{note.scope} {note.session or ''}".strip() + (f", about {note.file}" if note.file else "")
         state = (f"  {note.state} by {note.by}", "yellow") if note.state == "proposed" else (f"  {note.state}", "dim")
-        say((note.id, "cyan"), state, (f"  {', '.join(facts)}", "dim"), ("  stale" * note.stale, "red"))
+        say((note.id, "cyan"), state, (f"  {facts}", "dim"), ("  stale" if note.stale else "", "red"))
         say("  " + note.text.replace("\n", "\n  "))
     if any(note.state == "proposed" for note in notes):
         say("\nDecide with `stride memory accept ID`, `edit ID` or `drop ID`.")
-    return None if notes else say(otherwise)
+    if not notes:
+        say(otherwise)
+    return None

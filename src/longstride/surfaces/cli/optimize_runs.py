@@ -9,10 +9,9 @@ from longstride.agent.roster import Member
 from longstride.journal import events as ev
 from longstride.journal.records import Outcome
 from longstride.surfaces import optimize_views as views
-from longstride.surfaces.cli.history import open_journal
+from longstride.surfaces.cli.inputs import open_journal
 from longstride.surfaces.cli.output import emit, say
-from longstride.surfaces.cli.progress import gate_pieces
-from longstride.surfaces.cli.script_runs import ScriptLines, ScriptProgress
+from longstride.surfaces.cli.script_runs import ScriptLines, ScriptProgress, show_gates, state_of
 from longstride.surfaces.transcript import headline
 from longstride.text import count
 from longstride.workflows.optimizer.history import History, how_to_take
@@ -71,14 +70,12 @@ def show(status: dict[str, Any], *, as_json: bool) -> None:
     history = _history(run := status["run"])
     if as_json:
         return emit(status | views.fields(history))
-    state = "running" if status["running"] else status["outcome"] or "not ended"
     spent = f"  {history.rounds_done} of {count(history.terms.rounds, 'round')}, {count(status['tokens'], 'token')}"
-    say((run, "cyan"), f"  {status['name']}  ", (state, "bold"), (spent, "dim"))
+    say((run, "cyan"), f"  {status['name']}  ", (state_of(status), "bold"), (spent, "dim"))
     if status["reason"]:
         say(status["reason"])
     _draw(history, _place(run))
-    for gate in status["gates"]:
-        say("\n", *gate_pieces(gate, most_lines=40), f"\nAnswer with `stride answer {gate['id']} …`.")
+    show_gates(status)
     if not status["running"] and history.rounds_done < history.terms.rounds:
         say(f"`stride optimize --resume {run}` goes on.")
     return None

@@ -1,13 +1,12 @@
 """The optimizer's command."""
 
-import sys
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from longstride.errors import UsageError
 from longstride.surfaces.cli import completing, options
-from longstride.surfaces.cli.history import open_journal
+from longstride.surfaces.cli.inputs import open_journal, text_of
 from longstride.surfaces.cli.options import flag
 
 if TYPE_CHECKING:
@@ -19,24 +18,23 @@ _FIXED = (*_TERMS, "checks", "no_check", "protect", "unprotect")
 _RUN: dict[str, Any] = {"metavar": "[RUN]", "is_flag": False, "flag_value": "", "shell_complete": completing.runs}
 
 
-@click.command()
+@click.command(cls=options.TakesText)
 @click.argument("task", required=False)
-@flag("--metric", metavar="CMD", help="The last number that it prints is the score.")
+@flag("--metric", metavar="CMD", help="The command that measures. The last number that it prints is the score.")
 @flag("--rounds", metavar="N", type=click.IntRange(1), help="Hypotheses to try. With --resume, that many more.")
-@flag("--maximize", is_flag=True, help="Higher is better.")
+@flag("--maximize", is_flag=True, help="A higher score is better. Default: a lower one.")
 @flag("--held-out", metavar="CMD", help="A second metric that must not get worse. The model never sees it.")
-@flag("--check", "checks", metavar="CMD", multiple=True, help="A command that must exit 0. Repeatable.")
-@flag("--no-check", is_flag=True, help="Do not look for the project's own test command.")
+@options.check
+@options.no_check
 @flag("--profile", metavar="CMD", help="A profiler. Each round reads its output for the best so far.")
-@flag("--repeats", metavar="N", type=click.IntRange(1, 100), help="Measurements that tell the noise. Default 5.")
-@flag("--timeout", metavar="TIME", help="For one run of a metric or the profiler. Default 10m.")
+@flag("--repeats", metavar="N", type=click.IntRange(1, 100), help="Measurements that tell the noise. Default: 5.")
+@flag("--timeout", metavar="TIME", help="The limit for one run of a metric or the profiler. Default: 10m.")
 @flag("--protect", metavar="GLOB", multiple=True, help="More files that no round may change.")
 @flag("--unprotect", metavar="GLOB", multiple=True, help="These may change, though they seem to measure or test.")
 @flag("--resume", "resumed", help="Go on with a run, by default this workspace's latest.", **_RUN)
 @flag("--show", "shown", help="Print a run's tree and plot.", **_RUN)
-@options.worker
-@options.pinning
-@flag("--mode", type=options.choice("ask", "auto"), help="Default auto: only what the sandbox denies is asked.")
+@options.model_or_agent
+@options.mode("ask", "auto")
 @options.sandbox
 @options.ceilings
 @options.folder
@@ -44,7 +42,9 @@ _RUN: dict[str, Any] = {"metavar": "[RUN]", "is_flag": False, "flag_value": "", 
 def optimize(
     task: str | None, resumed: str | None, shown: str | None, cwd: str | None, as_json: bool, **flags: Any
 ) -> None:
-    """Improve a number, one hypothesis a round, and keep on a branch only what measures better.
+    """Improve a number, such as a benchmark's time.
+
+    Each round tries one hypothesis, and only what measures better is kept, on a branch.
 
     \b
       stride optimize "Make parse() faster" --metric "python bench.py" --check "pytest -q" --rounds 5
@@ -95,9 +95,7 @@ def _script(task: str | None, terms: dict[str, Any], cwd: str | None) -> "Script
         raise UsageError(f"--timeout: {error}.") from error
     if not (place := Place.find(cwd)).git_dir:
         raise UsageError(f"{place.root} is not in a git repository, and the result is a branch. Run `git init` first.")
-    if task == "-":
-        task = sys.stdin.buffer.read(LONGEST_TASK * 4 + 1).decode("utf-8-sig", "replace")
-    return Terms.of(terms).script(checked(task or "", "task"))
+    return Terms.of(terms).script(checked(text_of(task or "", LONGEST_TASK), "task"))
 
 
 def _find(journal: "Journal", name: str | None, cwd: str | None) -> "Stream":

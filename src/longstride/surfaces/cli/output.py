@@ -29,3 +29,11 @@ def styled(piece: Piece) -> str:
 def emit(value: Any) -> None:
     """One line of JSON. It is ASCII, so no reader splits it at a Unicode line separator."""
     click.echo(json.dumps(value, default=msgspec.to_builtins))
+
+
+def tell(value: Any, text: str, *, as_json: bool) -> None:
+    """One result, as JSON or in words."""
+    if as_json:
+        emit(value)
+    else:
+        say(text)

@@ -4,7 +4,8 @@ import click
 
 from longstride.errors import UsageError
 from longstride.surfaces.cli import options
-from longstride.surfaces.cli.history import open_journal
+from longstride.surfaces.cli.inputs import open_journal, period
+from longstride.surfaces.cli.options import flag
 from longstride.surfaces.cli.output import emit, say
 
 USUAL_TREND = "30d"
@@ -12,16 +13,16 @@ USUAL_TREND = "30d"
 
 @click.command()
 @click.argument("name", metavar="[ID]", required=False)
-@click.option("--since", metavar="TIME", help="All the work of a period, like 7d or 12h.")
-@click.option("--all", "everywhere", is_flag=True, help="Of every workspace.")
-@click.option("--trend", is_flag=True, help=f"How the agent's habits moved. Default: over {USUAL_TREND}.")
-@click.option("--no-advice", is_flag=True, help="Only measure.")
+@flag("--since", metavar="TIME", help="Cover all the work of a period, like 7d or 12h.")
+@options.everywhere
+@flag("--trend", is_flag=True, help=f"Show how the agent's habits moved. Default: over {USUAL_TREND}.")
+@flag("--no-advice", is_flag=True, help="Measure, and leave out what to change.")
 @options.folder
 @options.as_json
 def report(
     name: str | None, since: str | None, everywhere: bool, trend: bool, no_advice: bool, cwd: str | None, as_json: bool
 ) -> None:
-    """Say where time, tokens and attention went, and what to change.
+    """Say where time and tokens went, and what to change.
 
     ID is a session, a goal or a workflow run; by default the latest. It only reads the journal.
     --json holds only counts and ids.
@@ -37,7 +38,7 @@ def report(
             "An ID names one piece of work, and --since and --all choose among many. Pass one or the other."
         )
     since = USUAL_TREND if trend and name is None and since is None else since
-    start = None if since is None else time.time() - _length(since)
+    start = None if since is None else time.time() - period("--since", since)
     root = None if everywhere or name is not None else Place.find(cwd).root
     advise = not (no_advice or trend)
     with open_journal() as journal:
@@ -50,23 +51,11 @@ def report(
         return emit({"trend": found.trend} if trend else found.fields)
     from longstride.surfaces import report_page, report_trend
 
-    period = f"the last {since}{', in every workspace' * everywhere}"
+    span = f"the last {since}, in every workspace" if everywhere else f"the last {since}"
     width = min(max(shutil.get_terminal_size().columns, 60), 110)
-    for line in report_trend.lines(found.trend) if trend else report_page.lines(found, period, width):
+    for line in report_trend.lines(found.trend) if trend else report_page.lines(found, span, width):
         say(*line)
     return None
 
 
-def _length(text: str) -> float:
-    from longstride.settings import seconds
-
-    try:
-        length = seconds(text)
-    except ValueError as error:
-        raise UsageError(f"--since: {error}, or 7d.") from error
-    if not any(map(str.isalpha, text)):  # seconds, where days were surely meant
-        raise UsageError(f"--since needs a unit, like {text.strip()}d for days.")
-    return length
-
-
-COMMANDS: tuple[click.Command, ...] = (report,)
+COMMANDS = (report,)

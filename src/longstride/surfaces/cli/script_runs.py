@@ -16,10 +16,10 @@ from longstride.agent.result import Result
 from longstride.errors import UsageError
 from longstride.journal import events as ev
 from longstride.journal.records import Script
-from longstride.surfaces.cli.history import open_journal
+from longstride.surfaces.cli.inputs import open_journal
 from longstride.surfaces.cli.lines import Lines
 from longstride.surfaces.cli.output import Piece, say
-from longstride.surfaces.cli.progress import Progress, show_answer
+from longstride.surfaces.cli.progress import Progress, gate_pieces, show_answer
 from longstride.text import count, one_line, valid
 from longstride.workflows import runs
 from longstride.workflows.status import Status, reworded
@@ -118,7 +118,9 @@ def phase_lines(phases: list[dict[str, Any]], most: int | None = None) -> list[s
     shown = [it for it in phases if it["agents"]]
     width = max((len(it["name"] or "") + 2 for it in shown[:most] if it["name"]), default=0)
     lines = [f"{it['name'] or '':<{width}}{tally(it)}" for it in shown[:most]]
-    return lines + [f"… and {count(len(shown) - len(lines), 'more phase')}"] * (len(shown) > len(lines))
+    if more := len(shown) - len(lines):
+        lines.append(f"… and {count(more, 'more phase')}")
+    return lines
 
 
 def failed_lines(fields: dict[str, Any], most: int | None = None) -> list[Piece]:
@@ -128,8 +130,17 @@ def failed_lines(fields: dict[str, Any], most: int | None = None) -> list[Piece]
     for it in failed[:most]:
         item = it["item"] if isinstance(it["item"], str) else json.dumps(it["item"], ensure_ascii=False)
         lines.append(f"  {one_line(item, 60)}: {one_line(it['error'], 300)}")
-    more = f"`stride workflow status {fields['run']}` lists all. " * (len(failed) > len(lines) - 1)
+    more = f"`stride workflow status {fields['run']}` lists all. " if len(failed[:most]) < len(failed) else ""
     return [*lines, (f"  {more}`stride workflow resume {fields['run']}` tries again.", "dim")]
+
+
+def state_of(fields: dict[str, Any]) -> str:
+    return "running" if fields["running"] else fields["outcome"] or "not ended"
+
+
+def show_gates(fields: dict[str, Any]) -> None:
+    for gate in fields["gates"]:
+        say("\n", *gate_pieces(gate, most_lines=40), f"\nAnswer with `stride answer {gate['id']} …`.")
 
 
 def show_value(value: Any) -> None:

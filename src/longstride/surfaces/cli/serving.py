@@ -9,25 +9,39 @@ from typing import Any
 import click
 
 from longstride.surfaces.cli import options
-from longstride.surfaces.cli.history import open_journal
+from longstride.surfaces.cli.inputs import open_journal
 from longstride.surfaces.cli.options import flag
 from longstride.surfaces.cli.output import emit, say
 
-_read_only = flag("--read-only", is_flag=True, help="It can look, and change nothing.")
+_read_only = flag("--read-only", is_flag=True, help="Let it look, and change nothing.")
 
 
 @click.group(invoke_without_command=True)
-@flag("--port", metavar="N", type=click.IntRange(0, 65535), default=7433, help="Default 7433; 0 takes a free one.")
-@flag("--host", metavar="ADDRESS", default="127.0.0.1", help="Default: loopback. Any other needs TLS.")
+@flag(
+    "--port",
+    metavar="N",
+    type=click.IntRange(0, 65535),
+    default=7433,
+    help="Listen on this port; 0 takes a free one. Default: 7433.",
+)
+@flag(
+    "--host",
+    metavar="ADDRESS",
+    default="127.0.0.1",
+    help="Listen on this address. Default: loopback; any other needs TLS.",
+)
 @flag("--tls", is_flag=True, help="Serve HTTPS, with a certificate of its own.")
 @flag("--tls-cert", "cert", metavar="FILE", help="Serve HTTPS, with this certificate.")
-@flag("--tls-key", "key", metavar="FILE", help="Its key, if that is in another file.")
-@flag("--origin", "origins", metavar="URL", multiple=True, help="The https:// address of a tunnel to it. Repeatable.")
-@flag("--goal", "goals", metavar="GOAL", multiple=True, help="Also keep this goal going. Repeatable.")
+@flag("--tls-key", "key", metavar="FILE", help="The certificate's key, if that is in another file.")
+@flag("--origin", "origins", metavar="URL", multiple=True, help="The https:// address of a tunnel to it.")
+@flag("--goal", "goals", metavar="GOAL", multiple=True, help="Also keep this goal going.")
 @flag("--paired-only", is_flag=True, help="Print no token, as for a service: only paired devices get in.")
 @click.pass_context
 def serve(context: click.Context, /, **flags: Any) -> None:
-    """Serve the dashboard and the JSON API, for all your projects. The first line is its address."""
+    """Serve the dashboard and the JSON API, for all your projects.
+
+    The first line that it prints is the address to open.
+    """
     if context.invoked_subcommand:
         return
     from longstride.surfaces.cli import running
@@ -66,7 +80,7 @@ def pair(read_only: bool, as_json: bool) -> None:
 @_read_only
 @options.as_json
 def token(name: str, read_only: bool, as_json: bool) -> None:
-    """Print a token for a bot or a CI job, which is listed under NAME."""
+    """Print a token for a bot or a CI job, listed under NAME."""
     from longstride.policy.devices import Devices
 
     with open_journal() as journal:
@@ -90,17 +104,19 @@ def devices(as_json: bool) -> None:
     for it in paired:
         facts = f"  {datetime.fromtimestamp(it.paired):%Y-%m-%d %H:%M}  {'read-only' if it.read_only else 'full':<11}"
         say((it.id, "cyan"), (facts, "dim"), it.name)
-    return None if paired else say("No device is paired. `stride serve pair` lets one in.")
+    if not paired:
+        say("No device is paired. `stride serve pair` lets one in.")
+    return None
 
 
 @serve.command()
 @click.argument("device")
 def revoke(device: str) -> None:
-    """End a device's token, also in a server that is running. DEVICE is its id or its name."""
+    """End a device's token, also in a running server. DEVICE is its id or its name."""
     from longstride.policy.devices import Devices
 
     with open_journal() as journal:
         say(f"Revoked: {Devices(journal).revoke(device).name}.")
 
 
-COMMANDS: tuple[click.Command, ...] = (serve,)
+COMMANDS = (serve,)

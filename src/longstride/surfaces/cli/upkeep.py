@@ -4,15 +4,15 @@ import os
 
 import click
 
-from longstride.errors import UsageError
 from longstride.surfaces.cli import options
 from longstride.surfaces.cli.configuring import config
-from longstride.surfaces.cli.history import open_journal
+from longstride.surfaces.cli.inputs import open_journal, period
 from longstride.surfaces.cli.notes import memory
+from longstride.surfaces.cli.options import flag
 from longstride.surfaces.cli.output import emit, say
 from longstride.text import count, some
 
-_dry_run = click.option("--dry-run", is_flag=True, help="Only say what would be done.")
+_dry_run = flag("--dry-run", is_flag=True, help="Only say what would be done.")
 
 
 @click.command("import")
@@ -20,7 +20,10 @@ _dry_run = click.option("--dry-run", is_flag=True, help="Only say what would be 
 @options.folder
 @options.as_json
 def take_over(dry_run: bool, cwd: str | None, as_json: bool) -> None:
-    """Take over your commands, rules and MCP servers from Claude Code and Codex. Nothing is overwritten."""
+    """Bring your set-up over from Claude Code and Codex.
+
+    It copies your commands, rules, skills and MCP servers, and overwrites nothing.
+    """
     from longstride.conventions import importing
     from longstride.home import Home, claude_folder, codex_folder
     from longstride.workspace.place import Place
@@ -34,31 +37,27 @@ def take_over(dry_run: bool, cwd: str | None, as_json: bool) -> None:
     done = "would import" if dry_run else "imported"
     for it in sorted(items, key=lambda it: not it.imported):
         verb = (f"{done:<13}", "green") if it.imported else (f"{'skipped':<13}", "yellow")
-        say(verb, f"{it.kind} {it.name}", f": {it.note}" * bool(it.note), (f"  ({it.source})", "dim"))
+        say(verb, f"{it.kind} {it.name}", f": {it.note}" if it.note else "", (f"  ({it.source})", "dim"))
     return say(f"{done.capitalize()} {sum(it.imported for it in items)} of {len(items)} into {home.config.parent}.")
 
 
 @click.command()
-@click.option("--older-than", metavar="TIME", default="30d", show_default=True, help="Like 7d or 12h.")
+@flag(
+    "--older-than", metavar="TIME", default="30d", help="Remove what was not used for so long, like 7d. Default: 30d."
+)
 @_dry_run
 @options.as_json
 def gc(older_than: str, dry_run: bool, as_json: bool) -> None:
-    """Free disk space: remove ended sessions and goals that were not used for 30 days, and all that only they needed.
+    """Free disk space, by removing old sessions and goals.
 
-    A session that runs, waits at a gate or belongs to an unfinished goal stays, and so do your
-    project's and your own notes.
+    All that only they needed goes too. A session that runs, waits at a gate or belongs to an unfinished goal stays,
+    and so do your project's and your own notes.
     """
     from rich.filesize import decimal
 
     from longstride.agent.retention import collect
-    from longstride.settings import seconds
 
-    try:
-        age = seconds(older_than)
-    except ValueError as error:
-        raise UsageError(f"--older-than: {error}, or 30d.") from error
-    if age and not any(map(str.isalpha, older_than)):  # seconds, where days were surely meant
-        raise UsageError(f"--older-than needs a unit, like {older_than.strip()}d for days.")
+    age = period("--older-than", older_than)
     with open_journal() as journal:
         result = collect(journal, age, dry_run=dry_run)
     freed = dict(+result.freed)
@@ -66,10 +65,12 @@ def gc(older_than: str, dry_run: bool, as_json: bool) -> None:
         return emit(vars(result) | {"freed": freed, "bytes": sum(freed.values()), "dry_run": dry_run})
     for name, reason in result.kept.items():
         say((f"Kept {name}: {reason}.", "dim"))
-    which = f": {some(result.sessions)}" * bool(result.sessions)
-    removed = f"{count(len(result.goals), 'goal')} and " * bool(result.goals) + count(len(result.sessions), "session")
+    which = f": {some(result.sessions)}" if result.sessions else ""
+    removed = count(len(result.sessions), "session")
+    if result.goals:
+        removed = f"{count(len(result.goals), 'goal')} and {removed}"
     say(f"{'Would remove' if dry_run else 'Removed'} {removed} not used for {older_than}{which}.")
-    parts = f" ({', '.join(f'{kind} {decimal(size)}' for kind, size in freed.items())})" * bool(freed)
+    parts = f" ({', '.join(f'{kind} {decimal(size)}' for kind, size in freed.items())})" if freed else ""
     return say(f"{'Would free' if dry_run else 'Freed'} {decimal(sum(freed.values()))}{parts}.")
 
 
@@ -77,7 +78,7 @@ def gc(older_than: str, dry_run: bool, as_json: bool) -> None:
 @click.argument("shell", type=options.choice("bash", "zsh", "fish"))
 @click.pass_context
 def completion(context: click.Context, shell: str) -> None:
-    """Print the script that completes commands, flags and their values.
+    """Print the script for tab completion in your shell.
 
     \b
       bash, in ~/.bashrc:   eval "$(stride completion bash)"
@@ -91,4 +92,4 @@ def completion(context: click.Context, shell: str) -> None:
     click.echo(kind(context.find_root().command, {}, "stride", "_STRIDE_COMPLETE").source())
 
 
-COMMANDS: tuple[click.Command, ...] = (memory, config, take_over, gc, completion)
+COMMANDS = (memory, config, take_over, gc, completion)

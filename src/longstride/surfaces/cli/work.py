@@ -8,14 +8,16 @@ from typing import Any
 import click
 
 from longstride.surfaces.cli import options
+from longstride.surfaces.cli.inputs import text_of
+from longstride.surfaces.cli.options import flag
 
 
-@click.command()
+@click.command(cls=options.TakesText)
 @click.argument("task", required=False)
-@click.option("-c", "--continue", "latest", is_flag=True, help="Go on with this workspace's latest session.")
-@click.option("-r", "--resume", "session", metavar="SESSION", help="Go on with this session.")
-@click.option("-p", "--print", "headless", is_flag=True, help="With no app: as `stride run`, or `stride resume`.")
-@options.agent
+@flag("-c", "--continue", "latest", is_flag=True, help="Go on with this workspace's latest session.")
+@flag("-r", "--resume", "session", metavar="SESSION", help="Go on with this session.")
+@flag("-p", "--print", "headless", is_flag=True, help="Open no app: act as `stride run`, or `stride resume`.")
+@options.of_a_session
 @options.setup
 @click.pass_context
 def app(
@@ -47,29 +49,37 @@ def app(
     sys.exit(asyncio.run(launch(task, session, options.given(flags), cwd, new=new)))
 
 
-@click.command()
+@click.command(cls=options.TakesText)
 @click.argument("task")
-@options.agent
+@options.of_a_session
 @options.setup
 def run(task: str, cwd: str | None, as_json: bool, **flags: Any) -> None:
-    """Work on TASK until it is proved, or cannot be. TASK may be - for standard input."""
+    """Work on TASK until it is proved, or cannot be.
+
+    TASK may be - for standard input. The exit code tells the outcome: 0 verified or unverified, 1 failed, 2 wrong
+    usage, 3 waiting for you, 4 out of budget, 5 error, 130 cancelled. `stride resume` goes on after any of them.
+    """
     gc.disable()  # until the work begins
     from longstride.agent import sessions
     from longstride.surfaces.cli import running
 
-    if task == "-":
-        task = sys.stdin.buffer.read(sessions.LONGEST_TASK * 4 + 1).decode("utf-8-sig", "replace")
+    task = text_of(task, sessions.LONGEST_TASK)
     running.hide_arguments(flags["hidden_checks"])
     running.finish(sessions.start(task, options.given(flags), cwd=cwd, observer=running.view(as_json)))
 
 
 @click.command()
 @options.session
-@click.option("--message", metavar="TEXT", help="Say this to the agent first.")
-@options.agent
+@flag("--message", metavar="TEXT", help="Say this to the agent first.")
+@options.of_a_session
 @options.setup
 def resume(session: str | None, message: str | None, cwd: str | None, as_json: bool, **flags: Any) -> None:
-    """Go on with a session, by default this workspace's latest. It keeps its settings, unless flags change them."""
+    """Go on with a session, by default this workspace's latest.
+
+    It keeps its settings, unless flags change them.
+    """
+    if session and len(session.split()) > 1:
+        raise click.UsageError("SESSION is an id. To tell the agent something, use --message TEXT.")
     from longstride.agent import sessions
     from longstride.surfaces.cli import running
 
@@ -79,14 +89,18 @@ def resume(session: str | None, message: str | None, cwd: str | None, as_json: b
 
 @click.command()
 @options.proof
-@click.option("--base", metavar="REF", help="Default: HEAD if files have changed, else the merge base with main.")
+@flag(
+    "--base",
+    metavar="REF",
+    help="Compare with this commit. Default: HEAD if files have changed, else the default branch's merge base.",
+)
 @options.sandbox
-@click.option("--on", metavar="ssh://HOST", help="Run the checks on this machine, in a sandbox there.")
+@flag("--on", metavar="ssh://HOST", help="Run the checks on this machine, in a sandbox there.")
 @options.setup
 @options.folder
 @options.as_json
-@click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request.")
-@click.option("--hook", is_flag=True, help="Act as a stop hook of Claude Code or Codex.")
+@flag("--markdown", is_flag=True, help="Print Markdown, for a pull request.")
+@flag("--hook", is_flag=True, help="Act as a stop hook of Claude Code or Codex.")
 def verify(base: str | None, cwd: str | None, as_json: bool, markdown: bool, hook: bool, **flags: Any) -> None:
     """Prove the working tree, whoever changed it. It needs no model."""
     from longstride.agent import verification
@@ -110,7 +124,10 @@ def verify(base: str | None, cwd: str | None, as_json: bool, markdown: bool, hoo
 @options.model
 @options.as_json
 def demo(as_json: bool, **flags: Any) -> None:
-    """Watch a real bug being fixed and proved, in a small project of its own."""
+    """Watch a real bug being fixed and proved.
+
+    It works in a small project of its own, with your model; with none, it replays a transcript.
+    """
     from longstride.surfaces import demo
     from longstride.surfaces.cli import running
 
@@ -130,9 +147,10 @@ def doctor(cwd: str | None, as_json: bool) -> None:
     findings = asyncio.run(examine(cwd))
     if as_json:
         emit(findings)
-    for finding in findings * (not as_json):
-        colour = {Health.GOOD: "green", Health.LIMITED: "yellow", Health.BROKEN: "red"}[finding.health]
-        say((f"{finding.health:<8}", colour), f"{finding.topic:<10}" + finding.text.replace("\n", "\n" + " " * 18))
+    else:
+        colours = {Health.GOOD: "green", Health.LIMITED: "yellow", Health.BROKEN: "red"}
+        for it in findings:
+            say((f"{it.health:<8}", colours[it.health]), f"{it.topic:<10}" + it.text.replace("\n", "\n" + " " * 18))
     sys.exit(any(finding.health is Health.BROKEN for finding in findings))
 
 

@@ -2,7 +2,6 @@
 
 import os
 import socket
-from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -12,18 +11,18 @@ import click
 
 from longstride.errors import UsageError
 from longstride.surfaces.cli import options
-from longstride.surfaces.cli.history import open_journal
+from longstride.surfaces.cli.inputs import open_journal
 from longstride.surfaces.cli.options import flag
 from longstride.surfaces.cli.output import emit, say
 from longstride.text import count, one_line, valid
 
 FLAGS = ("temporal", "remote", "labels", "lost_after", "local")
-sending: Callable[[Any], Any] = options.together(
+sending = options.together(
     flag("--temporal", metavar="HOST:PORT", help="Have `stride worker` processes do the work, through this Temporal."),
     flag("--remote", metavar="URL", help="With --temporal: a git remote that every worker can push to."),
-    flag("--label", "labels", metavar="NAME", multiple=True, help="Only workers that have it. Repeatable."),
-    flag("--lost-after", metavar="TIME", help="Replace a worker that is silent for so long. Default 20s."),
-    flag("--local", is_flag=True, help="Go on without workers."),
+    flag("--label", "labels", metavar="NAME", multiple=True, help="Use only workers that have this label."),
+    flag("--lost-after", metavar="TIME", help="Replace a worker that is silent for so long. Default: 20s."),
+    flag("--local", is_flag=True, help="Go on here, without the workers of an earlier run."),
 )
 
 
@@ -32,13 +31,36 @@ def taken_from(given: dict[str, Any]) -> dict[str, Any]:
 
 
 @click.command()
-@flag("--temporal", metavar="HOST:PORT", required=True, help="TLS and an API key come from the TEMPORAL_ variables.")
-@flag("-j", "--jobs", metavar="N", type=click.IntRange(1, 256), default=3, help="Agents at once. Default 3.")
-@flag("--label", "labels", metavar="NAME", multiple=True, help="Something that this machine has. Repeatable.")
-@flag("--clone", "folders", metavar="REMOTE DIR", nargs=2, multiple=True, help="Use this clone of that project.")
-@flag("--setup", "setups", metavar="REMOTE CMD", nargs=2, multiple=True, help="Makes a checkout of it ready here.")
-@flag("--name", metavar="NAME", help="Default: the machine's.")
-@flag("--drain", metavar="TIME", default="60s", help="For agents to finish their step after SIGTERM. Default 60s.")
+@flag(
+    "--temporal",
+    metavar="HOST:PORT",
+    required=True,
+    help="The Temporal server. TLS and an API key come from the TEMPORAL_ variables.",
+)
+@flag("-j", "--jobs", metavar="N", type=click.IntRange(1, 256), default=3, help="Agents at once. Default: 3.")
+@flag(
+    "--label", "labels", metavar="NAME", multiple=True, help="Something that this machine has, which work can ask for."
+)
+@flag(
+    "--clone",
+    "folders",
+    metavar="REMOTE DIR",
+    nargs=2,
+    multiple=True,
+    help="Use the clone in DIR for the project at REMOTE.",
+)
+@flag(
+    "--setup",
+    "setups",
+    metavar="REMOTE CMD",
+    nargs=2,
+    multiple=True,
+    help="Make checkouts of the project at REMOTE ready with CMD.",
+)
+@flag("--name", metavar="NAME", help="The worker's name. Default: the machine's.")
+@flag(
+    "--drain", metavar="TIME", default="60s", help="How long agents may finish their step after SIGTERM. Default: 60s."
+)
 def worker(
     temporal: str,
     jobs: int,
@@ -48,7 +70,10 @@ def worker(
     name: str | None,
     drain: str,
 ) -> None:
-    """Do the todos and workflow agents of everyone who shares this journal, with this machine's keys and sandbox."""
+    """Lend this machine to a team's goals and workflows.
+
+    It does the todos and workflow agents of everyone who shares its journal, with its own keys and sandbox.
+    """
     import asyncio
     import signal
 
@@ -88,7 +113,7 @@ def worker(
 
             for number in (signal.SIGTERM, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(number, stop)
-            labelled = f", with the labels {', '.join(labels)}" * bool(labels)
+            labelled = f", with the labels {', '.join(labels)}" if labels else ""
             log(f"Worker {called} is ready for {count(jobs, 'agent')} at once{labelled}. Its process is {os.getpid()}.")
             await its.serve(drain=patience)
 
@@ -112,7 +137,9 @@ def list_(as_json: bool) -> None:
             ", ".join(it.labels),
             (f"  {it.version}", "dim"),
         )
-    return None if alive else say("No worker is running. `stride worker --temporal HOST:PORT` starts one.")
+    if not alive:
+        say("No worker is running. `stride worker --temporal HOST:PORT` starts one.")
+    return None
 
 
-COMMANDS: tuple[click.Command, ...] = (worker, list_)
+COMMANDS = (worker, list_)

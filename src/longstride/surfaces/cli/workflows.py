@@ -1,7 +1,7 @@
 """The commands of workflows."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from longstride.surfaces.cli import completing, options, workers
-from longstride.surfaces.cli.history import open_journal
+from longstride.surfaces.cli.inputs import open_journal
 from longstride.surfaces.cli.options import flag
-from longstride.surfaces.cli.output import emit, say
+from longstride.surfaces.cli.output import emit, say, tell
 from longstride.text import count, one_line, some
 
 if TYPE_CHECKING:
@@ -19,20 +19,24 @@ if TYPE_CHECKING:
     from longstride.journal.store import Journal, Stream
 
 _LATEST = 20
-_workflow: Callable[[Any], Any] = click.argument("file", metavar="FILE|NAME", shell_complete=completing.workflows)
-_run: Callable[[Any], Any] = click.argument("name", metavar="[RUN]", required=False, shell_complete=completing.runs)
-_running: Callable[[Any], Any] = options.together(
-    flag("--arg", "pairs", metavar="KEY=VALUE", multiple=True, help="A text in the script's `args`. Repeatable."),
-    flag("--jobs", "agents_at_once", metavar="N", type=click.IntRange(1, 128), help="Agents at once. Default 16."),
-    flag("--max-agents", metavar="N", type=click.IntRange(1), help="Agents in all. Default 1,000."),
+_workflow: options.Decorator = click.argument("file", metavar="FILE|NAME", shell_complete=completing.workflows)
+_run: options.Decorator = click.argument("name", metavar="[RUN]", required=False, shell_complete=completing.runs)
+_running = options.together(
+    flag("--arg", "pairs", metavar="KEY=VALUE", multiple=True, help="Put this text in the script's `args`."),
+    flag(
+        "-j", "--jobs", "agents_at_once", metavar="N", type=click.IntRange(1, 128), help="Agents at once. Default: 16."
+    ),
+    flag("--max-agents", metavar="N", type=click.IntRange(1), help="Agents in all. Default: 1,000."),
     workers.sending,
-    options.agent,
+    options.of_a_session,
 )
 
 
 @click.group()
 def workflow() -> None:
-    """Run many agents from a Python script. RUN is by default this workspace's latest.
+    """Run many agents from a Python script.
+
+    Where a command takes a RUN, the default is this workspace's latest.
 
     \b
       stride workflow list
@@ -77,8 +81,9 @@ def resume(name: str | None, pairs: tuple[str, ...], cwd: str | None, as_json: b
 @options.folder
 @options.as_json
 def list_(cwd: str | None, as_json: bool) -> None:
-    """List the saved and built-in workflows, and this workspace's runs."""
+    """List the workflows, and this workspace's runs."""
     from longstride.journal.store import Kind
+    from longstride.surfaces.cli.script_runs import state_of
     from longstride.workflows import library, status
     from longstride.workspace.place import Place
 
@@ -93,20 +98,22 @@ def list_(cwd: str | None, as_json: bool) -> None:
     width = max((len(it.name) + 2 for it in saved), default=0)
     for it in saved:
         say((f"{it.name:<{width}}", "cyan"), (f"{it.scope:<10}", "dim"), one_line(it.about.partition("\n")[0], 100))
-    say(("`stride workflow show NAME` prints one, with the args that it takes." + "\n" * bool(rows), "dim"))
+    say(("`stride workflow show NAME` prints one, with the args that it takes.", "dim"))
+    if rows:
+        say()
     for row in rows:
         when = f"  {datetime.fromtimestamp(row['started']):%Y-%m-%d %H:%M}"
         spent = f"  {count(row['agents'], 'agent')}, {count(row['tokens'], 'token')}"
-        say((row["run"], "cyan"), (when, "dim"), f"  {_state(row):<14}{row['name']}", (spent, "dim"))
-    return (
-        say((f"… and {len(streams) - len(rows):,} older; --json lists all.", "dim")) if streams[len(rows) :] else None
-    )
+        say((row["run"], "cyan"), (when, "dim"), f"  {state_of(row):<14}{row['name']}", (spent, "dim"))
+    if older := len(streams) - len(rows):
+        say((f"… and {older:,} older; --json lists all.", "dim"))
+    return None
 
 
 @workflow.command()
 @_workflow
-@flag("--name", metavar="NAME", help="Default: the file's.")
-@flag("--user", is_flag=True, help="For all your projects, and not in this one's .stride/workflows.")
+@flag("--name", metavar="NAME", help="Save it under this name. Default: the file's.")
+@flag("--user", is_flag=True, help="Save it for all your projects, not in this one's .stride/workflows.")
 @flag("--force", is_flag=True, help="Replace one of that name.")
 @options.folder
 @options.as_json
@@ -132,7 +139,7 @@ def save(file: str, name: str | None, user: bool, force: bool, cwd: str | None, 
 def show(file: str, cwd: str | None, as_json: bool) -> None:
     """Print a workflow's script, to read or to copy."""
     script = _load(file, cwd)
-    emit({"name": script.name, "path": script.path, "script": script.text}) if as_json else say(script.text.rstrip())
+    tell({"name": script.name, "path": script.path, "script": script.text}, script.text.rstrip(), as_json=as_json)
 
 
 @workflow.command()
@@ -140,9 +147,8 @@ def show(file: str, cwd: str | None, as_json: bool) -> None:
 @options.folder
 @options.as_json
 def status(name: str | None, cwd: str | None, as_json: bool) -> None:
-    """Say how a run stands: its phases, what failed, what it waits for, and its value."""
+    """Show a run's phases, failures, open gates and value."""
     from longstride.surfaces.cli import script_runs
-    from longstride.surfaces.cli.progress import gate_pieces
     from longstride.workflows.status import of
 
     with _found(name, cwd) as (journal, stream):
@@ -153,12 +159,11 @@ def status(name: str | None, cwd: str | None, as_json: bool) -> None:
         return optimize_runs.show(fields, as_json=as_json)
     if as_json:
         return emit(fields)
-    say((stream.id, "cyan"), f"  {fields['name']}  ", (_state(fields), "bold"))
+    say((stream.id, "cyan"), f"  {fields['name']}  ", (script_runs.state_of(fields), "bold"))
     facts = [fields["reason"], fields["changed"] and f"changed: {some(fields['changed'])}"]
     for line in [*filter(None, facts), *script_runs.phase_lines(fields["phases"]), *script_runs.failed_lines(fields)]:
         say(line)
-    for gate in fields["gates"]:
-        say("\n", *gate_pieces(gate, most_lines=40), f"\nAnswer with `stride answer {gate['id']} …`.")
+    script_runs.show_gates(fields)
     if not fields["running"] and fields["outcome"] in (None, "waiting", "cancelled"):
         say(f"`stride workflow resume {stream.id}` goes on.")
     if fields["value"] is not None:
@@ -211,10 +216,6 @@ def _load(file: str, cwd: str | None, pairs: tuple[str, ...] = ()) -> "Script":
     from longstride.workspace.place import Place
 
     return library.load(file, args_of(pairs), Place.find(cwd), Home.find(os.environ))
-
-
-def _state(fields: dict[str, Any]) -> str:
-    return "running" if fields["running"] else fields["outcome"] or "not ended"
 
 
 COMMANDS = (workflow,)
