@@ -13,8 +13,10 @@ if TYPE_CHECKING:
 class _Plain:
     """What the `json` module would tell its scanner."""
 
-    strict, object_hook, object_pairs_hook = True, None, None
-    parse_float, parse_int, parse_constant = float, int, float
+    strict, parse_float, parse_int, parse_constant = True, float, int, float
+
+    def __getattr__(self, hook: str) -> None:
+        """No hook is set, whichever this Python asks for: 3.15 added one."""
 
 
 def send(channel: _socket.socket, message: dict[str, object], files: tuple[int, ...] = ()) -> None:
@@ -47,7 +49,7 @@ def receive(channel: _socket.socket) -> tuple[bytes, list[int]]:
 
 
 def parse(body: bytes) -> "dict[str, Any]":
-    order: dict[str, Any] = _json.make_scanner(_Plain)(body.decode(), 0)[0]  # type: ignore[arg-type]
+    order: dict[str, Any] = _json.make_scanner(_Plain())(body.decode(), 0)[0]  # type: ignore[arg-type]
     return order
 
 
