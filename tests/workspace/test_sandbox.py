@@ -161,10 +161,11 @@ def test_without_bubblewrap_landlock_is_chosen(project):
     assert "landlock: an outside write was stopped" in doctor and "bubblewrap is not installed" in doctor
 
 
-def test_a_bwrap_in_the_workspace_is_not_run(project):
+def test_our_own_programs_are_not_taken_from_the_workspace(project):
     needs("bubblewrap")
-    project.write({".venv/bin/bwrap": f"#!/bin/sh\ntouch {project.home}/ran"})
-    (project.root / ".venv/bin/bwrap").chmod(0o755)
+    for name in ("bwrap", "git", "bash"):
+        project.write({f".venv/bin/{name}": f"#!/bin/sh\ntouch {project.home}/ran"})
+        (project.root / ".venv/bin" / name).chmod(0o755)
     project.env["PATH"] = f"{project.root}/.venv/bin:{project.env['PATH']}"
     project.run(shell("echo here"), flags=("--sandbox", "bubblewrap"))
     assert "here" in project.told() and not (project.home / "ran").exists()

@@ -16,6 +16,7 @@ from longstride.text import one_line
 from longstride.tools.github import QUIET
 from longstride.workspace.git import commit_of, git
 from longstride.workspace.programs import Programs
+from longstride.workspace.sandbox.lookup import path_outside
 
 _SECONDS = 300
 _LOGIN = re.compile(r"(?<=://)[^/@\s]*@")
@@ -24,10 +25,7 @@ _LOGIN = re.compile(r"(?<=://)[^/@\s]*@")
 class Forge:
     def __init__(self, root: Path, environ: Mapping[str, str]) -> None:
         """Raises if there is no `gh` or no remote. Neither program may come from the project's own folders."""
-        folders = environ.get("PATH", os.defpath).split(os.pathsep)
-        path = os.pathsep.join(
-            it for it in folders if os.path.isabs(it) and not Path(it).resolve().is_relative_to(root)
-        )
+        path = path_outside([root], environ)
         if not shutil.which("gh", path=path):
             raise UsageError("--pr needs GitHub's `gh`, which is not installed. Install it and run `gh auth login`.")
         self._root, self._environ = root, {**environ, **QUIET, "PATH": path}

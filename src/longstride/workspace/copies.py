@@ -14,6 +14,7 @@ from pathlib import Path
 from longstride.errors import StrideError
 from longstride.workspace.ignored import CACHES
 from longstride.workspace.relocation import Move
+from longstride.workspace.sandbox.lookup import system_program
 
 LARGEST = 4 * 2**30
 _LARGEST_TEXT = 256 * 2**10
@@ -24,7 +25,7 @@ _BUILT = re.compile(
 )
 _IN_PACKAGES = re.compile(r"/(site-packages|node_modules)/")
 _NAMES_THE_PROJECT = re.compile(r"(\.pth|\.egg-link|/direct_url\.json|/_[^/]*editable[^/]*\.py|/\.bin/[^/]+)$")
-_COPY = ["cp", "-a", "--reflink=auto"] if sys.platform == "linux" else ["cp", "-a", "-c"]
+_COPY = [system_program("cp") or "cp", "-a", "--reflink=auto" if sys.platform == "linux" else "-c"]
 
 Listed = tuple[str, os.stat_result]
 

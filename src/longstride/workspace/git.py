@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import IO
 
 from longstride.errors import StrideError, UsageError
+from longstride.workspace.sandbox.lookup import system_program
 
 # Settings on the command line win over every file. Callers use only plumbing that runs no filter.
 _INERT = ("core.fsmonitor=false", "core.hooksPath=/dev/null", "protocol.allow=never", "gc.auto=0", "safe.directory=*")
@@ -20,7 +21,8 @@ def _inert(args: Iterable[str | Path], env: Mapping[str, str]) -> tuple[list[str
     """The command and its environment."""
     clean = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     clean |= {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1", "GIT_NO_REPLACE_OBJECTS": "1"}
-    return ["git", *(word for setting in _INERT for word in ("-c", setting)), *args], clean | dict(env)
+    settings = [word for setting in _INERT for word in ("-c", setting)]
+    return [system_program("git") or "git", *settings, *args], clean | dict(env)
 
 
 def git(

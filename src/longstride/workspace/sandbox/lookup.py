@@ -3,11 +3,19 @@
 PATH often leads into a workspace, as it does with a virtual environment, and there the agent can put any program.
 """
 
+import functools
 import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-_SYSTEM = ("/usr/bin", "/bin", "/usr/local/bin", "/opt/homebrew/bin", "/home/linuxbrew/.linuxbrew/bin")
+_SYSTEM = (
+    "/usr/bin",
+    "/bin",
+    "/usr/local/bin",
+    "/opt/homebrew/bin",
+    "/opt/local/bin",
+    "/home/linuxbrew/.linuxbrew/bin",
+)
 _STORES = ("/nix/store/", "/gnu/store/")
 
 
@@ -19,7 +27,12 @@ def path_outside(roots: Collection[Path], environ: Mapping[str, str]) -> str:
 
 def system_program(name: str) -> str | None:
     """The first on PATH that is in one of the system's own folders. For a caller that knows of no workspace."""
-    for folder in os.get_exec_path():
+    return _in_the_system(name, os.environ.get("PATH", os.defpath))
+
+
+@functools.lru_cache(16)
+def _in_the_system(name: str, path: str) -> str | None:
+    for folder in path.split(os.pathsep):
         if os.access(f"{folder}/{name}", os.X_OK):
             real = os.path.realpath(folder)
             if real in _SYSTEM or real.startswith(_STORES):

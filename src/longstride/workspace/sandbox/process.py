@@ -19,6 +19,7 @@ from longstride.settings import Backend
 from longstride.workspace.files import remove
 from longstride.workspace.sandbox import backends
 from longstride.workspace.sandbox.inside import frames
+from longstride.workspace.sandbox.lookup import system_program
 from longstride.workspace.sandbox.rules import PACKAGE, TMP, Rules
 
 _LAUNCH = "import sys; sys.path.append(sys.argv[2]); import longstride.workspace.sandbox.inside.launch as it; it.main()"
@@ -35,7 +36,7 @@ class Sandbox:
         self.backend, self.rules, self.alive = backend, rules, True
         self.idle = True
         """Known to hold no process, not even a detached one."""
-        if not (shell := shutil.which("bash")):
+        if not (shell := system_program("bash") or shutil.which("bash")):
             raise UsageError("Commands run in bash, which is not on PATH. Install it and try again.")
         self.scratch = Path(tempfile.mkdtemp(prefix="stride-")).resolve()
         self.tmp = TMP if self.own_network else self.scratch
