@@ -287,10 +287,11 @@ def test_a_fill_that_was_killed_is_known_as_such_and_done_again(project, bench):
     (project.home / "cp").chmod(0o755)
     script = (
         "import os; from longstride.workspace.slots import *\n"
+        f"from longstride.workspace import copies; copies._COPY[0] = '{project.home}/cp'\n"
         f"take(Home.find(os.environ), Place.find(), 'one', os.environ).fill('{tree}', None, 'second')"
     )
-    env = project.env | {"PATH": f"{project.home}:{project.env['PATH']}"}
-    with subprocess.Popen([sys.executable, "-c", script], cwd=project.root, env=env, stdin=subprocess.PIPE) as runner:
+    how = {"cwd": project.root, "env": project.env, "stdin": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], **how) as runner:
         eventually((project.home / "copying").exists)
         runner.kill()
         runner.wait()
