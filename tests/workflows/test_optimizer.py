@@ -16,7 +16,7 @@ from longstride.workflows.optimizer import noise, numbers, wording
 from longstride.workflows.optimizer.guard import Guard
 from longstride.workflows.optimizer.history import History, Terms
 from longstride.workspace.place import Place
-from longstride.workspace.snapshots import FILE, LINK, Version
+from longstride.workspace.trees import FILE, LINK, Version
 
 FILES = {"knobs": "dev=100 held=1000 ok=yes\n", "score.sh": '. ./knobs; echo "run 1 took $dev ms"\n'}
 

@@ -143,7 +143,7 @@ async def _perform(run: Run, admitted: _Admitted) -> None:
     changes = bool(hooked) or tool.reach is Reach.WRITE or (tool.reach is Reach.COMMAND and not only_looks)
     if isinstance(action, rules.Running) and action.hosts:
         run.passing_hosts[context.number] = action.hosts
-    synced = changes or tool.reach is not Reach.READ
+    synced = changes or tool.reach not in (Reach.READ, Reach.COMMAND)
     async with watched(run, intent, context.level) if changes else nullcontext(Watch()) as watch:
         run.append(ev.EffectStarted(call.id, watch.before, intent), synced=synced)
         with pulse(run, beating=changes and bool(hooked or not intent)):
@@ -188,7 +188,7 @@ async def watched(run: Run, intent: FileIntent | None, level: Level) -> AsyncIte
     """
     guard = run.workspace.guard
     async with run.still:
-        watch = Watch(await run.snapshot(also := recovery.forced(run, intent)))
+        watch = Watch(await run.glance(also := recovery.forced(run, intent)))
         # Between effects, a change to git's controls is the user's, unless a process was there to make it.
         watch.notes.append(_guard(run, trusted=not guard.exposed_by))
         guard.exposed_by.add(run)
@@ -197,7 +197,7 @@ async def watched(run: Run, intent: FileIntent | None, level: Level) -> AsyncIte
             guard.exposed_by.discard(run)
         approved = level is not Level.CONFINED or (intent is not None and ".git" in Path(intent.path).parts)
         watch.notes.append(_guard(run, trusted=approved))
-        watch.after = await run.snapshot(also)
+        watch.after = await run.glance(also)
 
 
 async def _after_hooks(
@@ -207,12 +207,12 @@ async def _after_hooks(
     also, seen = recovery.forced(run, intent), observation.seen
     response = {"status": observation.status, "summary": observation.summary, "body": observation.body}
     told = {"tool_response": {key: run.secrets.mask(it) for key, it in response.items()}}
-    before, reasons = await run.snapshot(also), dict[str | None, None]()
+    before, reasons = await run.glance(also), dict[str | None, None]()
     for tool, action in whole:
         matching = run.toolbox.hooks.matching("after_tool", tool.as_called()[0])
         reasons[await run.toolbox.hooks.fire(matching, hooks.of_call(tool, action) | told)] = None
     notes = [hooks.OBJECTS.format(reason=reason) for reason in reasons if reason is not None][:MOST_OBJECTIONS]
-    if (after := await run.snapshot(also)) != before:
+    if (after := await run.glance(also)) != before:
         names = await run.workspace.with_snapshots(lambda it: list(it.changes(before, after)))
         patch = await run.workspace.with_snapshots(lambda it: it.patch(before, after, binary=False))
         if len(patch) > LONGEST_HOOK_DIFF:

@@ -90,7 +90,7 @@ async def _warm_up(run: Run) -> None:
             ports = ", ".join(f"http://127.0.0.1:{port}" for port in run.session.settings.publish)
             run.observer.notice(f"The agent's servers can be opened at {ports}.")
         if run.mode is not Mode.READ_ONLY:
-            await run.workspace.with_snapshots(lambda _: None)
+            await run.workspace.glance()
 
 
 class Loop:

@@ -145,20 +145,28 @@ class Run:
             return await self.observer.ask(gate)
 
     async def snapshot(self, also: Collection[str] = ()) -> str:
-        """The first of a run also settles the baseline, into which goes whatever the user changed between runs."""
+        first = await self._settle_baseline()
+        return first if first and not also else await self.workspace.snapshot(also)
+
+    async def glance(self, also: Collection[str] = ()) -> str:
+        """A snapshot that is good enough to tell an effect's changes by."""
+        await self._settle_baseline()
+        return await self.workspace.glance(also)
+
+    async def _settle_baseline(self) -> str | None:
+        """With the first snapshot of a run. Into it goes whatever the user changed between runs."""
         session, workspace = self.session, self.workspace
-        if not self.snapshotted:
-            if self.host and not self.host.snapshotted:  # or this agent's work would be taken for the user's
-                await self.host.snapshot()
-            if workspace.remote and not self.host:  # while nothing of this run's can have a part in it
-                await workspace.remote.prepare()
-            tree, refs = await asyncio.gather(workspace.snapshot(), workspace.keep_history())
-            baseline = session.baseline_with(tree, workspace.snapshots)
-            self.append(ev.Snapshotted(tree, baseline, refs if session.first is None else {}))
-            self.snapshotted = True
-            if not also:
-                return tree
-        return await workspace.snapshot(also)
+        if self.snapshotted:
+            return None
+        if self.host:  # or this agent's work would be taken for the user's
+            await self.host._settle_baseline()
+        elif workspace.remote:  # while nothing of this run's can have a part in it
+            await workspace.remote.prepare()
+        tree, refs = await asyncio.gather(workspace.snapshot(), workspace.keep_history())
+        baseline = session.baseline_with(tree, workspace.snapshots)
+        self.append(ev.Snapshotted(tree, baseline, refs if session.first is None else {}))
+        self.snapshotted = True
+        return tree
 
     async def prove(
         self,

@@ -11,7 +11,8 @@ from longstride.errors import StrideError
 from longstride.proof import bases
 from longstride.text import some
 from longstride.workspace.git import commit_of, git, joined, split
-from longstride.workspace.snapshots import EXECUTABLE, LINK, SUBMODULE, Changes, Snapshots
+from longstride.workspace.snapshots import Changes, Snapshots
+from longstride.workspace.trees import EXECUTABLE, LINK, SUBMODULE
 
 _PLAIN = ("-c", "core.splitIndex=false", "-c", "core.safecrlf=false", "-c", "core.sparseCheckout=false")
 

@@ -10,7 +10,8 @@ from longstride.proof.protection import layouts
 from longstride.proof.trees import Tree
 from longstride.workspace.git import commit_of, git, read_blobs
 from longstride.workspace.place import Place
-from longstride.workspace.snapshots import LINK, SUBMODULE, Snapshots, Version, parse_listing
+from longstride.workspace.snapshots import Snapshots, parse_listing
+from longstride.workspace.trees import LINK, SUBMODULE, Version
 
 _DEFAULT_BRANCHES = ("origin/HEAD", "origin/main", "origin/master", "main", "master", "trunk")
 _CI_TARGETS = ("GITHUB_BASE_REF", "CI_MERGE_REQUEST_TARGET_BRANCH_NAME")

@@ -17,7 +17,8 @@ from longstride.workspace.files import open_file
 from longstride.workspace.ignored import Author, Survey, author_of, survey
 from longstride.workspace.ignored import Period as Period
 from longstride.workspace.place import Place
-from longstride.workspace.snapshots import FILE, Changes, Snapshots, Version
+from longstride.workspace.snapshots import Changes, Snapshots
+from longstride.workspace.trees import FILE, Version
 
 if TYPE_CHECKING:
     from longstride.workspace.remote.remote import Remote

@@ -2,7 +2,8 @@
 
 from functools import cached_property
 
-from longstride.workspace.snapshots import Snapshots, Version
+from longstride.workspace.snapshots import Snapshots
+from longstride.workspace.trees import Version
 
 
 class Tree:

@@ -6,35 +6,33 @@ outlives their `git gc`. Files of submodules and nested repositories are ordinar
 
 import functools
 import os
+import re
 import shutil
 import stat
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from subprocess import Popen
-from typing import NamedTuple
 
 from longstride.errors import StrideError
-from longstride.workspace.files import PARTIAL
+from longstride.workspace.files import PARTIAL, open_file
 from longstride.workspace.git import GitError, git, joined, only, read_blobs, split, started
 from longstride.workspace.place import Origin, Place
+from longstride.workspace.trees import EXECUTABLE, FILE, Trees, Version
+from longstride.workspace.watcher import Watcher
 
 LARGEST_UNTRACKED = 10 * 2**20
 MOST_NEW_FILES = 200_000
 MOST_UNTRACKED_BYTES = 2**30
-FILE, EXECUTABLE, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
 
 _CONFIG = "[core]\nrepositoryformatversion = 0\nfilemode = true\ncompression = 1\nquotePath = false\nfsync = objects\n"
 _RAW = "* -text -filter -ident -working-tree-encoding !eol !diff !merge\n"
 _ALWAYS_IGNORED = ("__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", "node_modules/", ".venv/")
 _EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
-
-
-class Version(NamedTuple):
-    mode: str
-    blob: str
-
+# Past these, git is the quicker.
+_MOST_TOUCHED, _MOST_GLANCED, _LARGEST_GLANCED = 500, 20, 2**20
+# Names that git gives a meaning to, or refuses.
+_GITS_OWN = r"(?i)(^|[/\\])(\.git(?!hub/)|gi\w*~)"
 
 Changes = dict[str, tuple[Version | None, Version | None]]
 
@@ -52,6 +50,9 @@ class Snapshots:
         }
         self._excludes = [f"--exclude={pattern}" for pattern in (*_ALWAYS_IGNORED, f"*{PARTIAL}")]
         self._tree: str | None = None
+        self._trees, self._watcher = Trees(self._store), Watcher(place.root, {it[:-1] for it in _ALWAYS_IGNORED})
+        self._unindexed: set[str] = set()
+        """What glances have changed in the tree, and the index has yet to learn."""
         self._filled: list[str] = []
         self.tracked: frozenset[str] = frozenset()
         """What the user's repository tracks; in a slot, what it was filled with."""
@@ -84,16 +85,41 @@ class Snapshots:
 
     def take(self, also: Collection[str] = ()) -> str:
         """The files as they are. Those in `also` are taken even if ignored, now and from now on."""
-        if self.place.origin:  # whose snapshots become commits, which must not hold the user's secrets
-            self._follow(self.place.origin)
-            also = [path for path in also if not os.path.basename(path).startswith(".env")]
-        paths = self._affordable(self._differing()) | set(also)
+        also = self._admitted(also)
+        self._catch_up()
+        tree, self._tree = self._tree, None  # in case this fails
+        touched = self._watcher.touched() or set()
+        paths = self._affordable(self._differing()) | also
+        if any(it.endswith(".gitignore") for it in touched | paths) or not all(map(self._watcher.covers, paths)):
+            self._watcher.lose_track()
         if paths:
             self._update(paths)
         self.ever_left_out |= self.left_out
-        if paths or self._tree is None:
-            self._tree = self._git("write-tree").decode().strip()
+        self._tree = self._git("write-tree").decode().strip() if paths or not tree else tree
         return self._tree
+
+    def glance(self, also: Collection[str] = ()) -> str:
+        """As `take`, at the cost of what was touched and not of all there is.
+
+        It misses a write through a hard link from outside, or through a memory map that is still open. So it serves to
+        tell whose a change is, and never for a proof.
+        """
+        also, touched = self._admitted(also), self._watcher.touched()
+        try:
+            if touched is not None and self._tree and (edits := self._edits(self._tree, touched, also)) is not None:
+                self._unindexed |= edits.keys()
+                self._tree = self.edited(self._tree, edits)
+                return self._tree
+            if self._watcher.usable and (touched is None or any(it.endswith(".gitignore") for it in touched)):
+                self._catch_up()
+                self._watcher.cover(but=set(self.ignored_in(self.place.root)))
+            return self.take(also)
+        except BaseException:
+            self._watcher.lose_track()
+            raise
+
+    def close(self) -> None:
+        self._watcher.close()
 
     def files(self, tree: str) -> dict[str, Version]:
         return dict(_files(self._store, tree))
@@ -119,22 +145,16 @@ class Snapshots:
         return "\n".join([*files, *lines])
 
     def store(self, content: bytes, mode: str = FILE) -> Version:
-        return Version(mode, self._git("hash-object", "-w", "--stdin", input=content).decode().strip())
+        return Version(mode, self._trees.put(content))
 
     def edited(self, tree: str, edits: Mapping[str, Version | None]) -> str:
         """`tree` with some files replaced or removed."""
-        if not edits:
-            return tree
-        lines = [
-            f"{version.mode} {version.blob}\t{path}" if version else f"0 {_EMPTY_BLOB}\t{path}"
-            for path, version in sorted(edits.items(), key=lambda edit: edit[1] is not None)
-        ]
-        with self._index_of(tree) as env:
-            self._git("update-index", "-z", "--index-info", input=joined(lines), env=env)
-            return self._git("write-tree", env=env).decode().strip()
+        return self._trees.edited(tree, edits) if edits else tree
 
     def write_out(self, tree: str, folder: Path) -> None:
-        with self._index_of(tree) as env:
+        with tempfile.TemporaryDirectory(dir=self._index.parent) as aside:
+            env = {"GIT_INDEX_FILE": f"{aside}/index"}
+            self._git("read-tree", tree, env=env)
             self._git("checkout-index", "-a", f"--prefix={folder}/", env=env)
 
     def check_out(self, tree: str) -> None:
@@ -154,11 +174,13 @@ class Snapshots:
 
     def ignored(self) -> list[str]:
         """What is in the workspace but in no snapshot. A folder stands for all that is in it."""
+        self._catch_up()
         listed = split(self._git("ls-files", "-z", "-o", "-i", "--directory", *self._excludes))
         names = {name.rstrip("/") for name in listed} | self.left_out
         return sorted(name for name in names if not any(str(above) in names for above in Path(name).parents))
 
     def ignored_but_taken(self) -> set[str]:
+        self._catch_up()
         return set(split(self._git("ls-files", "-z", "-c", "-i", *self._excludes))) - self.tracked
 
     def without_ignored(self, tree: str) -> str:
@@ -171,6 +193,52 @@ class Snapshots:
         """A slot can be filled anew while we have it open."""
         if (filled := origin.names("filled"))[:1] != self._filled:
             self._filled, self._tree, self.tracked = filled[:1], None, frozenset(filled[1:])
+            self._unindexed.clear()
+            self._watcher.lose_track()
+
+    def _admitted(self, also: Collection[str]) -> set[str]:
+        if not self.place.origin:
+            return set(also)
+        self._follow(self.place.origin)
+        # A slot's snapshots become commits, which must not hold the user's secrets.
+        return {path for path in also if not os.path.basename(path).startswith(".env")}
+
+    def _catch_up(self) -> None:
+        if self.place.origin:
+            self._follow(self.place.origin)
+        if self._unindexed:
+            self._tree = None
+            self._update(self._unindexed)
+            self._unindexed.clear()
+
+    def _edits(self, tree: str, touched: set[str], also: set[str]) -> dict[str, Version | None] | None:
+        """What has changed in these files; `None` if that is better left to git."""
+        root, paths = self.place.root, touched | also
+        if len(paths) > _MOST_TOUCHED or paths & self.left_out or any(re.search(_GITS_OWN, it) for it in paths):
+            return None
+        old = {path: self._trees.find(tree, path) for path in paths}
+        present = {path for path in paths if os.path.lexists(root / path)}
+        new = {path for path in present - also if not old[path]}
+        # Without the index, git would not enter a nested repository.
+        if any(os.path.lexists(root / above / ".git") for path in new for above in Path(path).parents[:-1]):
+            return None
+        if new:
+            no_index = {"GIT_INDEX_FILE": f"{self._index}-none"}
+            present -= new - set(split(self._git("ls-files", "-z", "-o", *self._excludes, "--", *new, env=no_index)))
+        if len(present) > _MOST_GLANCED or not all(map(self._watcher.covers, present)):
+            return None
+        now: dict[str, Version] = {}
+        for path in present:
+            try:
+                with open_file(root / path) as file:
+                    about = os.fstat(file.fileno())
+                    if about.st_size > _LARGEST_GLANCED or about.st_nlink > 1:
+                        return None
+                    content = file.read(_LARGEST_GLANCED)
+            except OSError:  # a link, or what cannot be taken
+                return None
+            now[path] = self.store(content, EXECUTABLE if about.st_mode & stat.S_IXUSR else FILE)
+        return {path: now.get(path) for path in paths if now.get(path) != old[path]}
 
     def create_store(self) -> None:
         if self._store.exists():
@@ -264,13 +332,6 @@ class Snapshots:
             elif not stat.S_ISDIR(mode):
                 self.left_out.add(path)
         return found
-
-    @contextmanager
-    def _index_of(self, tree: str) -> Iterator[dict[str, str]]:
-        with tempfile.TemporaryDirectory(dir=self._index.parent) as folder:
-            env = {"GIT_INDEX_FILE": f"{folder}/index"}
-            self._git("read-tree", tree, env=env)
-            yield env
 
 
 # Trees never change, and one landing asks for the same few many times.

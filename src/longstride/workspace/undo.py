@@ -9,7 +9,8 @@ from pathlib import Path
 
 from longstride.workspace.files import parent_of, replace_file
 from longstride.workspace.git import git
-from longstride.workspace.snapshots import EXECUTABLE, LINK, Changes, Snapshots, Version, merged
+from longstride.workspace.snapshots import Changes, Snapshots, merged
+from longstride.workspace.trees import EXECUTABLE, LINK, Version
 
 Span = tuple[str, str]
 _MARKER = re.compile(rb"(?m)^(<{7} yours|>{7} landed)")

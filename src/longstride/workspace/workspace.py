@@ -196,6 +196,9 @@ class Workspace:
     async def snapshot(self, also: Collection[str] = ()) -> str:
         return await self.with_snapshots(lambda snapshots: snapshots.take(also))
 
+    async def glance(self, also: Collection[str] = ()) -> str:
+        return await self.with_snapshots(lambda snapshots: snapshots.glance(also))
+
     async def keep_history(self) -> dict[str, str]:
         if self.place.origin or self._host:  # a slot's is the user's, which no command there can harm
             return {}
@@ -274,6 +277,8 @@ class Workspace:
                 await self.remote.close()
                 await asyncio.to_thread(self._git.shutdown)  # a transfer that was cut short needs the loop, to end
         self._git.shutdown()
+        if not self._host:
+            self.snapshots.close()
 
 
 def _added(place: Place, settings: Settings) -> list[Path]:

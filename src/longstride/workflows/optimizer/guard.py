@@ -17,7 +17,7 @@ from longstride.proof.trees import Tree
 from longstride.settings import Settings
 from longstride.workflows.optimizer.history import Terms
 from longstride.workspace.place import Place
-from longstride.workspace.snapshots import LINK
+from longstride.workspace.trees import LINK
 
 _MEASURES = re.compile(r"(?i)(?:^|[/_.-])(?:bench(?:es|marks?)?|perf|prof|metric|measure|workloads?)(?:$|[/_.\d-])")
 _BENCH_FOLDER = re.compile(r"(?i)bench(?:es|marks?)?|perf")

@@ -10,7 +10,7 @@ from typing import IO
 
 from longstride.workspace.files import PARTIAL, open_file, parent_of, replace_file
 from longstride.workspace.remote.link import CHUNK
-from longstride.workspace.snapshots import EXECUTABLE, FILE, LINK, Version
+from longstride.workspace.trees import EXECUTABLE, FILE, LINK, Version
 
 SECRET_FILES = ".env\n.envrc\n.env[._-]*\n*.env\n!.env*.example\n!.env*.sample\n!.env*.template\n!.env*.dist\n"
 """Unless git tracks them, each machine keeps its own."""

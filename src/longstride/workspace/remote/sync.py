@@ -21,7 +21,8 @@ from longstride.workspace.remote import contents, gitignore, repository
 from longstride.workspace.remote.link import Talk
 from longstride.workspace.remote.machine import Lost, Machine
 from longstride.workspace.sandbox.rules import Access
-from longstride.workspace.snapshots import LARGEST_UNTRACKED, LINK, MOST_NEW_FILES, Snapshots, Version
+from longstride.workspace.snapshots import LARGEST_UNTRACKED, MOST_NEW_FILES, Snapshots
+from longstride.workspace.trees import LINK, Version
 
 if TYPE_CHECKING:
     from longstride.workspace.workspace import Workspace

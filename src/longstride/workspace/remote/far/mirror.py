@@ -12,7 +12,7 @@ from typing import Any
 from longstride.workspace.files import open_file, parent_of, remove
 from longstride.workspace.remote import contents, gitignore
 from longstride.workspace.remote.link import Talk
-from longstride.workspace.snapshots import LINK
+from longstride.workspace.trees import LINK
 
 _SETTLED = 1.1
 """A file that is younger could change again with no change to its times."""

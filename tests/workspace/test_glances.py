@@ -1,0 +1,79 @@
+"""A glance must give the tree that a scan of every file gives."""
+
+import os
+import random
+import subprocess
+import sys
+
+import pytest
+
+from longstride.workspace import snapshots as module
+from longstride.workspace.place import Place
+from longstride.workspace.snapshots import Snapshots
+
+FOLDERS = ["src", "src/deep", "src.d", "build", "logs", "empty", "node_modules", "nested", "new", "é x"]
+FILES = ["a.py", "b.py", "a.log", "deep", "src", "git~1", "*", "caf\udce9", "line\nend"]
+START = {".gitignore": "build/\n*.log\n", "a.py": "a", "src/a.py": "a", "src/deep/b.py": "b", "build/a.py": "built"}
+WRITES = ["echo $RANDOM > $a", "echo more >> $a", ": > $a", "chmod +x $a", "rm $a", "mv $a $b", "cp -p $a $b"]
+UPHEAVALS = [
+    "ln -s $b $a",
+    "mkdir -p $d",
+    "rm -r $d",
+    "mv $d $e",
+    "rm -r $d; ln -s src $d",
+    "git init -q $d",
+    "echo 'new/' >> .gitignore",
+    "echo '!*.log' > $d/.gitignore",
+    "rm .gitignore",
+    "rm $a; mkfifo $a.pipe",
+    "for n in {1..30}; do echo $RANDOM > $d/$n; done",
+]
+
+
+def pair(project):
+    made = []
+    for name in ("quick", "whole"):
+        (store := project.folder / name).mkdir()
+        made.append(Snapshots(Place.find(project.root), store, store / "index"))
+        made[-1].open()
+    return made
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 3))))
+def test_a_glance_agrees_with_a_scan(project, seed):
+    project.commit(START)
+    project.write({"logs/a.log": "only ignored", "node_modules/a.py": "a"})
+    project.sh("mkdir empty; git init -q nested; echo a > nested/a.py")
+    (quick, whole), dice, done = pair(project), random.Random(seed), []
+    for _ in range(50):
+        a, b = (os.path.join(dice.choice(["", *FOLDERS]), dice.choice(FILES)) for _ in "ab")
+        names = {"a": a, "b": b, "d": dice.choice(FOLDERS), "e": dice.choice(FOLDERS)}
+        command = dice.choice(WRITES if dice.random() < 0.8 else UPHEAVALS)
+        script = ["bash", "-fc", f"IFS=; {command}"]
+        subprocess.run(script, cwd=project.root, env=project.env | names, capture_output=True)
+        also = [a] if dice.random() < 0.1 else []
+        done.append((command, names, also))
+        tree = quick.take(also) if dice.random() < 0.1 else quick.glance(also)
+        assert quick.files(tree) == whole.files(expected := whole.take(also)), done
+        assert tree == expected
+    assert quick.take() == whole.take()
+
+
+def test_a_glance_at_a_changed_file_scans_nothing(project, monkeypatch):
+    quick, whole = pair(project)
+    quick.glance()
+    asked, git = [], module.git
+    monkeypatch.setattr(module, "git", lambda *args, **how: asked.append(args[0]) or git(*args, **how))
+    project.write({"tests/test_calc.py": "changed"})
+    tree = quick.glance()
+    assert (asked == []) == (sys.platform == "linux")
+    assert tree == whole.take()
+
+
+def test_a_write_through_an_ignored_hard_link_is_seen_by_the_next_scan(project):
+    project.sh("mkdir local; ln calc.py local/other")
+    quick, whole = pair(project)
+    before = quick.glance()
+    project.sh("echo more >> local/other")
+    quick.glance()
+    assert quick.take() == whole.take() != before
