@@ -14,7 +14,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 from scratch import Project
-from speed import tree_megabytes
+from stopwatch import tree_megabytes
 
 from longstride.testing import ScriptedModel, call, say
 

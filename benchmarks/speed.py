@@ -1,83 +1,116 @@
-"""The cost of the harness itself, against an instant scripted model, with sandbox, journal and snapshots on.
+"""The cost of the harness itself, beside other agents, with the sandbox, the journal and snapshots on. Linux only.
 
-python benchmarks/speed.py [--sandbox NAME] [--repeat N]
+python benchmarks/speed.py [--peers FOLDER] [--repeat N] [PART ...]
+
+The parts are `side`, `large`, `long` and `output`. peers.py fills FOLDER. Other agents would call their makers, so
+with them it all runs in a network namespace that has only loopback, which needs root.
 """
 
 import argparse
 import compileall
+import os
+import socket
 import sys
 import tempfile
-import time
-from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-
-from scratch import Project
+from peers import PEERS, STRIDE
+from stopwatch import Rig
 
 import longstride
-from longstride.testing import ScriptedModel, shell
 
-STEPS = 300
-
-
-def tree_megabytes(pid):
-    """Resident memory of a process and all below it. A fork that has not yet run a program shares its parent's."""
-    total = 0.0
-    with suppress(OSError):
-        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-        supervised = Path(f"/proc/{pid}/cmdline").read_bytes().count(b"inside.launch")
-        total += int(fields[21]) / 256 * (bool(supervised) or not int(fields[6]) & 0x40)
-        for task in Path(f"/proc/{pid}/task").iterdir():
-            total += sum(map(tree_megabytes, (task / "children").read_text().split()))
-    return total
+READS = [f"echo step {n}" for n in range(300)]
+WRITES = [f"echo step {n} | tee -a src/0/0/0.txt" for n in range(300)]
+LAUNCHES = 5
+"""For each repeat."""
 
 
-def measure(commands, sandbox, *, memory=False):
-    """Sampling memory costs time, so one run measures one or the other."""
-    with tempfile.TemporaryDirectory() as folder, ScriptedModel() as model:
-        project = Project(Path(folder), model, {f"src/{n // 30}/{n}.py": f"x = {n}\n" for n in range(300)})
-        project.run(shell("touch warm"), flags=("--sandbox", sandbox))  # the journal exists, as on every day but one
-        before = len(model.requests)
-        model.script(*(shell(command, wait=120) for command in commands))
-        launched, peak = time.monotonic(), 0.0
-        process = project.start("run", "Do the task", "--no-check", "--sandbox", sandbox, quiet=True)
-        while memory and process.poll() is None:
-            peak = max(peak, tree_megabytes(process.pid))
-            time.sleep(0.02)
-        assert process.wait() == 0
-        requests = model.requests[before:]
-        assert len(requests) == len(commands) + 1
-        gaps = [(later.at - earlier.at) * 1000 for earlier, later in pairwise(requests)]
-        return {"first": (requests[0].at - launched) * 1000, "bytes": requests[0].size, "gaps": gaps, "peak": peak}
+def flat(runs, edge=25):
+    parts = (slice(None), slice(edge), slice(-edge, None))
+    return "{:.1f} ({:.1f} → {:.1f})".format(*(median(median(run.steps[part]) for run in runs) for part in parts))
+
+
+def in_turns(rigs, times, commands, **how):
+    """Each rig's runs. They take turns, so that a slow minute of the machine's falls on all alike."""
+    return list(zip(*([rig.time(commands, **how) for rig in rigs] for _ in range(times)), strict=True))
+
+
+def row(name, *cells):
+    print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+def side(new_rig, options):
+    rigs = [new_rig(agent) for agent in [STRIDE, *PEERS * bool(options.peers)]]
+    row("", *(rig.agent.name for rig in rigs))
+    launches = in_turns(rigs, LAUNCHES * options.repeat, [])
+    row("launch to first request, ms", *(f"{median(it.first for it in runs):.0f}" for runs in launches))
+    row("first request, bytes", *(f"{runs[0].size:,}" for runs in launches))
+    for name, commands in (("reads", READS), ("writes", WRITES)):
+        timed = in_turns(rigs, options.repeat, commands)
+        assert all(runs[0].last_request.count(b"step 298") > 1 for runs in timed), "a command's output is missing"
+        row(f"a shell step that {name}, ms", *map(flat, timed))
+    row("peak memory, MB", *(f"{rig.time(READS, memory=True).peak:.0f}" for rig in rigs))
+
+
+def large(new_rig, options):
+    sizes = (300, 30_000)
+    rigs = [new_rig(STRIDE, files=files, warm=False) for files in sizes]
+    row("files", *(f"{it:,}" for it in sizes))
+    cold = [rig.time(WRITES[:1], thinking=0.5) for rig in rigs]
+    row("a project's first writing step, ms", *(f"{it.steps[0]:.0f}" for it in cold))
+    launches = in_turns(rigs, LAUNCHES * options.repeat, [])
+    row("launch to first request, ms", *(f"{median(it.first for it in runs):.0f}" for runs in launches))
+    for name, commands in (
+        ("reads", READS[:20]),
+        ("changes a file", WRITES[:20]),
+        ("makes a file", [f"echo {n} > src/0/0/new-$RANDOM-{n}" for n in range(20)]),
+        ("makes a folder", [f"mkdir src/0/new-$RANDOM-{n}" for n in range(20)]),
+    ):
+        timed = in_turns(rigs, options.repeat, commands, thinking=0.5)
+        row(f"a step that {name}, ms", *(f"{median(median(it.steps) for it in runs):.1f}" for runs in timed))
+        if commands[0] in WRITES:
+            row("a session's first such step, ms", *(f"{median(it.steps[0] for it in runs):.0f}" for runs in timed))
+
+
+def long(new_rig, options):
+    rig = new_rig(STRIDE)
+    run = rig.time([f"echo step {n}" for n in range(10_000)], memory=True)
+    row("a step over 10,000, ms", flat([run], edge=1000))
+    row("peak memory, MB", f"{run.peak:.0f}")
+    resumes = [rig.time([], words=["resume", "--message", "Go on"]) for _ in range(LAUNCHES * options.repeat)]
+    row("resume, to its first request, ms", f"{median(it.first for it in resumes):.0f}")
+
+
+def output(new_rig, _):
+    rig = new_rig(STRIDE)
+    for megabytes in (20, 200):
+        run = rig.time([f"yes 0123456789 | head -c {megabytes}000000"], memory=True)
+        row(f"{megabytes} MB of output", f"{run.steps[0]:.0f} ms", f"{run.peak:.0f} MB")
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sandbox", default="bubblewrap")
-    parser.add_argument("--repeat", type=int, default=5)
+    parts = {it.__name__: it for it in (side, large, long, output)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("--peers", type=lambda it: Path(it).resolve())
+    parser.add_argument("--repeat", type=int, default=3)
     options = parser.parse_args()
+    if options.peers and [name for _, name in socket.if_nameindex()] != ["lo"]:
+        os.execvp("unshare", ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh", *sys.orig_argv])
     compileall.compile_dir(Path(longstride.__file__).parent, quiet=2)
+    # Codex will not work from a home in the temporary folder.
+    with tempfile.TemporaryDirectory(dir=options.peers) as top:
 
-    def runs(commands, **how):
-        return [measure(commands, options.sandbox, **how) for _ in range(options.repeat)]
+        def new_rig(agent, *, files=300, warm=True):
+            rig = Rig(agent, Path(tempfile.mkdtemp(dir=top)), peers=options.peers, files=files)
+            if warm:  # its home is set up, as on every day but one
+                rig.time(WRITES[:1])
+            return rig
 
-    def steps(measured):
-        parts = (slice(None), slice(25), slice(-25, None))
-        whole, first, last = (median(median(run["gaps"][part]) for run in measured) for part in parts)
-        return f"{whole:.1f} ms (first 25: {first:.1f}, last 25: {last:.1f})"
-
-    reading = [f"echo step {n}" for n in range(STEPS)]
-    timed = runs(reading)
-    print(f"launch to first request     {median(run['first'] for run in timed):.0f} ms")
-    print(f"first request               {timed[0]['bytes']:,} bytes")
-    print(f"a shell step that reads     {steps(timed)}")
-    print(f"a shell step that may write {steps(runs([f'echo {n} > /dev/null; /bin/true {n}' for n in range(STEPS)]))}")
-    print(f"a shell step that writes    {steps(runs([f'echo {n} >> log' for n in range(STEPS)]))}")
-    for name, commands in (("over 300 steps", reading), ("200 MB output", ["yes 0123456789 | head -c 200000000"])):
-        print(f"peak memory, {name:<15}{median(run['peak'] for run in runs(commands, memory=True)):.0f} MB")
+        for name in options.parts:
+            print(f"\n{name}")
+            parts[name](new_rig, options)
 
 
 if __name__ == "__main__":
