@@ -30,6 +30,7 @@ PRELOADED = (
     "longstride.agent.child",
     "longstride.agent.programs",
     "longstride.agent.rewind",
+    "longstride.models.wires.chat",
     "longstride.policy.shell",
     "longstride.proof.prover",
     "httpcore2",
@@ -208,12 +209,10 @@ def _rehearse():
         __import__(name)
     from pathlib import Path
 
-    from longstride.models.quirks import quirks_of
     from longstride.policy.shell import read_command
     from longstride.settings import Mode
     from longstride.tools import registry
 
-    quirks_of("")
     read_command("touch a", cwd=Path("/a"), roots=[Path("/a")])
     for name, tool in registry.offered(Mode.AUTO).items():
         registry.spec(name, tool)

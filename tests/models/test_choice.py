@@ -11,6 +11,9 @@ from longstride.models.choice import Choice, NoModel, choose
 from longstride.models.providers import PROVIDERS
 from longstride.models.quirks import EFFORTS
 from longstride.models.target import resolve
+from longstride.policy import config
+from longstride.settings import Settings
+from longstride.surfaces.cli import options
 
 
 def chosen(model=None, base_url=None, **environ):
@@ -140,9 +143,15 @@ def test_effort_becomes_the_nearest_level_that_the_model_has(talk, server, name,
 
 
 @pytest.mark.parametrize("setting", [{"effort": "hard"}, {"retries": -1}, {"stall_seconds": 0}, {"context_window": 0}])
-def test_a_wrong_setting_is_refused(talk, setting):
+def test_a_wrong_setting_is_refused(setting):
     with pytest.raises(UsageError, match=next(iter(setting))):
-        talk(**setting)
+        config.with_options(Settings(), setting, {})
+
+
+def test_the_flag_offers_every_effort_level():
+    """It spells them out, so that `--help` need not load the settings."""
+    flags = options.model(lambda: None).__click_params__
+    assert next(flag.type.choices for flag in flags if flag.name == "effort") == EFFORTS
 
 
 @pytest.mark.parametrize(
@@ -198,7 +207,7 @@ async def main():
     await model.aclose()
 
 asyncio.run(main())
-assert "genai_prices" not in sys.modules
+assert not {{"genai_prices", "longstride.models.wires.messages"}} & sys.modules.keys()
 """
     done = subprocess.run([sys.executable, "-W", "error", "-c", program], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")

@@ -1,7 +1,8 @@
 """Which model to use: the one that was named, else one that is at hand."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from longstride.errors import UsageError
 from longstride.models import agents, keystore
@@ -9,8 +10,7 @@ from longstride.models.providers import PROVIDERS
 from longstride.models.target import Target, base_of, resolve
 
 
-@dataclass(frozen=True)
-class Choice:
+class Choice(Struct, frozen=True):
     model: str
     """PROVIDER/NAME."""
     base_url: str | None = None

@@ -4,9 +4,9 @@ import asyncio
 import copy
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 
-from longstride.errors import UsageError
+from msgspec import Struct, field
+
 from longstride.journal.records import Reply
 from longstride.models.choice import Choice
 from longstride.models.connection import Connection
@@ -17,10 +17,11 @@ from longstride.models.history import History
 from longstride.models.keys import Key
 from longstride.models.prices import Listing, listing
 from longstride.models.probes import served_window
-from longstride.models.quirks import EFFORTS, Json, quirks_of
+from longstride.models.quirks import Json, quirks_of
 from longstride.models.retries import delay, explained, more_room
 from longstride.models.target import resolve
-from longstride.models.wires import WIRES
+from longstride.models.wires import wire_named
+from longstride.settings import Effort
 
 DEFAULT_WINDOW = 128_000
 _FITS_ANY, _FITS_ANY_HOSTED = 2000, 24_000
@@ -36,8 +37,7 @@ _OPTIONAL_FIELDS = {
 }
 
 
-@dataclass
-class _Known:
+class _Known(Struct):
     """What has been found out about the model and its server, in any conversation."""
 
     window: int | None = None
@@ -53,21 +53,17 @@ class Model:
         choice: Choice,
         *,
         environ: Mapping[str, str],
-        effort: str | None = None,
+        effort: Effort | None = None,
         key_command: str | None = None,
         context_window: int | None = None,
         images: bool | None = None,
         stall_seconds: float = 300,
         retries: int = 6,
     ) -> None:
-        if effort is not None and effort not in EFFORTS:
-            raise UsageError(f"There is no effort level {effort!r}. The levels are {', '.join(EFFORTS)}.")
-        if not stall_seconds > 0 or retries < 0 or (context_window is not None and context_window <= 0):
-            raise UsageError("stall_seconds and context_window must be above 0, and retries at least 0.")
         self._target = target = resolve(choice.model, choice.base_url, environ)
         self._key = Key(target.provider, environ, key_command)
         quirks = quirks_of(target.model)
-        self._wire = WIRES[target.provider.wire](quirks)
+        self._wire = wire_named(target.provider.wire)(quirks)
         self._model_fields = quirks.fields | quirks.effort_fields(effort)
         self._history = History(self._wire, target.model, images=quirks.images if images is None else images)
         self._connection = Connection(target, environ)

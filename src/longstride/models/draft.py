@@ -1,7 +1,7 @@
 """A reply as a stream leaves it, and the rules that make it safe to store and to send back."""
 
 import json
-import secrets
+import os
 from enum import Enum, auto
 from typing import Any
 
@@ -96,7 +96,7 @@ def finish(draft: Draft, model: str, cost: float | None, used_ids: set[str], *, 
     calls = []
     for call in draft.calls:
         fresh = call.id.strip() and call.id not in used_ids
-        call_id = call.id if fresh else f"call_{secrets.token_hex(8)}"
+        call_id = call.id if fresh else f"call_{os.urandom(8).hex()}"
         used_ids.add(call_id)
         calls.append(Call(call_id, call.name, call.arguments if call.arguments.strip() else "{}"))
     return Reply(

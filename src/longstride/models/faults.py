@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from email.utils import mktime_tz, parsedate_tz
 from enum import Enum, auto
 from typing import Any
 
@@ -92,7 +91,7 @@ _WORDINGS: tuple[tuple[Cause, str], ...] = (
     (Cause.REFUSAL, r"bio_policy|policy_violation|requires moderation|unsafe or sensitive|不安全或敏感"),
 )
 # Where a refusal states the window. Most also state the request's size, which is the larger number.
-_WINDOW = re.compile(
+_WINDOW = (
     r"(?i)(?:n_ctx\W{1,4}|> ?|\[1, ?|(?:context[ _](?:length|window|size)|(?:prompt|model) length|token limit"
     r"|tokens allowed|limit of)(?: is| of| only)*[ :(]+)(\d[\d,]{2,10}\d)\b"
 )
@@ -103,7 +102,7 @@ _SURE = (Cause.PASSING, Cause.KEY, Cause.QUOTA, Cause.STATE, Cause.OVERFLOW, Cau
 _ALSO_SURE = ((Cause.IMAGE, 500), (Cause.IMAGE, 200), (Cause.REFUSAL, 200))
 _NUMBER = r"\d+(?:\.\d+)?"
 # An error inside a stream has no headers of its own, and Gemini sends none.
-_WAIT_IN_BODY = re.compile(rf'(?i)(?:"retryDelay":\s*"|(?:retry|try again) (?:in|after) )({_NUMBER}) ?s(?:econds?)?\b')
+_WAIT_IN_BODY = rf'(?i)(?:"retryDelay":\s*"|(?:retry|try again) (?:in|after) )({_NUMBER}) ?s(?:econds?)?\b'
 _LONGEST_BODY = 20_000
 _YEAR = 365 * 86400.0
 
@@ -123,7 +122,7 @@ def reported(status: int, body: str, headers: Mapping[str, str]) -> Fault:
     fault = Fault(cause, summary, said, wait and min(wait, _YEAR))
     fault.final = retry == "false"
     if fault.cause is Cause.OVERFLOW:
-        stated = _WINDOW.findall(words)
+        stated = re.findall(_WINDOW, words)
         fault.window = min((int(number.replace(",", "")) for number in stated), default=None)
     return fault
 
@@ -161,6 +160,8 @@ def _message(body: str) -> str:
 
 def _wait(body: str, headers: Mapping[str, str]) -> float | None:
     """The seconds that the server asks us to wait."""
+    from email.utils import mktime_tz, parsedate_tz
+
     asked = headers.get("retry-after", "").strip()
     if re.fullmatch(_NUMBER, milliseconds := headers.get("retry-after-ms", "")):
         return float(milliseconds) / 1000
@@ -169,5 +170,5 @@ def _wait(body: str, headers: Mapping[str, str]) -> float | None:
     with suppress(ValueError, OverflowError, IndexError):
         if date := parsedate_tz(asked):
             return max(mktime_tz(date) - time.time(), 0)
-    told = _WAIT_IN_BODY.search(body)
+    told = re.search(_WAIT_IN_BODY, body)
     return float(told[1]) if told else None

@@ -4,7 +4,6 @@ The file also lists the providers whose keys are in the keyring, so that no othe
 """
 
 import os
-import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -67,6 +66,8 @@ def _file(environ: Mapping[str, str]) -> Path:
 
 
 def _write(keys: Mapping[str, str | None], environ: Mapping[str, str]) -> None:
+    import tempfile
+
     with tempfile.NamedTemporaryFile(dir=Home.find(environ).folder("keys"), delete=False) as file:
         file.write(msgspec.json.encode(keys))
     os.replace(file.name, _file(environ))

@@ -1,6 +1,5 @@
 """Two ways in which a model confuses a tool call with an answer."""
 
-import ast
 import json
 import re
 import warnings
@@ -10,34 +9,32 @@ from typing import Any
 from longstride.journal.records import Reply
 from longstride.models.encoding import json_object
 
+# No pattern here is compiled before it is needed, since this is loaded before the first request.
 # Each is a format's opening together with the start of a real call, so that its bare name in a sentence is no match.
-_MARKUP = re.compile(
-    "|".join(
-        (
-            r"<(?:\w+:)?(?:tool_calls?|tool_use|function_calls?)>\s*(?:[{\[]|<[^/]|\w+(?:\n|\(|\s*\{|\s*<arg_key>|</))",
-            r"<function(?:=| name=)[\"']?[\w.-]+[\"']?>\s*(?:[{<]|\Z)",
-            r"<(?:\w+:|[|｜]+DSML[|｜]+\s*)?invoke name=[\"'][\w.-]+[\"']\s*/?>\s*(?:<|\Z)",
-            r"<[|｜]tool[▁_]calls?(?:_section)?[▁_]begin[|｜]>\s*(?:<|[\w.:-]+\s*<)",  # DeepSeek, Kimi
-            r"<\|tool_call(?:_start)?\|?>\s*(?:call:|[{\[])",  # Gemma, Granite, Liquid
-            r"<\|python_tag\|>\s*(?:\{|[\w.]+\()",  # Llama
-            r"\bto=functions\.[\w-]+[^\n{]{0,60}\s*\{",  # Harmony
-            r"\[TOOL_CALLS\]\s*(?:\[\s*\{|[\w-]+\s*(?:\[ARGS\]|\[CALL_ID\]|\{))",  # Mistral
-        )
+_MARKUP = "|".join(
+    (
+        r"<(?:\w+:)?(?:tool_calls?|tool_use|function_calls?)>\s*(?:[{\[]|<[^/]|\w+(?:\n|\(|\s*\{|\s*<arg_key>|</))",
+        r"<function(?:=| name=)[\"']?[\w.-]+[\"']?>\s*(?:[{<]|\Z)",
+        r"<(?:\w+:|[|｜]+DSML[|｜]+\s*)?invoke name=[\"'][\w.-]+[\"']\s*/?>\s*(?:<|\Z)",
+        r"<[|｜]tool[▁_]calls?(?:_section)?[▁_]begin[|｜]>\s*(?:<|[\w.:-]+\s*<)",  # DeepSeek, Kimi
+        r"<\|tool_call(?:_start)?\|?>\s*(?:call:|[{\[])",  # Gemma, Granite, Liquid
+        r"<\|python_tag\|>\s*(?:\{|[\w.]+\()",  # Llama
+        r"\bto=functions\.[\w-]+[^\n{]{0,60}\s*\{",  # Harmony
+        r"\[TOOL_CALLS\]\s*(?:\[\s*\{|[\w-]+\s*(?:\[ARGS\]|\[CALL_ID\]|\{))",  # Mistral
     )
 )
-_FENCE = re.compile(r"^ {0,3}(`{3,}+|~{3,}+)[^\n`]*+\n(.*?)(?:^ {0,3}\1[ \t]*$|\Z)", re.MULTILINE | re.DOTALL)
-_QUOTED = re.compile(r"`[^`\n]+`|^ {0,3}>.*$", re.MULTILINE)
-_EXPLAINING = re.compile(
-    r"\b(?:examples?|e\.g\.|such as|for instance|looks? like|formats?|syntax|emits?|parses?|accepts?|fixture)(?!\w)"
-    r"|例如|示例|格式",
-    re.IGNORECASE,
+_FENCE = r"(?ms)^ {0,3}(`{3,}+|~{3,}+)[^\n`]*+\n(.*?)(?:^ {0,3}\1[ \t]*$|\Z)"
+_QUOTED = r"(?m)`[^`\n]+`|^ {0,3}>.*$"
+_EXPLAINING = (
+    r"(?i)\b(?:examples?|e\.g\.|such as|for instance|looks? like|formats?|syntax|emits?|parses?|accepts?|fixture)"
+    r"(?!\w)|例如|示例|格式"
 )
-_JSON_START = re.compile(r"^[ \t]*(?=\[?\s{0,20}\{\s{0,20}\")|(?<=[:.：。]) ?(?=\{\")", re.MULTILINE)
+_JSON_START = r"(?m)^[ \t]*(?=\[?\s{0,20}\{\s{0,20}\")|(?<=[:.：。]) ?(?=\{\")"
 _MOST_CANDIDATES = 20
 _NAME_KEYS = ("name", "tool", "tool_name", "function", "action")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "action_input")
 
-_ANSWER_TOOL = re.compile(
+_ANSWER_TOOL = (
     r"(final|submit|give)?(answer|response)|final|finish(ed|task)?|submit|reply|respond(touser)?|attemptcompletion"
     r"|(task)?(done|completed?)|completetask"
 )
@@ -47,18 +44,18 @@ _ANSWER_KEYS = ("answer", "final_answer", "result", "response", "message", "text
 def leaked_call(text: str, tool_names: Collection[str]) -> bool:
     """Whether the text is an attempt to call a tool, as against an answer that shows what one looks like."""
     text = text.rpartition("</think>")[2].strip()
-    if _MARKUP.search(_QUOTED.sub("", _FENCE.sub("", text))):
+    if re.search(_MARKUP, re.sub(_QUOTED, "", re.sub(_FENCE, "", text))):
         return True
     # The other forms are also what an honest answer would quote. They count only where a call would stand: at the
     # end, and not introduced as an example.
-    fences = list(_FENCE.finditer(text))
+    fences = list(re.finditer(_FENCE, text))
     if fences and fences[-1].end() == len(text):
         lead, code = text[: fences[-1].start()], fences[-1][2].strip()
-        called = _MARKUP.match(code) or _is_json_call(code, tool_names) or (not lead and _is_python(code, tool_names))
-        return bool(called) and not _EXPLAINING.search(lead[-200:])
-    starts = [found.end() for found in _JSON_START.finditer(text)]
+        called = re.match(_MARKUP, code) or _is_json_call(code, tool_names)
+        return bool(called or (not lead and _is_python(code, tool_names))) and not re.search(_EXPLAINING, lead[-200:])
+    starts = [found.end() for found in re.finditer(_JSON_START, text)]
     return _is_python(text, tool_names) or any(
-        _is_json_call(text[start:], tool_names) and not _EXPLAINING.search(text[:start][-200:])
+        _is_json_call(text[start:], tool_names) and not re.search(_EXPLAINING, text[:start][-200:])
         for start in starts[:_MOST_CANDIDATES]
     )
 
@@ -70,7 +67,7 @@ def final_answer(reply: Reply, tool_names: Collection[str]) -> str | None:
     call = reply.calls[0]
     arguments = json_object(call.arguments)
     name = re.sub(r"[\s_-]", "", call.name.lower().removeprefix("functions."))
-    if call.name in tool_names or not _ANSWER_TOOL.fullmatch(name) or arguments is None:
+    if call.name in tool_names or not re.fullmatch(_ANSWER_TOOL, name) or arguments is None:
         return None
     named = [arguments[key] for key in _ANSWER_KEYS if arguments.get(key) not in (None, "")]
     answers = named[:1] or [value for value in arguments.values() if isinstance(value, str)]
@@ -108,6 +105,8 @@ def _is_python(text: str, tool_names: Collection[str]) -> bool:
     call = re.match(r"\[?(?:functions\.)?(\w+)\(", text)
     if call is None or call[1] not in tool_names:
         return False
+    import ast
+
     try:
         with warnings.catch_warnings(action="ignore"):  # about escapes in its strings
             return all(isinstance(statement, ast.Expr) for statement in ast.parse(text).body)

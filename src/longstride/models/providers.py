@@ -1,20 +1,18 @@
 """Where each provider lives and how it is spoken to. What differs from model to model is in `quirks.py`."""
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 WireName = Literal["chat", "responses", "messages"]
 WindowSource = Literal["listing", "llama.cpp", "ollama", "anthropic"]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Provider:
+class Provider(NamedTuple):
     name: str
+    key_variables: tuple[str, ...]
     wire: WireName = "chat"
     base_url: str | None = None
     url_variable: str | None = None
     """Overrides `base_url`. A key that is meant for a gateway must not go to the vendor."""
-    key_variables: tuple[str, ...]
     key_optional: bool = False
     key_header: str = "Authorization"
     default_model: str | None = None

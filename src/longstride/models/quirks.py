@@ -60,57 +60,70 @@ _REASONED = {"reasoning_content": " "}
 _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 # Without `tool_stream` a long call comes in one piece, after a silence that looks like a stall.
 _GLM = {"tool_stream": True, "thinking": {"type": "enabled", "clear_thinking": False}}
-_GPT = "(openai|azure)/"
 
-# The first pattern that matches the start of PROVIDER/NAME wins. Each provider's last row is for names unknown to us.
-_TABLE: tuple[tuple[str, Quirks], ...] = (
-    (r"anthropic/claude-[a-z]+-4-5", Quirks(efforts=_BUDGETS, images=True, fields=_LONG)),
-    (
-        r"anthropic/claude-[a-z]+-4-6",
-        Quirks(efforts=_OFF | _adaptive("low medium high max"), images=True, fields=_LONG),
-    ),
-    (r"anthropic/claude-opus-4-[78]", Quirks(efforts=_OFF | _shown(_FROM_LOW), images=True, fields=_LONG)),
-    (
-        r"anthropic/claude-((opus|sonnet)-5$|haiku-5-5)",
-        Quirks(efforts=_OFF | _shown(_FROM_LOW), images=True, fields=_THINKS),
-    ),
-    (r"anthropic/claude-sonnet-5-5", Quirks(efforts=_OFF_UP_FRONT | _shown(_FROM_LOW), images=True, fields=_THINKS)),
-    (r"anthropic/claude-[a-z]+-[5-9]", Quirks(efforts=_shown(_FROM_LOW), images=True, fields=_THINKS)),
-    (r"anthropic/claude-", Quirks(efforts=_BUDGETS, images=True)),
-    (r"anthropic/", Quirks(efforts=_OFF | _adaptive(_FROM_LOW))),
-    (_GPT + r"gpt-4(o|\.1)", Quirks(images=True)),
-    (_GPT + r"o[134](-|$)", Quirks(efforts=_nested("low medium high"))),
-    (_GPT + r"gpt-5-pro", Quirks(efforts=_nested("high"), images=True)),
-    (_GPT + r"gpt-5\.[2-5]-pro", Quirks(efforts=_nested("medium high xhigh"), images=True)),
-    (_GPT + r"gpt-5(-|$)", Quirks(efforts=_nested("minimal low medium high"), images=True)),
-    (_GPT + r"gpt-5\.1", Quirks(efforts=_nested("none low medium high"), images=True)),
-    (_GPT + r"gpt-5\.[2-5]", Quirks(efforts=_nested("none low medium high xhigh"), images=True)),
-    (_GPT + r"gpt-(5\.6|6-(sol|luna)|6\.1-terra)", Quirks(efforts=_nested(f"none {_FROM_LOW}"), images=True)),
-    (_GPT + r"gpt-6", Quirks(efforts=_nested(_FROM_LOW), images=True)),
-    (_GPT, Quirks(efforts=_nested(_ALL))),
-    (r"gemini/gemini-2\.5-flash", Quirks(efforts=_flat("none low medium high"), images=True)),
-    (r"gemini/gemini-", Quirks(efforts=_flat("low medium high"), images=True, call_fields=_UNSIGNED)),
-    (r"deepseek/deepseek-flash", Quirks(efforts=_OFF | _flat("low high max"), images=True, turn_fields=_REASONED)),
-    (r"deepseek/", Quirks(efforts=_OFF | _flat("low high max"), turn_fields=_REASONED)),
-    (
-        r"openrouter/~?anthropic/",
-        Quirks(efforts=_nested(_FROM_LOW), images=True, fields={"cache_control": {"type": "ephemeral"}}),
-    ),
-    (r"openrouter/~?(google/gemini-|openai/gpt-[56])", Quirks(efforts=_nested(_ALL), images=True)),
-    (r"openrouter/", Quirks(efforts=_nested(_ALL))),
-    (r"qwen/qwen3\.8-max", Quirks(efforts=_flat("none low medium xhigh"), images=True)),
-    (r"qwen/qwen3\.8-flash", Quirks(efforts=_flat("none low medium xhigh"))),
-    (r"qwen/", Quirks(efforts={"none": {"enable_thinking": False}, "high": {"enable_thinking": True}})),
-    (r"kimi/kimi-k2\.[56]", Quirks(efforts=_SWITCH, images=True, turn_fields=_REASONED)),
-    (r"kimi/kimi-k2", Quirks(turn_fields=_REASONED)),
-    (r"kimi/kimi-k3", Quirks(efforts=_flat("low high max"), images=True, turn_fields=_REASONED)),
-    (r"kimi/", Quirks(efforts=_flat("low high max"), turn_fields=_REASONED)),
-    (r"glm/glm-5\.2", Quirks(efforts=_flat(_ALL) | _OFF, fields=_GLM)),
-    (r"glm/glm-(4|5(\.1)?(-|$))", Quirks(efforts=_OFF | {"high": {}}, fields=_GLM)),
-    (r"glm/", Quirks(efforts=_flat("low high max"), fields=_GLM)),
-    (r"ollama/", Quirks(efforts=_flat("none low medium high"))),
-    (r"", Quirks(efforts=_flat(_ALL))),
-)
+# For each provider, the first pattern that matches the start of the name wins. The last is for names unknown to us.
+_Rows = dict[str, Quirks]
+_CLAUDE: _Rows = {
+    r"claude-[a-z]+-4-5": Quirks(efforts=_BUDGETS, images=True, fields=_LONG),
+    r"claude-[a-z]+-4-6": Quirks(efforts=_OFF | _adaptive("low medium high max"), images=True, fields=_LONG),
+    r"claude-opus-4-[78]": Quirks(efforts=_OFF | _shown(_FROM_LOW), images=True, fields=_LONG),
+    r"claude-((opus|sonnet)-5$|haiku-5-5)": Quirks(efforts=_OFF | _shown(_FROM_LOW), images=True, fields=_THINKS),
+    r"claude-sonnet-5-5": Quirks(efforts=_OFF_UP_FRONT | _shown(_FROM_LOW), images=True, fields=_THINKS),
+    r"claude-[a-z]+-[5-9]": Quirks(efforts=_shown(_FROM_LOW), images=True, fields=_THINKS),
+    r"claude-": Quirks(efforts=_BUDGETS, images=True),
+    r"": Quirks(efforts=_OFF | _adaptive(_FROM_LOW)),
+}
+_GPT: _Rows = {
+    r"gpt-4(o|\.1)": Quirks(images=True),
+    r"o[134](-|$)": Quirks(efforts=_nested("low medium high")),
+    r"gpt-5-pro": Quirks(efforts=_nested("high"), images=True),
+    r"gpt-5\.[2-5]-pro": Quirks(efforts=_nested("medium high xhigh"), images=True),
+    r"gpt-5(-|$)": Quirks(efforts=_nested("minimal low medium high"), images=True),
+    r"gpt-5\.1": Quirks(efforts=_nested("none low medium high"), images=True),
+    r"gpt-5\.[2-5]": Quirks(efforts=_nested("none low medium high xhigh"), images=True),
+    r"gpt-(5\.6|6-(sol|luna)|6\.1-terra)": Quirks(efforts=_nested(f"none {_FROM_LOW}"), images=True),
+    r"gpt-6": Quirks(efforts=_nested(_FROM_LOW), images=True),
+    r"": Quirks(efforts=_nested(_ALL)),
+}
+_TABLE: dict[str, _Rows] = {
+    "anthropic": _CLAUDE,
+    "openai": _GPT,
+    "azure": _GPT,
+    "gemini": {
+        r"gemini-2\.5-flash": Quirks(efforts=_flat("none low medium high"), images=True),
+        r"gemini-": Quirks(efforts=_flat("low medium high"), images=True, call_fields=_UNSIGNED),
+        r"": Quirks(efforts=_flat(_ALL)),
+    },
+    "deepseek": {
+        r"deepseek-flash": Quirks(efforts=_OFF | _flat("low high max"), images=True, turn_fields=_REASONED),
+        r"": Quirks(efforts=_OFF | _flat("low high max"), turn_fields=_REASONED),
+    },
+    "openrouter": {
+        r"~?anthropic/": Quirks(
+            efforts=_nested(_FROM_LOW), images=True, fields={"cache_control": {"type": "ephemeral"}}
+        ),
+        r"~?(google/gemini-|openai/gpt-[56])": Quirks(efforts=_nested(_ALL), images=True),
+        r"": Quirks(efforts=_nested(_ALL)),
+    },
+    "qwen": {
+        r"qwen3\.8-max": Quirks(efforts=_flat("none low medium xhigh"), images=True),
+        r"qwen3\.8-flash": Quirks(efforts=_flat("none low medium xhigh")),
+        r"": Quirks(efforts={"none": {"enable_thinking": False}, "high": {"enable_thinking": True}}),
+    },
+    "kimi": {
+        r"kimi-k2\.[56]": Quirks(efforts=_SWITCH, images=True, turn_fields=_REASONED),
+        r"kimi-k2": Quirks(turn_fields=_REASONED),
+        r"kimi-k3": Quirks(efforts=_flat("low high max"), images=True, turn_fields=_REASONED),
+        r"": Quirks(efforts=_flat("low high max"), turn_fields=_REASONED),
+    },
+    "glm": {
+        r"glm-5\.2": Quirks(efforts=_flat(_ALL) | _OFF, fields=_GLM),
+        r"glm-(4|5(\.1)?(-|$))": Quirks(efforts=_OFF | {"high": {}}, fields=_GLM),
+        r"": Quirks(efforts=_flat("low high max"), fields=_GLM),
+    },
+    "ollama": {r"": Quirks(efforts=_flat("none low medium high"))},
+    "compatible": {r"": Quirks(efforts=_flat(_ALL))},
+}
 
 
 def state_is_bound(model: str) -> bool:
@@ -119,4 +132,5 @@ def state_is_bound(model: str) -> bool:
 
 
 def quirks_of(model: str) -> Quirks:
-    return next(quirks for pattern, quirks in _TABLE if re.match(pattern, model.lower()))
+    provider, _, name = model.lower().partition("/")
+    return next(quirks for pattern, quirks in _TABLE[provider].items() if re.match(pattern, name))

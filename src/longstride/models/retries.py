@@ -1,7 +1,5 @@
 """When to try again, and what to tell the user when not."""
 
-import random
-
 from longstride.models.faults import Cause, ContextOverflow, Fault, ModelError
 from longstride.models.keys import Key
 from longstride.models.target import Target
@@ -40,6 +38,8 @@ def delay(fault: Fault, failures: int, retries: int, *, ever_answered: bool) -> 
     may_pass = fault.cause in (Cause.PASSING, Cause.UNREACHABLE) and not fault.final
     if not may_pass or failures > retries or wait > LONGEST_WAIT:
         return None
+    import random
+
     # The jitter keeps agents that failed together from coming back together.
     return max(wait, min(FIRST_DELAY * 2.0 ** min(failures - 1, 20), LONGEST_DELAY)) * random.uniform(1, 1.2)
 

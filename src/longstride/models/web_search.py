@@ -12,7 +12,7 @@ from longstride.models.keys import Key
 from longstride.models.network import transport_to
 from longstride.models.providers import PROVIDERS
 from longstride.models.target import resolve
-from longstride.models.wires import WIRES
+from longstride.models.wires import wire_named
 from longstride.settings import Settings
 from longstride.text import one_line
 
@@ -28,7 +28,7 @@ def is_offered(model: str | None) -> bool:
 async def search(query: str, settings: Settings, environ: Mapping[str, str]) -> str:
     """What the model found, and its sources. Raises `StrideError`."""
     target = resolve(settings.model or "", settings.base_url, environ)
-    key, wire = Key(target.provider, environ, settings.key_command), WIRES[target.provider.wire]
+    key, wire = Key(target.provider, environ, settings.key_command), wire_named(target.provider.wire)
     request, read = _DIALECTS[target.provider.wire]
     body = {"model": target.name, **request(_ORDER + query)}
     try:
