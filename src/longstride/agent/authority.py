@@ -1,10 +1,10 @@
 """Where the policy meets a run: what it cannot allow goes to the user, as a gate."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from longstride.agent import wording
 from longstride.agent.overseer import Waiting
@@ -25,8 +25,7 @@ ENDED = "The session has ended."
 _SCOPES = {Decision.ONCE: "once", Decision.SESSION: "for this session", Decision.ALWAYS: "from now on"}
 
 
-@dataclass(frozen=True)
-class Admission:
+class Admission(Struct, frozen=True):
     answer: str = ""
     note: str = ""
     """What the user decided, for the model."""

@@ -1,8 +1,9 @@
 """Finding sessions."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from longstride.errors import UsageError
 from longstride.journal import events as ev
@@ -13,8 +14,7 @@ from longstride.workspace.place import Origin, Place
 Folder = str | os.PathLike[str] | None
 
 
-@dataclass(frozen=True)
-class Listed:
+class Listed(Struct, frozen=True):
     session: str
     outcome: Outcome | None
     task: str

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Hashable
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from longstride.agent import wording
@@ -22,8 +22,7 @@ _TOOL_SCHEMAS = 1450
 _DENIED = wording.denied("").summary
 
 
-@dataclass(slots=True)
-class Part:
+class Part(Struct):
     """A message, and what making room needs to know of it."""
 
     id: int

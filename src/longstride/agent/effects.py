@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import AsyncIterator, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-import msgspec
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from longstride.agent import authority, diagnosis, hooks, recovery, rereads, stalls, wording
 from longstride.agent.run import Run
@@ -90,8 +90,7 @@ async def _side_by_side(work: list[Coroutine[Any, Any, None]]) -> None:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-@dataclass(frozen=True)
-class _Admitted:
+class _Admitted(Struct, frozen=True):
     call: Call
     tool: Tool
     action: rules.Action
@@ -173,8 +172,7 @@ async def _admit(run: Run, call: Call, whole: list[_Part]) -> authority.Admissio
     return await authority.admit(run, call.id, *(action for _, action in whole))
 
 
-@dataclass
-class Watch:
+class Watch(Struct):
     before: str | None = None
     after: str | None = None
     notes: list[str] = field(default_factory=list)
@@ -223,11 +221,11 @@ async def _after_hooks(
             notes.append(hooks.CHANGED.format(diff=diff))
             if seen and (now := content_hash(Path(seen[0]))):
                 seen = (seen[0], now)
-    return msgspec.structs.replace(_noting(observation, *notes), seen=seen)
+    return replace(_noting(observation, *notes), seen=seen)
 
 
 def _noting(observation: Observation, *notes: str) -> Observation:
-    return msgspec.structs.replace(observation, body="\n".join(filter(None, [observation.body, *notes])))
+    return replace(observation, body="\n".join(filter(None, [observation.body, *notes])))
 
 
 async def _attempt(tool: Tool, context: Context) -> Observation:
@@ -271,7 +269,7 @@ def _tell_rules(run: Run, action: rules.Action) -> None:
 
 def _receipt(run: Run, call: Call, observation: Observation, tree: str | None = None) -> ev.EffectEnded:
     summary, body = (valid(run.secrets.mask(text)) for text in (observation.summary, observation.body))
-    observation = msgspec.structs.replace(observation, summary=summary, body=body)
+    observation = replace(observation, summary=summary, body=body)
     if call.id in run.session.pending:
         observation = rereads.spared(run.session, call, observation)
         observation = _noting(observation, diagnosis.news(run, call, observation))

@@ -4,9 +4,10 @@ import json
 import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
 
 from longstride.journal.records import Permission
 from longstride.journal.store import Journal
@@ -35,8 +36,7 @@ CHANGED_MUCH = "[hook] It then changed {names}. Read a file again before you edi
 NOT_DONE = "The user's hook says that the work is not done:\n{reason}"
 
 
-@dataclass(frozen=True)
-class Hooks:
+class Hooks(Struct, frozen=True):
     all: Sequence[Hook]
     place: Place
     programs: Programs

@@ -3,8 +3,9 @@
 import math
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from longstride.journal.events import Substituted
 from longstride.journal.records import Outcome, Proof, Script, Verdict
@@ -19,8 +20,7 @@ if TYPE_CHECKING:
     from longstride.proof.scene import Scene
 
 
-@dataclass(frozen=True)
-class Stop:
+class Stop(Struct, frozen=True):
     outcome: Outcome
     reason: str | None = None
     retry_after: float | None = None

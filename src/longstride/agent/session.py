@@ -5,11 +5,10 @@ import math
 import re
 from collections import Counter, deque
 from collections.abc import Iterable
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, TypeVar
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from longstride.agent import stalls
 from longstride.agent.conversation import Conversation
@@ -63,8 +62,7 @@ class Reason(StrEnum):
     FORM = "form"
 
 
-@dataclass
-class Inner:
+class Inner(Struct):
     """A call of the program in hand."""
 
     call: Call

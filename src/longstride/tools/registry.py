@@ -5,11 +5,11 @@ import inspect
 import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import KW_ONLY, dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
 import msgspec
+from msgspec import Struct, field
 
 from longstride.journal.blobs import Blobs
 from longstride.journal.records import Call, FileIntent, Observation, Proof, Status
@@ -76,8 +76,7 @@ class Kit:
                 stack.push_async_callback(self._gear.popitem()[1].close)
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(Struct, frozen=True, kw_only=True):
     workspace: Workspace
     blobs: Blobs
     secrets: Secrets
@@ -98,7 +97,6 @@ class Context:
     level: Level = Level.CONFINED
     answer: str = ""
     """What the user said at this call's gate."""
-    _: KW_ONLY
     settings: Settings
     """The session's, with those that are never stored."""
     proxy: Callable[[Sequence[str]], Proxy]

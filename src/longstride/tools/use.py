@@ -1,8 +1,9 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from longstride.journal.records import Observation, Status
 from longstride.settings import Mode

@@ -21,10 +21,11 @@ from longstride.workspace.place import Place
 from longstride.workspace.sandbox.rules import git_controls
 
 Contents = dict[Path, tuple[int, bytes]]
+_LARGEST = 2**26
 
 # Nothing tells who changed a file while a command ran. These settings run no program and send nothing elsewhere, so
 # they are taken for the user's. Matched against a key, a line end and a value.
-_INERT = re.compile(
+_INERT = (
     r"(user\.(name|email)|(color|advice|pull|rerere|status|log|column|gui)\.(?!twohead|octopus|showsignature)[\w.]+"
     r"|push\.(default|autosetupremote|followtags)|fetch\.prune|rebase\.auto\w+|merge\.(conflictstyle|ff)"
     r"|core\.(autocrlf|eol|ignorecase|filemode|quotepath|whitespace)|diff\.(algorithm|renames|colormoved)"
@@ -85,7 +86,8 @@ class GitGuard:
         """Of every worktree, since a command can write to the folder that they share."""
         if not (common := self._place.common_dir):
             return []
-        folders = dict.fromkeys([self._place.git_dir, common, *common.glob("worktrees/*/")])
+        linked = common.glob("worktrees/*/") if os.path.lexists(f"{common}/worktrees") else ()
+        folders = dict.fromkeys([self._place.git_dir, common, *linked])
         return [path for folder in folders for path in git_controls(replace(self._place, git_dir=folder))]
 
     def _submodule_pointers(self, controls: Contents) -> list[Path]:
@@ -117,39 +119,47 @@ class GitGuard:
             split(git("config", "--file", "-", "--no-includes", "--list", "-z", cwd=self._folder, input=content))
             for content in (old, new)
         )
-        if [it for it in before if not _INERT.fullmatch(it)] == [it for it in after if not _INERT.fullmatch(it)]:
+        if [it for it in before if not _is_inert(it)] == [it for it in after if not _is_inert(it)]:
             return new
         replace_file(draft := self._folder / "git-config", old)
-        for key, _, value in (it.partition("\n") for it in after if it not in before and _INERT.fullmatch(it)):
+        for key, _, value in (it.partition("\n") for it in after if it not in before and _is_inert(it)):
             git("config", "--file", draft, "--replace-all", key, value, cwd=self._folder)
         return draft.read_bytes()
 
 
+def _is_inert(setting: str) -> bool:
+    return bool(re.fullmatch(_INERT, setting))
+
+
 def _read(controls: Iterable[Path]) -> Contents:
+    """Twice a step, so it works on plain names and looks at each folder once."""
     found: Contents = {}
-    paths = list(dict.fromkeys(controls))
-    for path in paths:
+    names, folders = list(dict.fromkeys(map(str, controls))), {"/": stat.S_IFDIR}
+    for name in names:
         with suppress(FileNotFoundError):
-            path, mode = _reach(path)
+            name, mode = _reach(name, folders)
             try:
                 if stat.S_ISDIR(mode):
-                    paths += [below for below in path.iterdir() if below.suffix != ".sample"]
+                    names += [f"{name}/{it}" for it in os.listdir(name) if not it.endswith(".sample")]
                 elif stat.S_ISLNK(mode):
-                    found[path] = (mode, os.fsencode(path.readlink()))
+                    found[Path(name)] = (mode, os.fsencode(os.readlink(name)))
                 else:
-                    with open_file(path) as file:
-                        found[path] = (mode, file.read(2**26))
+                    with open_file(path := Path(name)) as file:
+                        found[path] = (mode, file.read(min(os.fstat(file.fileno()).st_size, _LARGEST)))
             except OSError:  # git can run what cannot be read
-                found[path] = (mode, b"")
+                found[Path(name)] = (mode, b"")
     return found
 
 
-def _reach(path: Path) -> tuple[Path, int]:
+def _reach(name: str, folders: dict[str, int]) -> tuple[str, int]:
     """The path and its mode; or else whatever stands in place of one of its folders, which must not be followed."""
-    for step in (*reversed(path.parents), path):
-        mode = step.lstat().st_mode
+    if name not in folders:
+        above, mode = _reach(os.path.dirname(name), folders)
         if not stat.S_ISDIR(mode):
-            break
-        if ".git" in step.parts and mode & 0o500 != 0o500:
-            step.chmod(mode | 0o700)
-    return step, mode
+            return above, mode
+        if not stat.S_ISDIR(mode := os.lstat(name).st_mode):
+            return name, mode
+        if "/.git/" in f"{name}/" and mode & 0o500 != 0o500:
+            os.chmod(name, mode | 0o700)
+        folders[name] = mode
+    return name, folders[name]

@@ -145,7 +145,7 @@ def git_controls(place: Place) -> list[Path]:
     """The files through which a repository makes git run programs, and so would run them as the user."""
     if not (place.git_dir and place.common_dir):
         return []
-    folders = [place.common_dir, place.git_dir]
+    folders = list(dict.fromkeys([place.common_dir, place.git_dir]))
     for folder, below, names in os.walk(place.git_dir / "modules"):
         if "HEAD" in names:
             folders.append(Path(folder))
