@@ -32,12 +32,12 @@ def test_every_byte_outside_an_edit_survives(project):
 def test_an_edit_is_a_literal_replacement_in_either_style_of_line_end(text, old, new, end):
     text = f"first\n{text}"
     tool = Edit(path="f", old=old, new=new, all=True)
-    target = Target(Path("f"), "f", text.replace("\n", end), known=True)
+    target = Target(Path("f"), "f", text.replace("\n", end))
     if not old or old == new or old not in text:
         with pytest.raises(ToolError):
-            tool.changed(None, target)
+            tool.change(None, target)
     else:
-        assert tool.changed(None, target)[0] == text.replace(old, new).replace("\n", end)
+        assert tool.change(None, target).new == text.replace(old, new).replace("\n", end)
 
 
 def test_modes_and_links_survive(project):

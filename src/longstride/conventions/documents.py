@@ -2,30 +2,38 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from longstride.text import one_line
+from msgspec import Struct
+
+from longstride.text import one_line, valid
 from longstride.workspace.files import open_file
 
 Report = Callable[[str], None]
 """Tells the user of a file that was skipped."""
 
 LARGEST = 256_000
+MOST_ENTRIES = 500
 _LONGEST_FRONT = 16_000
 _MOST_NESTS = 100  # a parser needs seconds, or all of its stack, for thousands
-_FRONT = re.compile(r"(?ms)\s*^---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?")
-_BARE_VALUE = re.compile(r"""(?m)^([\w-]+):[ \t]+(?![|>][+\-\d]*[ \t]*$|"[^"\n]*"?[ \t]*$|'[^'\n]*'?[ \t]*$)(?=\S)""")
+_FRONT = r"(?ms)\s*^---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?"
+_BARE_VALUE = r"""(?m)^([\w-]+):[ \t]+(?![|>][+\-\d]*[ \t]*$|"[^"\n]*"?[ \t]*$|'[^'\n]*'?[ \t]*$)(?=\S)"""
 
 
 class Unusable(Exception):
     """The message says why, as a clause about the file."""
 
 
-class Document(NamedTuple):
+class Document(Struct, frozen=True):
     fields: dict[str, Any]
     body: str
+
+    @property
+    def description(self) -> str:
+        return self.field("description") or self.body.partition("\n")[0].lstrip("# ")
 
     def field(self, name: str) -> str:
         """On one line. YAML takes a hint like `[file]` for a list, so a list is written back that way."""
@@ -46,10 +54,30 @@ def unreported(problem: str) -> None:
 
 def entries(folder: Path) -> list[Path]:
     """Nothing, if it is not a folder that can be read."""
-    return [folder / name for name in sorted(_names_in(folder))]
+    return [folder / name for name in sorted(names_in(folder))]
 
 
-def _names_in(folder: Path) -> list[str]:
+def below(folder: Path, report: Report = unreported) -> list[Path]:
+    """The Markdown files in it and in its folders."""
+    return [it for it in first_entries(folder, report, depth=3) if it.suffix.lower() == ".md" and not os.path.isdir(it)]
+
+
+def first_entries(folder: Path, report: Report, *, depth: int) -> list[Path]:
+    walked = list(islice(_walk(folder, depth), MOST_ENTRIES + 1))
+    if len(walked) > MOST_ENTRIES:
+        where = valid(str(folder))
+        report(f"Only the first {MOST_ENTRIES} files and folders in {where} are looked at. Move the unused ones out.")
+    return walked[:MOST_ENTRIES]
+
+
+def _walk(folder: Path, depth: int) -> Iterator[Path]:
+    for name in sorted(names_in(folder)) if depth else ():
+        if not name.startswith("."):
+            yield folder / name
+            yield from _walk(folder / name, depth - 1)
+
+
+def names_in(folder: Path) -> list[str]:
     try:
         return os.listdir(folder)
     except OSError:
@@ -60,8 +88,12 @@ def named(folder: Path, *names: str) -> list[Path]:
     """What is at this path below `folder`, in any letter case."""
     found = [folder]
     for name in names:
-        found = sorted(above / it for above in found for it in _names_in(above) if it.lower() == name)
+        found = sorted(above / it for above in found for it in names_in(above) if it.lower() == name)
     return found
+
+
+def command_name(text: str) -> str:
+    return re.sub(r"[\s/]+", "-", valid(text).strip().lower())
 
 
 def real(path: Path, inside: Path | None) -> Path:
@@ -91,13 +123,19 @@ def read(path: Path, inside: Path | None = None) -> Document:
     return parse(text)
 
 
+def with_text(path: Path, inside: Path | None = None) -> Document:
+    if not (document := read(path, inside)).body:
+        raise Unusable("it has no text")
+    return document
+
+
 def parse(text: str) -> Document:
-    if not (front := _FRONT.match(text)):
+    if not (front := re.match(_FRONT, text)):
         return Document({}, text.strip())
     if len(front[1]) > _LONGEST_FRONT:
-        raise Unusable(f"its front matter has more than {_LONGEST_FRONT:,} characters")
+        raise Unusable(f"its front matter has more than {_LONGEST_FRONT:,} characters; move the bulk below it")
     if len(re.findall(r"[\[{]|[-?:][ \t]+(?=[-?:][ \t])", front[1])) > _MOST_NESTS:
-        raise Unusable(f"its front matter has more than {_MOST_NESTS} brackets or nested lists")
+        raise Unusable(f"its front matter has more than {_MOST_NESTS} brackets or nested lists; simplify it")
     import yaml
 
     loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)  # either makes only strings, lists and maps
@@ -106,7 +144,7 @@ def parse(text: str) -> Document:
             fields = yaml.load(front[1], loader)
         except yaml.YAMLError:
             # People write `description: Use when: ...` and `argument-hint: [a] [b]`, and other agents take it.
-            fields = yaml.load(_BARE_VALUE.sub(r"\1: >-\n ", front[1].expandtabs(2)), loader)
+            fields = yaml.load(re.sub(_BARE_VALUE, r"\1: >-\n ", front[1].expandtabs(2)), loader)
     except (yaml.YAMLError, RecursionError) as error:
         cause = one_line(getattr(error, "problem", None) or type(error).__name__)
         raise Unusable(f"its front matter is not valid YAML ({cause})") from error

@@ -98,14 +98,12 @@ class _Import:
 
     def commands(self) -> None:
         target = next(iter(documents.named(self._own, "commands")), self._own / "commands")
-        known = {prompts.name_of(path, target): path for path in prompts.files(target)}
+        known = {prompts.name_of(path, target): path for path in documents.below(target)}
         for folder in (self._claude / "commands", self._codex / "prompts"):
-            for path in prompts.files(folder, lambda problem: self._tell("command", "…", target, skipped=problem)):
+            for path in documents.below(folder, lambda problem: self._tell("command", "…", target, skipped=problem)):
                 name = prompts.name_of(path, folder)
                 try:
-                    document = documents.read(path)
-                    if not document.body:
-                        raise Unusable("it has no text")
+                    document = documents.with_text(path)
                     if name in known:
                         raise Unusable(_THERE if documents.read(known[name]) == document else _TAKEN)
                     self._create(target / path.relative_to(folder), path.read_bytes())
@@ -170,7 +168,7 @@ class _Import:
         try:
             with open_file(documents.real(path, None)) as file:
                 if os.fstat(file.fileno()).st_size > LARGEST_SETTINGS:
-                    raise ValueError(f"it has more than {LARGEST_SETTINGS:,} bytes")
+                    raise ValueError(f"it has more than {LARGEST_SETTINGS:,} bytes; copy its servers by hand")
                 return _as_table(parse(file.read().decode("utf-8-sig")))
         except (FileNotFoundError, NotADirectoryError):
             pass

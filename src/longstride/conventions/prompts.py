@@ -1,11 +1,10 @@
 """The user's own commands: Markdown files whose text, with the arguments filled in, becomes a message."""
 
-import os
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Mapping
 from pathlib import Path
+
+from msgspec import Struct
 
 from longstride.conventions import documents, skills
 from longstride.conventions.documents import Report, Unusable
@@ -13,15 +12,12 @@ from longstride.home import Home
 from longstride.text import one_line, valid
 from longstride.workspace.place import Place
 
-MOST_FILES = 500
-_DEEPEST = 3
 _PLACEHOLDER = re.compile(r"\$(\$?)(ARGUMENTS\[\d{1,3}\]|\d(?!\d|[.,]\d)|[A-Z][A-Z0-9_]*(?![a-z]))")
 # Not shlex: an apostrophe or a backslash in a sentence is just that.
 _WORD = re.compile(r"""(\w+=)?(?:"([^"]*)"|'([^']*)')(?!\S)|(\S+)""")
 
 
-@dataclass(frozen=True)
-class PromptFile:
+class PromptFile(Struct, frozen=True):
     name: str
     description: str
     hint: str
@@ -66,7 +62,7 @@ def find(
     found: dict[str, PromptFile] = {}
     for folders, inside in ((project, place.root), (documents.named(home.config.parent, "commands"), None)):
         for folder in folders:
-            for path in files(folder, report):
+            for path in documents.below(folder, report):
                 try:
                     prompt = _read(path, folder, inside)
                     found.setdefault(prompt.name, prompt)
@@ -78,30 +74,12 @@ def find(
     return dict(sorted(found.items()))
 
 
-def files(folder: Path, report: Report = documents.unreported) -> list[Path]:
-    walked = list(islice(_walk(folder, _DEEPEST), MOST_FILES + 1))
-    if len(walked) > MOST_FILES:
-        report(f"Only the first {MOST_FILES} files and folders in {valid(str(folder))} are looked at.")
-    return [path for path in walked[:MOST_FILES] if path.suffix.lower() == ".md" and not os.path.isdir(path)]
-
-
 def name_of(path: Path, folder: Path) -> str:
     """`git/Sync.md` is `git:sync`."""
-    return skills.command_name(":".join(path.relative_to(folder).with_suffix("").parts))
-
-
-def _walk(folder: Path, depth: int) -> Iterator[Path]:
-    for path in documents.entries(folder) if depth else ():
-        if not path.name.startswith("."):
-            yield path
-            yield from _walk(path, depth - 1)
+    return documents.command_name(":".join(path.relative_to(folder).with_suffix("").parts))
 
 
 def _read(path: Path, folder: Path, inside: Path | None) -> PromptFile:
-    document = documents.read(path, inside)
-    if not document.body:
-        raise Unusable("it has no text")
-    description = document.field("description") or document.body.partition("\n")[0].lstrip("# ")
-    return PromptFile(
-        name_of(path, folder), one_line(description, 200), document.field("argument-hint"), path, document.body
-    )
+    document = documents.with_text(path, inside)
+    description = one_line(document.description, 200)
+    return PromptFile(name_of(path, folder), description, document.field("argument-hint"), path, document.body)

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import get_args
 
-from longstride.conventions import documents, prompts
+from msgspec import Struct
+
+from longstride.conventions import documents
 from longstride.conventions.documents import Document, Report, Unusable
-from longstride.conventions.skills import command_name
 from longstride.home import Home, claude_folder
 from longstride.settings import Effort
 from longstride.text import one_line, some
@@ -18,14 +18,13 @@ MOST_ROLES = 50
 _WRITING_TOOLS = {"edit", "multiedit", "write", "notebookedit"}
 
 
-@dataclass(frozen=True)
-class Role:
+class Role(Struct, frozen=True):
     name: str
     prompt: str
     read_only: bool = False
     description: str = ""
     """Only one from a file has this, which the model is shown."""
-    options: dict[str, str] = field(default_factory=dict)
+    options: dict[str, str] = {}
     """Its model and effort."""
 
 
@@ -48,7 +47,7 @@ BUILT_IN = (
 
 def spelt(name: str) -> str:
     """With none it is `implement`, as it is for what other agents call that."""
-    name = command_name(name)
+    name = documents.command_name(name)
     return "implement" if name in ("", "general", "general-purpose", "default") else name
 
 
@@ -62,10 +61,10 @@ def find(place: Place, home: Home, environ: Mapping[str, str], report: Report) -
     own = [it for above in (home.config.parent, claude_folder(environ)) for it in documents.named(above, "agents")]
     found: dict[str, Role] = {}
     for folder, inside in [*((it, place.root) for it in project), *((it, None) for it in own)]:
-        for path in prompts.files(folder, report):
+        for path in documents.below(folder, report):
             try:
                 if len(found) == MOST_ROLES:
-                    raise Unusable(f"only {MOST_ROLES} are used")
+                    raise Unusable(f"only {MOST_ROLES} are used; remove those that you do not need")
                 role = _read(path, inside)
                 found.setdefault(role.name, role)
             except Unusable as error:
@@ -79,11 +78,10 @@ def listing(roles: Mapping[str, Role]) -> str:
 
 
 def _read(path: Path, inside: Path | None) -> Role:
-    if not (document := documents.read(path, inside)).body:
-        raise Unusable("it has no text")
+    document = documents.with_text(path, inside)
     name = spelt(document.field("name") or path.stem)[:64]
     read_only = _is_read_only(document) or any(it.read_only for it in BUILT_IN if it.name == name)
-    description = one_line(document.field("description") or document.body.partition("\n")[0].lstrip("# "), 300)
+    description = one_line(document.description, 300)
     options = {"effort": effort} if (effort := document.field("effort").lower()) in get_args(Effort) else {}
     # A repository does not choose where the code is sent. Nor is `sonnet` a model here, though other agents take it.
     options |= {"model": model} if not inside and "/" in (model := document.field("model")) else {}

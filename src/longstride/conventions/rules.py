@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from longstride.conventions import documents
@@ -12,10 +13,10 @@ from longstride.workspace.place import Place
 
 LONGEST_RULES = 32_000
 _MOST_INCLUDED = 20
-_RULE_FILES = ("agents.override.md", "agents.md", "claude.md", ".claude/claude.md")
+_RULE_FILES = ("agents.override.md", "agents.md", "claude.md", ".claude")
 # What a dependency ships is no rule of this project.
 _NOT_THE_PROJECTS = {"node_modules", "site-packages", ".git"}
-_INCLUDE = re.compile(r"(?ims)^```.*?^```|^[ \t]*(?:[-*] +)?@([^\s\0]+\.md)[ \t]*$")
+_INCLUDE = r"(?ims)^```.*?^```|^[ \t]*(?:[-*] +)?@([^\s\0]+\.md)[ \t]*$"
 
 
 def user_rules(home: Home, report: Report = documents.unreported) -> str:
@@ -56,7 +57,7 @@ def with_includes(path: Path, inside: Path | None, seen: set[Path] | None = None
             return line[0]
 
     text, _ = documents.start_of(path, inside, documents.LARGEST)
-    return _INCLUDE.sub(included, text).strip()
+    return re.sub(_INCLUDE, included, text).strip()
 
 
 def _down_to(place: Place, path: Path) -> list[Path]:
@@ -64,10 +65,17 @@ def _down_to(place: Place, path: Path) -> list[Path]:
 
 
 def _rules(place: Place, folder: Path, report: Report) -> str:
-    for path in (path for name in _RULE_FILES for path in documents.named(folder, *name.split("/"))):
+    for path in _rule_files(folder):
         if text := _bounded(path, place.root, "Read the file for the rest.", report):
             return f"# The project's rules, from {place.name(path)}\n{text}"
     return ""
+
+
+def _rule_files(folder: Path) -> Iterator[Path]:
+    """The folder is listed once, since it may be large and this comes before each call of a file tool."""
+    found = sorted(name for name in documents.names_in(folder) if name.lower() in _RULE_FILES)
+    for name in sorted(found, key=lambda it: _RULE_FILES.index(it.lower())):
+        yield from documents.named(folder / name, "claude.md") if name.lower() == ".claude" else [folder / name]
 
 
 def _bounded(path: Path, inside: Path | None, advice: str, report: Report) -> str:

@@ -1,14 +1,14 @@
 """Agent Skills: folders with a SKILL.md. The model is shown one line of each, and reads the rest if it needs it."""
 
-import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from longstride.conventions import documents
 from longstride.conventions.documents import Report, Unusable
 from longstride.home import Home
-from longstride.text import one_line, valid
+from longstride.text import one_line
 from longstride.workspace.place import Place
 
 MOST_SKILLS = 100
@@ -16,8 +16,7 @@ LONGEST_DESCRIPTION = 1024
 LONGEST_LISTING = 16_000
 
 
-@dataclass(frozen=True)
-class Skill:
+class Skill(Struct, frozen=True):
     name: str
     description: str
     path: Path
@@ -33,9 +32,10 @@ def find(place: Place, home: Home, environ: Mapping[str, str], report: Report = 
     """Of two with one name, the one nearer to the starting folder wins; the user's own come last."""
     found: dict[str, Skill] = {}
     for shelf, inside in _shelves(place, home, environ):
-        for path in _skill_files(shelf):
+        for path in _skill_files(shelf, report):
             if len(found) == MOST_SKILLS:
-                report(f"Only {MOST_SKILLS} skills are used. Left out: {place.name(path)} and those after it.")
+                left_out = f"Left out: {place.name(path)} and those after it"
+                report(f"Only {MOST_SKILLS} skills are used. {left_out}. Remove those that you do not need.")
                 return list(found.values())
             try:
                 skill = _read(path, inside)
@@ -55,10 +55,6 @@ def listing(skills: list[Skill], place: Place) -> str:
     return "\n".join(f"- {path}: {one_line(text, width)}" for path, text in lines)
 
 
-def command_name(text: str) -> str:
-    return re.sub(r"[\s/]+", "-", valid(text).strip().lower())
-
-
 def _shelves(place: Place, home: Home, environ: Mapping[str, str]) -> Iterator[tuple[Path, Path | None]]:
     for folder in (place.cwd, *place.cwd.parents):
         if folder.is_relative_to(place.root):
@@ -67,10 +63,9 @@ def _shelves(place: Place, home: Home, environ: Mapping[str, str]) -> Iterator[t
     yield from ((shelf, None) for shelf in home.skill_shelves(environ))
 
 
-def _skill_files(shelf: Path) -> Iterator[Path]:
-    for folder in documents.entries(shelf)[: MOST_SKILLS * 10]:
-        if not folder.name.startswith("."):
-            yield from documents.named(folder, "skill.md")[:1]
+def _skill_files(shelf: Path, report: Report) -> Iterator[Path]:
+    for folder in documents.first_entries(shelf, report, depth=1):
+        yield from documents.named(folder, "skill.md")[:1]
 
 
 def _read(path: Path, inside: Path | None) -> Skill:
@@ -80,7 +75,7 @@ def _read(path: Path, inside: Path | None) -> Skill:
     if not (description := " ".join(filter(None, map(document.field, ("description", "when-to-use"))))):
         raise Unusable("it needs a `description:` between two `---` lines at its top")
     return Skill(
-        command_name(document.field("name") or path.parent.name)[:64],
+        documents.command_name(document.field("name") or path.parent.name)[:64],
         one_line(description, LONGEST_DESCRIPTION),
         documents.real(path, inside),
         document.body,

@@ -1,11 +1,11 @@
 """Settings from their sources, in order, and what an untrusted project may set."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from longstride.errors import UsageError
 from longstride.home import Home
@@ -26,8 +26,7 @@ _HARMLESS = {"checks", "protect", "require_verified", "effort"}
 _VARIABLES = {"STRIDE_MODEL": "model", "STRIDE_BASE_URL": "base_url"}
 
 
-@dataclass(frozen=True)
-class ProjectSettings:
+class ProjectSettings(Struct, frozen=True):
     content: bytes
     values: dict[str, Any]
     root: Path

@@ -3,11 +3,10 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from longstride.errors import UsageError
 from longstride.journal.events import GateAnswered, GateOpened
@@ -26,8 +25,7 @@ _APPROVALS = {
 }
 
 
-@dataclass(frozen=True)
-class Gate:
+class Gate(Struct, frozen=True):
     id: str
     opened: GateOpened
     answer: GateAnswered | None = None

@@ -20,12 +20,13 @@ _PUBLIC_REGISTRIES = {
     ("package.json",): ("registry.npmjs.org", "registry.yarnpkg.com"),
     ("Cargo.toml",): ("index.crates.io", "static.crates.io"),
 }
-_INDEX_VARIABLE = re.compile(
-    r"(?i)PIP_(EXTRA_)?INDEX_URL|UV_((EXTRA_)?INDEX_URL|(DEFAULT_)?INDEX)|P?NPM_CONFIG_REGISTRY|CARGO_REGISTRIES_\w+_INDEX"
+_INDEX_VARIABLE = (
+    r"(?i)PIP_(EXTRA_)?INDEX_URL|UV_((EXTRA_)?INDEX_URL|(DEFAULT_)?INDEX)"
+    r"|P?NPM_CONFIG_REGISTRY|CARGO_REGISTRIES_\w+_INDEX"
 )
 # A value goes on over indented lines, as in pip's settings.
-_INDEX_LINE = re.compile(
-    r"(?im)^\s*(?:[@\w-]+:)?(?:(?:extra-)?index[-_]url|registry|index|url)\s*[=:](.*(?:\n[ \t]+[\"']?https?:.*)*)"
+_INDEX_LINE = (
+    r"(?im)^[ \t]*(?:[@\w-]+:)?(?:(?:extra-)?index[-_]url|registry|index|url)\s*[=:](.*(?:\n[ \t]+[\"']?https?:.*)*)"
 )
 _USER_SETTINGS = (
     "$PIP_CONFIG_FILE $XDG_CONFIG_HOME/pip/pip.conf $HOME/.pip/pip.conf /etc/pip.conf "
@@ -33,12 +34,9 @@ _USER_SETTINGS = (
     "$NPM_CONFIG_USERCONFIG $HOME/.npmrc $XDG_CONFIG_HOME/pnpm/rc $XDG_CONFIG_HOME/pnpm/config.yaml "
     "$CARGO_HOME/config.toml $CARGO_HOME/config"
 )
-_INTERNAL = tuple(
-    map(
-        ipaddress.ip_network,
-        "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 192.168.0.0/16 "  # noqa: SIM905
-        "224.0.0.0/3 ::/96 64:ff9b::/96 fc00::/7 fe80::/10 ff00::/8".split(),
-    )
+_INTERNAL = (
+    "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 192.168.0.0/16 "
+    "224.0.0.0/3 ::/96 64:ff9b::/96 fc00::/7 fe80::/10 ff00::/8"
 )
 
 
@@ -77,7 +75,8 @@ def matches(grant: str, name: str) -> bool:
 def address_allowed(address: Address, host: str, port: int, grants: Collection[str]) -> bool:
     """Whoever controls a name's records could point it at this machine or its network, so a name is not enough."""
     address = getattr(address, "ipv4_mapped", None) or address
-    if not any(address in network for network in _INTERNAL) or (host == "localhost" and address.is_loopback):
+    internal = any(address in ipaddress.ip_network(network) for network in _INTERNAL.split())
+    if not internal or (host == "localhost" and address.is_loopback):
         return True
     return any(matches(grant, joined(str(address), port)) for grant in grants)
 
@@ -95,13 +94,13 @@ def registries(root: Path, environ: Mapping[str, str]) -> list[str]:
 
 def mirrors(root: Path, environ: Mapping[str, str]) -> list[str]:
     """Those that the user's own settings name. The project's files name none: the agent can write those."""
-    settings = [value for name, value in environ.items() if _INDEX_VARIABLE.fullmatch(name)]
+    settings = [value for name, value in environ.items() if re.fullmatch(_INDEX_VARIABLE, name)]
     user = environ.get("HOME") or Path.home()
     places = {"HOME": user, "XDG_CONFIG_HOME": f"{user}/.config", "CARGO_HOME": f"{user}/.cargo", **environ}
     for name in _USER_SETTINGS.split():
         with suppress(OSError, KeyError):
             if not (path := Path(Template(name).substitute(places)).resolve()).is_relative_to(root):
-                settings += _INDEX_LINE.findall(path.read_text("utf-8-sig", "replace"))
+                settings += re.findall(_INDEX_LINE, path.read_text("utf-8-sig", "replace"))
     found = []
     for url in re.findall(r"https?://[^\s\"']+", " ".join(settings)):
         with suppress(ValueError):

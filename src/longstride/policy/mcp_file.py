@@ -2,9 +2,10 @@
 
 import json
 import re
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from longstride.journal.blobs import digest
 from longstride.settings import Login, Server, nearest, server_from, spelt
@@ -14,11 +15,10 @@ NAME = ".mcp.json"
 LARGEST = 2**20
 
 
-@dataclass(frozen=True)
-class McpFile:
+class McpFile(Struct, frozen=True):
     digest: str = ""
-    servers: dict[str, Server] = field(default_factory=dict)
-    problems: list[str] = field(default_factory=list)
+    servers: dict[str, Server] = {}
+    problems: list[str] = []
 
 
 def read(root: Path) -> McpFile:

@@ -2,10 +2,11 @@
 
 import shlex
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from longstride.journal.records import Permission
 from longstride.policy.hosts import REGISTRIES, matches
@@ -44,50 +45,43 @@ class Need(StrEnum):
     """To send a form to one address, as the user whose profile the browser has."""
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(Struct, frozen=True):
     path: Path
     access: Access
     near: bool
     """In the workspace, an added folder, the user's skills, or the session's own files."""
 
 
-@dataclass(frozen=True)
-class Writing:
+class Writing(Struct, frozen=True):
     path: Path
     access: Access
     diff: Callable[[], str]
 
 
-@dataclass(frozen=True)
-class Running:
+class Running(Struct, frozen=True):
     command: str
     reading: "shell.Reading"
     outside: str | None = None
     hosts: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
-class Feeding:
+class Feeding(Struct, frozen=True):
     """Input to a running command, which for a shell or an interpreter is as good as a new command."""
 
     command: str
     text: str
 
 
-@dataclass(frozen=True)
-class Asking:
+class Asking(Struct, frozen=True):
     question: str
 
 
-@dataclass(frozen=True)
-class Fetching:
+class Fetching(Struct, frozen=True):
     what: str
     host: str
 
 
-@dataclass(frozen=True)
-class Calling:
+class Calling(Struct, frozen=True):
     """A tool that the sandbox does not hold: a server's, a web search, or `gh`."""
 
     tool: str
@@ -98,39 +92,33 @@ class Calling:
     """By the user's settings."""
 
 
-@dataclass(frozen=True)
-class Vouching:
+class Vouching(Struct, frozen=True):
     scripts: Sequence[Permission]
 
 
-@dataclass(frozen=True)
-class Conducting:
+class Conducting(Struct, frozen=True):
     name: str
     digest: str
     shown: str
 
 
-@dataclass(frozen=True)
-class Browsing:
+class Browsing(Struct, frozen=True):
     wish: str
     """What a gate says after its question."""
     detail: str
 
 
-@dataclass(frozen=True)
-class Visiting(Browsing):
+class Visiting(Browsing, frozen=True):
     hosts: Sequence[str]
 
 
-@dataclass(frozen=True)
-class Operating(Browsing):
+class Operating(Browsing, frozen=True):
     site: str
     own: bool
     """The page is a file, or comes from a server that the agent started."""
 
 
-@dataclass(frozen=True)
-class Submitting(Browsing):
+class Submitting(Browsing, frozen=True):
     request: str
     hosts: Sequence[str] = ()
 
@@ -139,8 +127,7 @@ Action = Reading | Writing | Running | Feeding | Asking | Fetching | Calling | V
 """`None` needs no permission in any mode."""
 
 
-@dataclass(frozen=True)
-class Refusal:
+class Refusal(Struct, frozen=True):
     reason: str
 
 
@@ -202,13 +189,15 @@ def covered(need: Permission, grants: Iterable[Permission]) -> bool:
 
 
 def _covers(grant: Permission, need: Permission) -> bool:
-    from longstride.policy import shell
-
     if grant.subject == need.subject:
         return True
     if grant.kind == Need.HOST:
         return need.subject != REGISTRIES and matches(grant.subject, need.subject)
-    return shell.matches_prefix(need.subject, grant.prefix) if grant.prefix else grant == Permission(Need.EDIT, "*")
+    if not grant.prefix:
+        return grant == Permission(Need.EDIT, "*")
+    from longstride.policy import shell
+
+    return shell.matches_prefix(need.subject, grant.prefix)
 
 
 def remembered(need: Permission) -> Permission:

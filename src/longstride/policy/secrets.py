@@ -6,27 +6,25 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path, PurePath
 from urllib.parse import unquote
 
 from longstride.models.providers import KEY_VARIABLES
 from longstride.workspace.files import open_file
 
-_SECRET_NAME = re.compile(
-    r"(?i)secret|token|passw|passphrase|credential|private|(^|_)(api_?)?key($|_)|_(pass|pwd|dsn)$"
-)
-_NAMES_A_PLACE = re.compile(r"(?i)_(file|path|dir|url|uri|sock|id|name|type)$")
-_URL_PASSWORD = re.compile(r"://[^:/@\s]*:([^@/\s]+)@")
-_QUERY_PASSWORD = re.compile(r"://\S*?[?&](?:ssl)?password=([^&\s]+)")
-_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+=-][\w+/=-]{15,}")
+_SECRET_NAME = r"secret|token|passw|passphrase|credential|private|(^|_)(api_?)?key($|_)|_(pass|pwd|dsn)$"
+_NAMES_A_PLACE = ("_file", "_path", "_dir", "_url", "_uri", "_sock", "_id", "_name", "_type")
+_URL_PASSWORD = r"://[^:/@\s]*:([^@/\s]+)@"
+_QUERY_PASSWORD = r"[?&](?:ssl)?password=([^&\s]+)"
+_RANDOM = r"(?=.*\d)(?=.*[A-Za-z])[\w+=-][\w+/=-]{15,}"
 # Masking `postgres` or `true` wherever it stands would garble the project's own code.
-_ORDINARY = re.compile(r"[a-z]{0,11}|[\d.]{0,9}|.{0,5}|(?i:true|false)|[~.]*/.*")
+_ORDINARY = r"[a-z]{0,11}|[\d.]{0,9}|.{0,5}|(?i:true|false)|[~.]*/.*"
 _SAMPLES = (".example", ".sample", ".template", ".dist")
 _NOT_THE_PROJECTS = ("node_modules", "target", "vendor", "venv", "build", "dist", "__pycache__")
 _MOST_FOLDERS = 200
 _LARGEST_FILE = 2**20
-MASK = re.compile(r"\[secret:\w+\]")
+MASK = r"\[secret:\w+\]"
 
 
 class Secrets:
@@ -43,12 +41,22 @@ class Secrets:
             self.add(name, self.values.get(name, ""))
 
     def add(self, name: str, value: str) -> None:
+        self._add_all([(name, value)])
+
+    def consider(self, name: str, value: str, *, secret: bool) -> None:
+        self._add_all(_secrets_of(name, value, secret=secret))
+
+    def _add_all(self, secrets: Iterable[tuple[str, str]]) -> None:
         """Line by line, and also as it looks between double quotes, in JSON or in a `.env` file."""
-        mask = f"[secret:{re.sub(r'[^A-Za-z0-9_]', '_', name)}]"
-        for line in value.splitlines():
-            if len(line) >= 6 and line not in self._masks and not line.startswith("-----"):
-                forms = (line, json.dumps(line)[1:-1], json.dumps(line, ensure_ascii=False)[1:-1])
-                self._masks = dict.fromkeys(forms, mask) | self._masks
+        new: dict[str, str] = {}
+        for name, value in secrets:
+            mask = f"[secret:{re.sub(r'[^A-Za-z0-9_]', '_', name)}]"
+            for line in value.splitlines():
+                if len(line) >= 6 and not line.startswith("-----"):
+                    for form in (line, json.dumps(line)[1:-1], json.dumps(line, ensure_ascii=False)[1:-1]):
+                        new.setdefault(form, mask)
+        if new:
+            self._masks = new | self._masks  # never in place, since other threads mask meanwhile
 
     def refresh(self) -> None:
         """Take in `.env` files that are new or have changed."""
@@ -92,8 +100,8 @@ class Secrets:
 
         lines = parse_stream(io.StringIO(content.decode("utf-8-sig", errors="replace")))
         pairs = [(line.key, line.value) for line in lines if line.key and line.value]
-        for name, value in pairs:
-            self.consider(name, value, secret=bool(_RANDOM.fullmatch(value)))
+        found = (_secrets_of(name, value, secret=bool(re.fullmatch(_RANDOM, value))) for name, value in pairs)
+        self._add_all(chain.from_iterable(found))
         return pairs
 
     def mask(self, text: str) -> str:
@@ -110,14 +118,15 @@ class Secrets:
         return os.fsencode(self.mask(os.fsdecode(content)))
 
     def masks_in(self, text: str) -> list[str]:
-        return [mask for mask in MASK.findall(text) if mask in self._masks.values()]
+        return sorted(set(re.findall(MASK, text)).intersection(self._masks.values()))
 
-    def consider(self, name: str, value: str, *, secret: bool) -> None:
-        named = _SECRET_NAME.search(name) and not _NAMES_A_PLACE.search(name)
-        passwords = _URL_PASSWORD.findall(value) + _QUERY_PASSWORD.findall(value)
-        for candidate in [value] * bool(secret or named) + passwords + list(map(unquote, passwords)):
-            if not _ORDINARY.fullmatch(candidate):
-                self.add(name, candidate)
+
+def _secrets_of(name: str, value: str, *, secret: bool) -> list[tuple[str, str]]:
+    """The value itself, or the passwords of an address in it."""
+    named = re.search(_SECRET_NAME, name.lower()) and not name.lower().endswith(_NAMES_A_PLACE)
+    passwords = re.findall(_URL_PASSWORD, value) + re.findall(_QUERY_PASSWORD, value) if "://" in value else []
+    candidates = [value] * bool(secret or named) + passwords + list(map(unquote, passwords))
+    return [(name, it) for it in candidates if not re.fullmatch(_ORDINARY, it)]
 
 
 def _holds_secrets(path: PurePath) -> bool:

@@ -23,7 +23,7 @@ _SHAPES = {
     "a secret variable's value": rf"(?i:{_NAME})(?:=[\"']?+|[\"']?\s*[:=]\s*[\"']){_VALUE}",
     "a random key": r"(?<![\w+/=-])(?=(?:[A-Za-z+]*\d){4})(?=[a-z\d+]*[A-Z])(?=[A-Z\d+]*[a-z])[A-Za-z\d+]{32,}",
     "a secret key": r"(?<![\w+/.-])(?=[A-Z\d/+]*[a-z])(?=(?:[a-z\d/+]*[A-Z]){12})[A-Za-z\d/+]{40}(?![\w+/-]|\.\w)",
-    "a masked secret": MASK.pattern,
+    "a masked secret": MASK,
 }
 
 

@@ -2,10 +2,12 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from longstride.text import count, some
+from longstride.tools.changes import Change, Target
+from longstride.tools.matching import Matches, near_miss
 from longstride.tools.registry import ToolError
 from longstride.workspace.formats import RAW
 from longstride.workspace.formats.notebooks import joined
@@ -15,34 +17,36 @@ _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 _value_at = json.JSONDecoder().raw_decode
 
 
-def edited(
-    name: str, text: str, old: str, new: str, *, everywhere: bool, near_miss: Callable[[str, str], str]
-) -> tuple[str, str] | None:
-    """The new text and a summary, or `None` if it is the JSON itself that is to be edited."""
+def edited(target: Target, old: str, new: str, *, everywhere: bool) -> Change | None:
+    """`None` if it is the JSON itself that is to be edited."""
+    name, text = target.name, target.old or ""
     try:
         sources = _sources(text)
     except (ValueError, LookupError, RecursionError):
         return None
-    pattern = re.compile(re.escape(old).replace("\\\n", r"\r?\n"))
-    found = {number: it for number, it in sources.items() if pattern.search(joined(it[2]))}
-    if not found:
-        if not pattern.search(text):
-            nearest = (near_miss(joined(source), old) for _, _, source in _likeliest(sources, old))
-            raise ToolError(f"`old` is in no cell of {name}. {next(nearest, '')}")
-        if everywhere or len(pattern.findall(text)) == 1:
-            _insist_on_json(name, pattern.sub(lambda _: new, text))
-        return None
+    found = {number: it for number, (*_, source) in sources.items() if (it := Matches(joined(source), old)).count}
+    matches = list(found.values()) or [Matches(text, old)]
+    if not (times := sum(it.count for it in matches)):
+        nearest = (near_miss(joined(source), old) for _, _, source in _likeliest(sources, old))
+        raise ToolError(f"`old` is in no cell of {name}. {next(nearest, '')}")
     cells = f"cell{'s' * (len(found) > 1)} {some(list(map(str, found)))}"
-    times = sum(len(re.findall(f"(?={pattern.pattern})", joined(source))) for _, _, source in found.values())
-    if times > 1 and not everywhere:
+    if not everywhere and (times > 1 or matches[0].ambiguous):
+        if not found:
+            return None
         raise ToolError(
-            f"`old` occurs {count(times, 'time')} in {name} ({cells}). Add context, from {name}:{RAW} if the cells "
-            "are alike, or set `all`."
+            f"`old` occurs {count(max(times, 2), 'time')} in {name} ({cells}). Add context, from {name}:{RAW} if the "
+            "cells are alike, or set `all`."
         )
-    for start, end, source in reversed(found.values()):
-        changed = pattern.sub(lambda _: new, joined(source))
-        text = text[:start] + _spelt(changed, text[start:end]) + text[end:]
-    return text, f"edited {name} in {cells}; outputs stay as they were"
+    target.admit(len(text) + times * (len(new) - len(old)))
+    if not found:
+        _insist_on_json(name, matches[0].replaced(new))
+        return None
+    pieces, done = [], 0
+    for number, it in found.items():
+        start, end, _ = sources[number]
+        pieces += [text[done:start], _spelt(it.replaced(new), text[start:end])]
+        done = end
+    return target.becoming("".join([*pieces, text[done:]]), f"edited {name} in {cells}; outputs stay as they were")
 
 
 def _sources(text: str) -> dict[int, tuple[int, int, Any]]:

@@ -1,12 +1,12 @@
 """What the tools that change files share: each only says what a file's new text is."""
 
-import difflib
 import os
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from longstride.journal.blobs import digest
 from longstride.journal.records import FileIntent, Observation, Status
@@ -15,6 +15,7 @@ from longstride.text import clip, valid
 from longstride.tools import paths
 from longstride.tools.registry import Context, Tool, ToolError
 from longstride.workspace.files import open_file, replace_file
+from longstride.workspace.git import git
 from longstride.workspace.sandbox.rules import Access
 from longstride.workspace.snapshots import Snapshots
 
@@ -22,22 +23,40 @@ LARGEST_EDITED = 16 * 2**20
 LONGEST_DIFF = 200_000
 
 
-@dataclass(frozen=True)
-class Target:
-    path: Path
-    name: str
-    text: str | None
-    """Read with `surrogateescape`, so that bytes of any encoding survive. `None` if there is no file."""
-    known: bool
-    """The model has seen it as it is."""
+class Target(Struct, frozen=True):
+    """A file as it is now."""
 
-
-@dataclass(frozen=True)
-class Change:
     path: Path
     name: str
     old: str | None
+    """Read with `surrogateescape`, so that bytes of any encoding survive. `None` if there is no file."""
+
+    @staticmethod
+    def at(path: Path, name: str) -> "Target":
+        if not os.path.lexists(path):
+            return Target(path, name, None)
+        with open_file(path) as file:
+            if os.fstat(file.fileno()).st_size > LARGEST_EDITED:
+                raise ToolError(f"{name} has more than {LARGEST_EDITED:,} bytes. Change it through the shell.")
+            return Target(path, name, file.read().decode(errors="surrogateescape"))
+
+    def is_stale(self, context: Context) -> bool:
+        """Whether it has changed since the model saw it."""
+        return self.old is not None and context.seen.get(str(self.path)) not in (None, _hash(self.old))
+
+    def admit(self, size: int) -> None:
+        """For a new text, at best before it is built."""
+        if size > LARGEST_EDITED:
+            raise ToolError(f"{self.name} would have more than {LARGEST_EDITED:,} bytes. Write it through the shell.")
+
+    def becoming(self, new: str, summary: str) -> "Change":
+        self.admit(len(_bytes(new)))
+        return Change(self.path, self.name, self.old, new, summary)
+
+
+class Change(Target, frozen=True):
     new: str
+    summary: str = ""
 
     @property
     def lines(self) -> tuple[str, str]:
@@ -56,55 +75,50 @@ class Change:
         return FileIntent(str(self.path), None if self.old is None else _hash(self.old), _hash(self.new))
 
     def _diff(self) -> str:
-        old, new = (self.old or "").split("\n"), self.new.split("\n")
-        return clip(valid("\n".join(difflib.unified_diff(old, new, self.name, self.name, lineterm=""))), LONGEST_DIFF)
+        """By git, with no repository and no settings. `difflib` takes minutes over a long file with many changes."""
+        from tempfile import TemporaryDirectory
+
+        bare = dict.fromkeys(("GIT_DIR", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM"), os.devnull)
+        with TemporaryDirectory() as folder:
+            for name, text in (("old", self.old or ""), ("new", self.new)):
+                Path(folder, name).write_bytes(_bytes(text + "\n"))  # so a last line end shows as a line, not a remark
+            patch = git("diff", "--no-index", "--text", "old", "new", cwd=Path(folder), env=bare, ok=(0, 1))
+        hunks = patch.partition(b"\n+++ b/new\n")[2].decode(errors="replace").removesuffix("\n")
+        hunks = re.sub(r"(?m)^(@@ [^@]* @@).*", r"\1", hunks)  # without the name of the function
+        return hunks and clip(valid(f"--- {self.name}\n+++ {self.name}\n{hunks}"), LONGEST_DIFF)
 
 
 class FileTool(Tool):
-    path: str
+    """Each stage works the change out anew, since the file may change while a gate is open."""
 
-    def changed(self, context: Context, target: Target) -> tuple[str, str]:
-        """The new text, and a summary."""
+    path: str
+    replaces_all: ClassVar[bool] = False
+
+    def change(self, context: Context, target: Target) -> Change:
         raise NotImplementedError
 
     def action(self, context: Context) -> Action:
         path = paths.locate(context, self.path)
         if (access := context.workspace.access(path)) is Access.HIDDEN:
             return Writing(path, access, lambda: "")
-        return self._change(context).action(context)
+        return self._planned(context).action(context)
 
     def intent(self, context: Context) -> FileIntent:
-        return self._change(context).intent()
+        return self._planned(context).intent()
 
     async def run(self, context: Context) -> Observation:
-        target, new, summary = self._plan(context)
-        replace_file(target.path, _bytes(new))
+        change = self._planned(context)
+        replace_file(change.path, _bytes(change.new))
         # An edit tells the model nothing of what someone else changed in the rest of the file.
-        known = target.known or target.text is None or str(target.path) not in context.seen or self.replaces_all
-        return Observation(Status.OK, summary, seen=(str(target.path), _hash(new)) if known else None)
+        known = self.replaces_all or not change.is_stale(context)
+        return Observation(Status.OK, change.summary, seen=(str(change.path), _hash(change.new)) if known else None)
 
-    @property
-    def replaces_all(self) -> bool:
-        return False
-
-    def _change(self, context: Context) -> Change:
-        target, new, _ = self._plan(context)
-        return Change(target.path, target.name, target.text, new)
-
-    def _plan(self, context: Context) -> tuple[Target, str, str]:
-        path = paths.locate(context, self.path)
-        name, text = context.workspace.name(path), None
-        if os.path.lexists(path):
-            with open_file(path) as file:
-                content = file.read(LARGEST_EDITED + 1)
-            if len(content) > LARGEST_EDITED:
-                raise ToolError(f"{name} has more than {LARGEST_EDITED:,} bytes. Change it through the shell.")
-            text = content.decode(errors="surrogateescape")
-        target = Target(path, name, text, text is not None and context.seen.get(str(path)) == _hash(text))
-        new, summary = self.changed(context, target)
-        if masks := set(context.secrets.masks_in(new)) - set(context.secrets.masks_in(text or "")):
+    def _planned(self, context: Context) -> Change:
+        path, masks_in = paths.locate(context, self.path), context.secrets.masks_in
+        change = self.change(context, Target.at(path, context.workspace.name(path)))
+        if masks := set(masks_in(change.new)) - set(masks_in(change.old or "")):
             raise ToolError(f"{min(masks)} is a mask, not the value. Use `edit` on the text around it.")
-        return target, new, summary
+        return change
 
 
 def intent_of(changes: Sequence[Change]) -> FileIntent:

@@ -6,7 +6,7 @@ from longstride.text import one_line
 from longstride.tools.registry import Context, Reach, Tool, ToolError, register
 
 MOST_ITEMS = 50
-_ITEM = re.compile(r"(?s)\s*(?:[-*]\s+)?(?:\[([ xX>~]?)\])?(.*)")
+_ITEM = r"(?s)\s*(?:[-*]\s+)?(?:\[([ xX>~]?)\])?(.*)"
 
 
 class Item(NamedTuple):
@@ -22,7 +22,7 @@ class Checklist(Tool):
     items: tuple[str, ...]
 
     def parsed(self) -> list[Item]:
-        found = [(match[1], one_line(match[2], 200)) for item in self.items if (match := _ITEM.match(item))]
+        found = [(match[1], one_line(match[2], 200)) for item in self.items if (match := re.match(_ITEM, item))]
         return [
             Item(text, "done" if mark in ("x", "X") else "current" if mark in (">", "~") else "open")
             for mark, text in found

@@ -10,7 +10,7 @@ from longstride.settings import nearest
 from longstride.tools.registry import Context, ToolError
 
 LONGEST_WITH_A_PART = 20_000
-_JOINT = re.compile(r"(?<!^output)::?|!?/|\Z")
+_JOINT = r"(?<!^output)::?|!?/|\Z"
 """Also as Python, Java and pytest write it."""
 
 
@@ -27,7 +27,7 @@ def split(context: Context, name: str) -> tuple[str, str]:
     if ".." not in name and len(name) <= 4096 and os.path.lexists(locate(context, name)):
         return name, ""
     found = name, ""
-    for joint in islice(_JOINT.finditer(name, 1, 4096), 200):
+    for joint in islice(re.compile(_JOINT).finditer(name, 1, 4096), 200):
         if os.path.isfile(locate(context, file := name[: joint.start()])):
             found = file, name[joint.end() :]
             if ".." in found[1]:  # in a member's name it is text, and must not lead to some other file

@@ -24,7 +24,6 @@ from longstride.workspace.sandbox.rules import Access
 
 LARGEST_FILE = 2**31
 MOST_PAGE_BYTES = 20_000
-_AFAR = re.compile(r"(?i)\s*(https?://|(issue|pr):\s*#?[0-9]+\s*$)")
 Positive = Annotated[int, Meta(ge=0, le=2**62)]
 
 
@@ -73,7 +72,7 @@ class Read(Tool):
         return None if reference and self._is_a_file(context) else reference
 
     def _is_afar(self, context: Context) -> bool:
-        found = _AFAR.match(self.path)
+        found = re.match(r"(?i)\s*(https?://|(issue|pr):\s*#?[0-9]+\s*$)", self.path)
         return found is not None and not (found[2] and self._is_a_file(context))
 
     def _is_a_file(self, context: Context) -> bool:

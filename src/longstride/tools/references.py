@@ -18,7 +18,7 @@ from longstride.tools.registry import ToolError
 
 T = TypeVar("T")
 MOST_LISTED = 50
-_SHAPE = re.compile(r"\s*@?([A-Za-z]+):\s*([^:]*)(?::(.*))?", re.DOTALL)
+_SHAPE = r"(?s)\s*@?([A-Za-z]+):([^:]*)(?::(.*))?"
 
 
 class Scope(NamedTuple):
@@ -64,7 +64,7 @@ async def looking(home: Home, look: Callable[[Journal], T]) -> T:
 
 
 def parsed(name: str) -> Reference | None:
-    if (found := _SHAPE.fullmatch(name)) and (kind := found[1].lower()) in SOURCES:
+    if (found := re.fullmatch(_SHAPE, name)) and (kind := found[1].lower()) in SOURCES:
         return Reference(kind, found[2].strip(), (found[3] or "").strip())
     return None
 

@@ -17,7 +17,7 @@ MOST_BYTES = 16_000
 LONGEST_LINE = 240
 SECONDS = 30
 _MOST_GATHERED = 2_000_000
-_MATCH = re.compile(r"(?m)^([^\0\n]+)\0(\d+)[:\0](.*)$")
+_MATCH = r"(?m)^([^\0\n]+)\0(\d+)[:\0](.*)$"
 
 
 @register(Reach.READ)
@@ -54,7 +54,7 @@ class Search(Tool):
         finally:
             workspace.forget(job, keep_log=False)
         if self.pattern:
-            found = [(name, int(line), text) for name, line, text in _MATCH.findall(output)]
+            found = [(name, int(line), text) for name, line, text in re.findall(_MATCH, output)]
         else:
             found = [(name.rpartition("\n")[2], 0, "") for name in output.split("\0")[:-1]]
         if not found and job.exit_code not in (0, 1) and output.strip():

@@ -1,5 +1,7 @@
+from typing import ClassVar
+
 from longstride.text import count, valid
-from longstride.tools.changes import FileTool, Target
+from longstride.tools.changes import Change, FileTool, Target
 from longstride.tools.registry import Context, Reach, ToolError, register
 
 _BOM = "\ufeff"
@@ -10,19 +12,16 @@ class Write(FileTool):
     """Create a file, with its folders, or replace all of it. For a part of a file, use `edit`."""
 
     content: str
+    replaces_all: ClassVar[bool] = True
 
-    @property
-    def replaces_all(self) -> bool:
-        return True
-
-    def changed(self, context: Context, target: Target) -> tuple[str, str]:
+    def change(self, context: Context, target: Target) -> Change:
         new = self.content
         size = count(len(new.splitlines()), "line")
-        if (old := target.text) is None:
-            return new, f"created {target.name}, {size}"
+        if (old := target.old) is None:
+            return target.becoming(new, f"created {target.name}, {size}")
         # A file that the model never read may still be one that it saw through a command, earlier in the session.
-        unread_and_old = str(target.path) not in context.seen and target.path.stat().st_ctime < context.since
-        if not (target.known or unread_and_old or old == new):
+        unread_and_new = str(target.path) not in context.seen and target.path.stat().st_ctime >= context.since
+        if (target.is_stale(context) or unread_and_new) and old != new:
             raise ToolError(f"{target.name} has changed since you last saw it, so nothing was written. Read it first.")
         if valid(old) != old and new.count("\ufffd") > old.count("\ufffd"):
             raise ToolError(f"{target.name} has bytes that are not UTF-8, which this would destroy. Use `edit`.")
@@ -31,4 +30,4 @@ class Write(FileTool):
             new, size = new.replace("\n", "\r\n"), f"{size}, with CRLF line ends as before"
         if old.startswith(_BOM):
             new = _BOM + new.removeprefix(_BOM)
-        return new, f"replaced {target.name}, {size}"
+        return target.becoming(new, f"replaced {target.name}, {size}")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 HEAD = 1024
 RAW = "raw"
 """The part of a notebook or a PDF that is the file's own text."""
-_COMPRESSED = re.compile(rb"\x1f\x8b\x08|BZh[1-9](1AY&SY|\x17rE8P\x90)|\xfd7zXZ\0|\x28\xb5\x2f\xfd")
+_COMPRESSED = rb"\x1f\x8b\x08|BZh[1-9](1AY&SY|\x17rE8P\x90)|\xfd7zXZ\0|\x28\xb5\x2f\xfd"
 
 
 class Format(Enum):
@@ -45,7 +45,7 @@ def format_of(head: bytes, name: str, part: str, *, for_program: bool) -> Format
         return Format.SQLITE
     if binary and head[257:262] == b"ustar":
         return Format.TAR
-    if _COMPRESSED.match(head):
+    if re.match(_COMPRESSED, head):
         return Format.COMPRESSED
     if head.startswith((b"PK\3\4", b"PK\5\6")) or (binary and name.endswith((".zip", ".jar", ".war", ".pyz", ".pex"))):
         return Format.ZIP
