@@ -118,21 +118,24 @@ def test_every_provider_answers_at_every_effort(talk, provider):
     [
         ("compatible/m", None, {}),
         ("compatible/m", "xhigh", {"reasoning_effort": "xhigh"}),
-        ("openai/gpt-6.2-astra", "none", {"reasoning": {"effort": "low"}}),
-        ("openai/gpt-5.4", "max", {"reasoning": {"effort": "xhigh"}}),
+        ("openai/gpt-6.2-astra", "none", {"reasoning": {"effort": "low", "summary": "auto"}}),
+        ("openai/gpt-6.2-sol", None, {"reasoning": {"summary": "auto"}}),
+        ("openai/gpt-5.2-chat-latest", "high", {}),
+        ("openai/gpt-5.4", "max", {"reasoning": {"effort": "xhigh", "summary": "auto"}}),
         ("openai/gpt-4.1", "high", {}),
         ("anthropic/claude-opus-5-5", "none", {"output_config": {"effort": "low"}}),
         ("anthropic/claude-opus-5-5", None, {"thinking": {"type": "adaptive", "display": "summarized"}}),
         ("anthropic/claude-sonnet-5-5", "none", {"thinking": {"type": "between_tools"}}),
         ("anthropic/claude-3-7-sonnet", "low", {"thinking": {"type": "enabled", "budget_tokens": 4000}}),
         ("openai/gpt-6.1-terra", "none", {"reasoning": {"effort": "none"}}),
-        ("openai/gpt-5.5-pro", "low", {"reasoning": {"effort": "medium"}}),
-        ("azure/o3", "max", {"reasoning": {"effort": "high"}}),
+        ("openai/gpt-5.5-pro", "low", {"reasoning": {"effort": "medium", "summary": "auto"}}),
+        ("azure/o3", "max", {"reasoning": {"effort": "high", "summary": "auto"}}),
         ("qwen/qwen3.8-max", "max", {"reasoning_effort": "xhigh"}),
         ("glm/glm-5.2", "max", {"reasoning_effort": "max"}),
         ("anthropic/claude-haiku-4-5", "low", {"thinking": {"type": "enabled", "budget_tokens": 4000}}),
-        ("deepseek/deepseek-flash", "none", {"thinking": {"type": "disabled"}}),
+        ("deepseek/deepseek-flash", "none", {"thinking": {"type": "disabled"}, "max_tokens": 64_000}),
         ("deepseek/deepseek-flash", "medium", {"reasoning_effort": "high"}),
+        ("qwen/qwen3.8-max", None, {"parallel_tool_calls": True}),
         ("qwen/qwen-plus", "minimal", {"enable_thinking": True}),
     ],
 )
@@ -140,6 +143,20 @@ def test_effort_becomes_the_nearest_level_that_the_model_has(talk, server, name,
     talk(name).step()
     talk(name, effort=effort).step()
     assert server.requests[1].body == server.requests[0].body | fields
+
+
+@pytest.mark.parametrize(
+    ("name", "fields"),
+    [
+        ("azure/m", ["prompt_cache_key"]),
+        ("kimi/m", ["prompt_cache_key"]),
+        ("openrouter/m", ["session_id"]),
+        ("glm/m", []),
+    ],
+)
+def test_a_provider_that_routes_by_conversation_is_told_which_it_is(talk, server, name, fields):
+    talk(name).step()
+    assert [field for field, value in server.requests[0].body.items() if value == "session-1"] == fields
 
 
 @pytest.mark.parametrize("setting", [{"effort": "hard"}, {"retries": -1}, {"stall_seconds": 0}, {"context_window": 0}])

@@ -170,6 +170,21 @@ def test_an_optional_field_that_a_server_refuses_is_left_out(talk, server, name,
     assert [chat.step().text, chat.step().text] == ["Hi", "Hi"] and len(server.requests) == 3
 
 
+@pytest.mark.parametrize(("effort", "left"), [(None, None), ("high", {"effort": "high"})])
+def test_an_account_that_may_have_no_summaries_of_reasoning_keeps_its_effort(talk, server, effort, left):
+    server.script(error(400, "Your organization must be verified to generate reasoning summaries."))
+    chat = talk("openai/gpt-6.2-sol", effort=effort, retries=0)
+    assert [chat.step().text, chat.step().text] == ["Done.", "Done."]
+    assert [request.body.get("reasoning") for request in server.requests[1:]] == [left, left]
+
+
+def test_a_wrong_region_inside_a_stream_is_not_tried_again(talk, server):
+    failed = {"type": "response.failed", "response": {"error": {"code": "data_residency_mismatch", "message": "EU"}}}
+    server.script(raw(failed))
+    with pytest.raises(ModelError, match="denied access"):
+        talk("openai/m").step()
+
+
 def test_a_wrong_address_is_given_up_soon(talk):
     with socket.socket() as unlistening:
         unlistening.bind(("127.0.0.1", 0))
@@ -208,6 +223,12 @@ def test_each_provider_gets_its_own_key_in_its_own_header(talk, server, name, he
     chat.step()
     own = next(key for key in chat.model.secrets if key.startswith(name[:5]))
     assert {k: v for k, v in server.requests[0].headers.items() if "secret" in v} == {header: value.format(own)}
+
+
+def test_a_short_lived_token_goes_as_a_bearer_token(talk, server):
+    token = "eyJ0.made.up"
+    talk("azure/m", key_command=f"echo {token}").step()
+    assert {k: v for k, v in server.requests[0].headers.items() if token in v} == {"authorization": f"Bearer {token}"}
 
 
 def test_a_compatible_server_needs_no_key_and_gets_no_other_providers(talk, server):

@@ -283,6 +283,8 @@ NON_ANSWERS = {
     "error": ("compatible/m", delta(content="Half") + events({"error": {"code": 502, "message": "Upstream"}}) + DONE),
     "error event": ("compatible/m", delta(content="Half") + "event: error\ndata: boom\n\n" + DONE),
     "error as reason": ("compatible/m", delta("error", content="Half") + DONE),
+    "aborted": ("deepseek/m", delta("aborted", content="Half") + DONE),
+    "malformed": ("gemini/m", delta("malformed_response", content="Half") + DONE),
     "error as body": ("compatible/m", {"error": {"message": "Busy"}}),
     "responses cut": ("openai/m", events({"type": "response.output_text.delta", "delta": "Half"}) + DONE),
     "responses empty": ("openai/m", response()),
@@ -300,6 +302,16 @@ def test_a_non_answer_is_tried_again(talk, server, name, body):
     chat = talk(name)
     assert chat.step().text == chat.shown == "Whole."
     assert len(chat.notices) == 1 and server.requests[0].data == server.requests[1].data
+
+
+@pytest.mark.parametrize(("name", "kept"), [("anthropic/claude-opus-5-5", False), ("anthropic/claude-opus-4-8", True)])
+def test_a_model_that_keeps_saying_nothing_is_asked_to_go_on(talk, server, name, kept):
+    server.answer(lambda it: raw(message(THINKING, text("Hi")) if "empty" in it.last_message else message()))
+    chat = talk(name)
+    assert chat.step().text == "Hi" and len(server.requests) == 3
+    server.script()
+    chat.step()
+    assert "was empty" not in server.requests[3].text and ("Let me see" in server.requests[3].text) == kept
 
 
 @pytest.fixture
@@ -396,6 +408,7 @@ def test_the_output_limit_is_told_and_the_call_is_not_repaired(talk, server, nam
     ("name", "stream"),
     [
         ("compatible/m", delta("content_filter", content="Sure, h") + DONE),
+        ("gemini/m", delta("SPII", content="Su") + DONE),
         ("compatible/m", delta("stop", refusal="I cannot.") + DONE),
         ("openai/m", response({"type": "message", "content": [{"type": "refusal", "refusal": "I cannot."}]})),
         ("openai/m", response(said("Su"), status="incomplete", incomplete_details={"reason": "content_filter"})),

@@ -3,21 +3,21 @@
 import asyncio
 import copy
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from longstride.journal.records import Reply
 from longstride.models.choice import Choice
 from longstride.models.connection import Connection
-from longstride.models.conversation import Prompt
-from longstride.models.draft import Draft, Tokens, finish
+from longstride.models.conversation import Prompt, UserMessage
+from longstride.models.draft import EMPTY, Draft, Tokens, finish
 from longstride.models.faults import Cause, Fault
 from longstride.models.history import History
 from longstride.models.keys import Key
 from longstride.models.prices import Listing, listing
 from longstride.models.probes import served_window
-from longstride.models.quirks import Json, quirks_of
+from longstride.models.quirks import Json, quirks_of, state_is_bound
 from longstride.models.retries import delay, explained, more_room
 from longstride.models.target import resolve
 from longstride.models.wires import wire_named
@@ -25,12 +25,16 @@ from longstride.settings import Effort
 
 DEFAULT_WINDOW = 128_000
 _FITS_ANY, _FITS_ANY_HOSTED = 2000, 24_000
+_NUDGE = UserMessage("Your last reply was empty. Go on with the work, or give your final answer.")
 
 # A request works without these, so one that a server objects to is left out from then on.
 _OPTIONAL_FIELDS = {
     "stream_options": r"stream_options|include_usage",
     "cache_control": r"cache_control",
     "prompt_cache_key": r"prompt_cache_key",
+    "session_id": r"session_id",
+    "parallel_tool_calls": r"parallel_tool_calls",
+    "reasoning.summary": r"reasoning.summar",
     "include": r"['`\"]include\b|(?i:encrypted.content)",
     "tool_stream": r"tool_stream",
     "tool_choice": r"tool_choice",
@@ -140,16 +144,20 @@ class Model:
         Raises `ModelError`.
         """
         failures, wasted, key_command = 0, 0.0, self._key.command
+        asked, empties = prompt, 0
         while True:
             cost = None
             try:
-                draft = await self._attempt(prompt, on_text, on_thought)
+                draft = await self._attempt(asked, on_text, on_thought)
                 cost = await self._cost(draft.tokens)
                 billed, used = cost and cost + wasted, self._history.call_ids  # attempts that came to nothing too
                 # A model that wants a tool and may call none says nothing, however often it is asked.
                 reply = finish(draft, self.name, billed, used, may_be_empty=not prompt.may_call)
             except Fault as fault:
                 wasted += cost or 0
+                # Once may be the server's fault. Twice, the model takes its turn to be over, and will again.
+                if (empties := empties + (fault.summary == EMPTY)) > 1:
+                    asked = structs.replace(prompt, messages=[*prompt.messages, _NUDGE])
                 if fault.cause is Cause.KEY and key_command:
                     await self._key.fetch(key_command)
                     key_command = None
@@ -165,7 +173,9 @@ class Model:
                     await asyncio.sleep(seconds)
             else:
                 self._known.ever_answered = True
-                return reply
+                # The nudge is not kept, so reasoning that is signed together with it could not go back.
+                void = asked is not prompt and state_is_bound(self.name)
+                return structs.replace(reply, state=None) if void else reply
 
     async def _attempt(
         self, prompt: Prompt, on_text: Callable[[str], None], on_thought: Callable[[str], None]
@@ -194,17 +204,18 @@ class Model:
         fields = {"model": self._target.name, "stream": True} | self._wire.fields(prompt) | self._model_fields
         if prompt.tools and not prompt.may_call:
             fields["tool_choice"] = self._wire.no_tool
-        return {
-            name: value for name, value in fields.items() if value not in ("", []) and name not in self._known.left_out
-        }
+        if name := self._target.provider.cache_key_field:
+            fields[name] = prompt.cache_key
+        return _without(fields, self._known.left_out)
 
     def _drop_cause(self, fault: Fault, prompt: Prompt) -> str | None:
         """Leaves out what the server objects to, if the work can go on without it, and names it."""
         if fault.cause is Cause.STATE and self._history.drop_state(prompt):
             return "the earlier reasoning"
         if fault.cause is Cause.REJECTED:
+            fields = self._fields(prompt)
             for name, wording in _OPTIONAL_FIELDS.items():
-                if name in self._fields(prompt) and re.search(wording, fault.said):
+                if re.search(wording, fault.said) and _without(fields, [name]) != fields:
                     self._known.left_out.add(name)
                     return name
         # Some servers refuse an image without saying so.
@@ -234,3 +245,13 @@ class Model:
             return tokens.cost
         listed = await self._listed()
         return listed.cost(tokens) if listed else None
+
+
+def _without(fields: Json, names: Collection[str], within: str = "") -> Json:
+    """Nor those that are empty. A dotted name is of a field within another."""
+    kept = {
+        name: _without(value, names, f"{within}{name}.") if isinstance(value, dict) else value
+        for name, value in fields.items()
+        if within + name not in names
+    }
+    return {name: value for name, value in kept.items() if value not in ("", [], {})}

@@ -12,6 +12,8 @@ from longstride.journal.records import Call, Reply, Usage
 from longstride.models.encoding import encode, json_object, whole, whole_json
 from longstride.models.faults import Cause, Fault
 
+EMPTY = "The reply was empty"
+
 
 class Ending(Enum):
     WHOLE = auto()
@@ -28,17 +30,15 @@ class Ending(Enum):
 _ENDINGS = {
     Ending.CALLS: ("tool_calls", "tool_use", "function_call"),
     Ending.CUT: ("length", "max_tokens", "max_output_tokens", "model_length"),
-    Ending.REFUSED: ("content_filter", "refusal", "sensitive", "safety", "recitation", "prohibited_content"),
+    Ending.REFUSED: (
+        *("content_filter", "refusal", "sensitive"),
+        *("safety", "recitation", "prohibited_content", "blocklist", "spii"),
+    ),
     Ending.OVERFLOW: ("model_context_window_exceeded",),
     Ending.BROKEN: (
-        "abort",
-        "error",
-        "function_call_filter",
-        "insufficient_system_resource",
-        "malformed_function_call",
-        "network_error",
-        "pause_turn",
-        "schema_enforcement_failed",
+        *("abort", "aborted", "error", "insufficient_system_resource", "network_error"),
+        *("pause_turn", "schema_enforcement_failed"),
+        *("function_call_filter", "malformed_function_call", "malformed_response", "unexpected_tool_call"),
     ),
 }
 
@@ -92,7 +92,7 @@ def finish(draft: Draft, model: str, cost: float | None, used_ids: set[str], *, 
     if fault := _fault(draft):
         raise fault
     if not (draft.calls or draft.text.strip() or draft.ending is Ending.CUT or may_be_empty):
-        raise Fault(Cause.PASSING, "The reply was empty")
+        raise Fault(Cause.PASSING, EMPTY)
     calls = []
     for call in draft.calls:
         fresh = call.id.strip() and call.id not in used_ids

@@ -64,6 +64,7 @@ _WORDINGS: tuple[tuple[Cause, str], ...] = (
     (Cause.PASSING, r"error-code#token-limit"),
     (Cause.KEY, r"api[ _-]?key (is )?(not valid|invalid|expired)|(invalid|incorrect)[ _](x-)?api[ _-]?key"),
     (Cause.KEY, r"authentication_error|valid api key"),
+    (Cause.FORBIDDEN, r"data_residency_mismatch"),
     (Cause.QUOTA, r"insufficient[ _](quota|balance|credits)|credit balance|exceeded_current_quota|billing_hard_limit"),
     (
         Cause.QUOTA,
@@ -98,7 +99,7 @@ _WINDOW = (
 _BY_STATUS = {401: Cause.KEY, 402: Cause.QUOTA, 403: Cause.FORBIDDEN, 413: Cause.OVERFLOW, 501: Cause.WRONG_ADDRESS}
 _PASSING_STATUSES = (408, 409, 425, 429)
 # These mean what they say under any status. The others' words also turn up in news of an outage.
-_SURE = (Cause.PASSING, Cause.KEY, Cause.QUOTA, Cause.STATE, Cause.OVERFLOW, Cause.NO_TOOLS)
+_SURE = (Cause.PASSING, Cause.KEY, Cause.FORBIDDEN, Cause.QUOTA, Cause.STATE, Cause.OVERFLOW, Cause.NO_TOOLS)
 _ALSO_SURE = ((Cause.IMAGE, 500), (Cause.IMAGE, 200), (Cause.REFUSAL, 200))
 _NUMBER = r"\d+(?:\.\d+)?"
 # An error inside a stream has no headers of its own, and Gemini sends none.

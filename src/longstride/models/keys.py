@@ -19,6 +19,8 @@ _MOST_OUTPUT = 64 * 1024
 _WELL_FORMED = re.compile(r"[!-~]+")
 # Local servers take stand-ins such as "ollama" or "x", and masking those would garble honest text.
 _SHORTEST_SECRET = 8
+# How a JSON Web Token starts, such as Microsoft Entra's. It is not taken in the header for keys.
+_TOKEN = "eyJ"
 
 
 class NoKey(UsageError):
@@ -61,7 +63,9 @@ class Key:
             await self.fetch(self.command)
         if self._value is None:
             return {}
-        return {self._header: f"Bearer {self._value}" if self._header == "Authorization" else self._value}
+        if self._header == "Authorization" or self._value.startswith(_TOKEN):
+            return {"Authorization": f"Bearer {self._value}"}
+        return {self._header: self._value}
 
     async def fetch(self, command: str) -> None:
         code, output, errors = await _run(command, self._environ)

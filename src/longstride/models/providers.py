@@ -20,6 +20,8 @@ class Provider(NamedTuple):
     price_list: str | None = None
     """Its name in genai-prices."""
     reports_cost: bool = False
+    cache_key_field: str | None = None
+    """Names the conversation in a request, so that it reaches the machine that has its prefix."""
     window_sources: tuple[WindowSource, ...] = ("listing",)
     """How to ask the server for a window that the price list lacks."""
 
@@ -45,6 +47,7 @@ _TABLE = (
         key_variables=("OPENAI_API_KEY",),
         default_model="gpt-6.2-sol",
         price_list="openai",
+        cache_key_field="prompt_cache_key",
     ),
     Provider(
         name="gemini",
@@ -67,6 +70,7 @@ _TABLE = (
         default_model="anthropic/claude-sonnet-5.5",
         price_list="openrouter",
         reports_cost=True,
+        cache_key_field="session_id",
     ),
     Provider(
         name="qwen",
@@ -82,6 +86,7 @@ _TABLE = (
         key_variables=("MOONSHOT_API_KEY", "KIMI_API_KEY"),
         default_model="kimi-k3",
         price_list="moonshotai",
+        cache_key_field="prompt_cache_key",
     ),
     Provider(
         name="glm",
@@ -98,6 +103,7 @@ _TABLE = (
         key_variables=("AZURE_OPENAI_API_KEY",),
         key_header="api-key",
         price_list="azure",
+        cache_key_field="prompt_cache_key",
         window_sources=(),
     ),
     Provider(

@@ -55,11 +55,23 @@ _BUDGETS = _OFF | {
 }
 _LONG: Json = {"max_tokens": 64_000}
 _THINKS = _LONG | _SHOWN
+# With thinking off, DeepSeek stops at 8,000 tokens unless told otherwise.
+_DEEPSEEK = {"none": _OFF["none"] | _LONG} | _flat("low high max")
+# Alibaba's default is one call a reply.
+_PARALLEL = {"parallel_tool_calls": True}
 _REASONED = {"reasoning_content": " "}
 # Google's documented stand-in for a call that Gemini did not make.
 _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 # Without `tool_stream` a long call comes in one piece, after a silence that looks like a stall.
 _GLM = {"tool_stream": True, "thinking": {"type": "enabled", "clear_thinking": False}}
+
+
+def _reasoner(levels: str, *, images: bool = True) -> Quirks:
+    """OpenAI's models stream nothing while they think, unless they are asked for a summary."""
+    summary = {"summary": "auto"}
+    efforts = {it: {"reasoning": {"effort": it, **({} if it == "none" else summary)}} for it in levels.split()}
+    return Quirks(efforts=efforts, images=images, fields={"reasoning": summary})
+
 
 # For each provider, the first pattern that matches the start of the name wins. The last is for names unknown to us.
 _Rows = dict[str, Quirks]
@@ -74,15 +86,15 @@ _CLAUDE: _Rows = {
     r"": Quirks(efforts=_OFF | _adaptive(_FROM_LOW)),
 }
 _GPT: _Rows = {
-    r"gpt-4(o|\.1)": Quirks(images=True),
-    r"o[134](-|$)": Quirks(efforts=_nested("low medium high")),
-    r"gpt-5-pro": Quirks(efforts=_nested("high"), images=True),
-    r"gpt-5\.[2-5]-pro": Quirks(efforts=_nested("medium high xhigh"), images=True),
-    r"gpt-5(-|$)": Quirks(efforts=_nested("minimal low medium high"), images=True),
-    r"gpt-5\.1": Quirks(efforts=_nested("none low medium high"), images=True),
-    r"gpt-5\.[2-5]": Quirks(efforts=_nested("none low medium high xhigh"), images=True),
-    r"gpt-(5\.6|6-(sol|luna)|6\.1-terra)": Quirks(efforts=_nested(f"none {_FROM_LOW}"), images=True),
-    r"gpt-6": Quirks(efforts=_nested(_FROM_LOW), images=True),
+    r"gpt-(4(o|\.1)|[\d.]+-chat)": Quirks(images=True),
+    r"o[134](-|$)": _reasoner("low medium high", images=False),
+    r"gpt-5-pro": _reasoner("high"),
+    r"gpt-5\.[2-5]-pro": _reasoner("medium high xhigh"),
+    r"gpt-5(-|$)": _reasoner("minimal low medium high"),
+    r"gpt-5\.1": _reasoner("none low medium high"),
+    r"gpt-5\.[2-5]": _reasoner("none low medium high xhigh"),
+    r"gpt-(5\.6|6-(sol|luna)|6\.1-terra)": _reasoner(f"none {_FROM_LOW}"),
+    r"gpt-6": _reasoner(_FROM_LOW),
     r"": Quirks(efforts=_nested(_ALL)),
 }
 _TABLE: dict[str, _Rows] = {
@@ -95,8 +107,8 @@ _TABLE: dict[str, _Rows] = {
         r"": Quirks(efforts=_flat(_ALL)),
     },
     "deepseek": {
-        r"deepseek-flash": Quirks(efforts=_OFF | _flat("low high max"), images=True, turn_fields=_REASONED),
-        r"": Quirks(efforts=_OFF | _flat("low high max"), turn_fields=_REASONED),
+        r"deepseek-flash": Quirks(efforts=_DEEPSEEK, images=True, turn_fields=_REASONED),
+        r"": Quirks(efforts=_DEEPSEEK, turn_fields=_REASONED),
     },
     "openrouter": {
         r"~?anthropic/": Quirks(
@@ -106,9 +118,9 @@ _TABLE: dict[str, _Rows] = {
         r"": Quirks(efforts=_nested(_ALL)),
     },
     "qwen": {
-        r"qwen3\.8-max": Quirks(efforts=_flat("none low medium xhigh"), images=True),
-        r"qwen3\.8-flash": Quirks(efforts=_flat("none low medium xhigh")),
-        r"": Quirks(efforts={"none": {"enable_thinking": False}, "high": {"enable_thinking": True}}),
+        r"qwen3\.8-max": Quirks(efforts=_flat("none low medium xhigh"), images=True, fields=_PARALLEL),
+        r"qwen3\.8-flash": Quirks(efforts=_flat("none low medium xhigh"), fields=_PARALLEL),
+        r"": Quirks(efforts={"none": {"enable_thinking": False}, "high": {"enable_thinking": True}}, fields=_PARALLEL),
     },
     "kimi": {
         r"kimi-k2\.[56]": Quirks(efforts=_SWITCH, images=True, turn_fields=_REASONED),

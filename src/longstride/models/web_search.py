@@ -50,7 +50,8 @@ async def search(query: str, settings: Settings, environ: Mapping[str, str]) -> 
 
 def _messages_request(order: str) -> dict[str, Any]:
     tool = {"type": "web_search_20250305", "name": "web_search", "max_uses": 3}
-    return {"max_tokens": 4096, "messages": [{"role": "user", "content": order}], "tools": [tool]}
+    # Newer models think unasked, and that counts toward the limit.
+    return {"max_tokens": 16_000, "messages": [{"role": "user", "content": order}], "tools": [tool]}
 
 
 def _messages_findings(message: dict[str, Any]) -> tuple[str, dict[str, str]]:

@@ -1,6 +1,5 @@
 """OpenAI's Responses API, with nothing stored on the server."""
 
-import hashlib
 from collections.abc import Sequence
 
 from msgspec import Struct, field
@@ -30,11 +29,9 @@ class Responses(Wire):
             }
             for t in prompt.tools
         ]
-        key = prompt.cache_key
         return {
             "store": False,
             "include": ["reasoning.encrypted_content"],
-            "prompt_cache_key": key if len(key) <= 64 else hashlib.sha256(key.encode()).hexdigest(),
             "instructions": prompt.system,
             "tools": tools,
         }
