@@ -16,6 +16,9 @@ from longstride.workspace.programs import Programs
 if TYPE_CHECKING:
     from longstride.tools.servers.connection import Connection
 
+LONGEST_MESSAGE = 32 * 2**20
+TOO_LONG = f"sent a message of more than {LONGEST_MESSAGE:,} bytes"
+
 
 class ServerFault(Exception):
     def __init__(self, what: str, said: str = "") -> None:

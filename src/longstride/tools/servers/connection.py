@@ -4,8 +4,8 @@ import asyncio
 import logging
 import re
 import time
-from collections.abc import Coroutine
-from importlib.metadata import version
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from mcp import Client, MCPError
@@ -14,6 +14,7 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp.types import CallToolResult, Implementation
 
 from longstride.policy.scripts import Unset
+from longstride.release import VERSION
 from longstride.settings import Server
 from longstride.text import one_line, valid
 from longstride.tools.servers import Host, Listed, ServerFault
@@ -23,6 +24,8 @@ from longstride.tools.servers.stdio import Stdio
 MOST_TOOLS = 1000
 PAUSE_AFTER_HANG = 300
 _CLOSE_SECONDS = 3
+# The SDK's words for what it reports as an error of the server's, though no answer came.
+_HTTP_FAILED, _CUT_OFF = "Server returned an error response", ("SSE stream failed", "Failed to parse JSON response")
 T = TypeVar("T")
 
 # Left alone, the SDK's tracebacks would be printed over the user's terminal.
@@ -38,6 +41,8 @@ class Connection:
     def __init__(self, name: str, server: Server, host: Host) -> None:
         self._name, self._server, self._host = name, server, host
         self._way = Remote(name, server, host) if server.url else Stdio(server, host)
+        # To probe for a server with no handshake, as "auto" does first, ends many an older one that has one stream.
+        self._mode = "auto" if server.url and server.type != "sse" else "legacy"
         self._holder: asyncio.Task[None] | None = None
         self._client: asyncio.Future[Client]
         self._closing, self._lock = asyncio.Event(), asyncio.Lock()
@@ -54,7 +59,7 @@ class Connection:
             if afresh or not (self._holder and self.listed):
                 began = time.monotonic()
                 try:
-                    self.listed = await self._bounded(self._list(), self._server.start_timeout, "start_timeout")
+                    self.listed = await self._bounded(self._list, self._server.start_timeout, "start_timeout")
                 except ServerFault as fault:
                     if time.monotonic() - began >= self._server.start_timeout:
                         self._hung = (time.monotonic() + PAUSE_AFTER_HANG, fault)
@@ -63,11 +68,9 @@ class Connection:
             return self.listed
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> CallToolResult:
-        async def send() -> CallToolResult:
-            return await (await self._opened()).call_tool(tool, arguments)
-
+        send = partial(Client.call_tool, name=tool, arguments=arguments)
         try:
-            return await self._bounded(send(), self._server.timeout, "timeout")
+            return await self._bounded(send, self._server.timeout, "timeout")
         except Lost:
             await self.close()
             raise
@@ -90,33 +93,55 @@ class Connection:
 
     async def _hold(self, opened: asyncio.Future[Client], closing: asyncio.Event) -> None:
         """The SDK must be left by the task that entered it, and a connection outlives the turn that made it."""
-        try:
-            who = Implementation(name="longstride", version=version("longstride"))
-            async with Client(self._way.open(), client_info=who, cache=None, validate_tool_results=False) as client:
-                opened.set_result(client)
-                await closing.wait()
-        except Exception as error:
-            if not opened.done():
-                opened.set_exception(error)
+        who = Implementation(name="longstride", version=VERSION)
+        for mode in dict.fromkeys([self._mode, "auto"]):
+            client = Client(self._way.open(), client_info=who, mode=mode, cache=None, validate_tool_results=False)
+            try:
+                async with client:
+                    self._mode = mode
+                    opened.set_result(client)
+                    await closing.wait()
+            except Exception as error:
+                if not opened.done() and (mode == "auto" or not _is_an_answer(_first(error))):
+                    opened.set_exception(error)
+            if opened.done():
+                return
 
-    async def _list(self) -> dict[str, Listed]:
-        client, listed, cursor = await self._opened(), dict[str, Listed](), None
+    async def _list(self, client: Client) -> dict[str, Listed]:
+        listed, cursor, asked = dict[str, Listed](), None, set[str | None]()
         self.instructions = client.instructions or ""
-        while client.server_capabilities.tools is not None and len(listed) < MOST_TOOLS:
-            page = await client.list_tools(cursor=cursor)
-            for tool in page.tools[:MOST_TOOLS]:
+        while client.server_capabilities.tools is not None and cursor not in asked and len(listed) <= MOST_TOOLS:
+            asked.add(cursor)
+            try:
+                page = await client.list_tools(cursor=cursor)
+            except MCPError as error:
+                if cursor == "" and _is_an_answer(error):  # a cursor like any other, but some mean the end by it
+                    break
+                raise
+            for tool in page.tools:
                 if re.fullmatch(r"[\w./:-]{1,128}", tool.name):  # a name is shown outside the marks of data
                     read_only = bool(tool.annotations and tool.annotations.read_only_hint)
                     description = valid(tool.description or tool.title or "")
                     listed[tool.name] = Listed(self._name, tool.name, description, tool.input_schema, read_only)
-            if not (cursor := page.next_cursor):
-                break
-        return listed
+            cursor = page.next_cursor
+        if len(listed) > MOST_TOOLS > len(self.listed):
+            self._host.notice(f"The MCP server `{self._name}` has more than {MOST_TOOLS:,} tools. The rest are unused.")
+        return dict(list(listed.items())[:MOST_TOOLS])
 
-    async def _bounded(self, work: Coroutine[Any, Any, T], seconds: float, setting: str) -> T:
+    async def _in_a_session(self, work: Callable[[Client], Awaitable[T]]) -> T:
+        """A server that has forgotten our session has done nothing with the request, so a new session sends it."""
+        client, holder = await self._opened(), self._holder
+        try:
+            return await work(client)
+        except SessionNotFoundError:
+            if self._holder is holder:
+                await self.close()
+            return await work(await self._opened())
+
+    async def _bounded(self, work: Callable[[Client], Awaitable[T]], seconds: float, setting: str) -> T:
         try:
             async with asyncio.timeout(seconds) as deadline:
-                return await work
+                return await self._in_a_session(work)
         except Exception as error:
             late = f"gave no answer in {seconds:g} s (its `{setting}`)" if deadline.expired() else None
             kind, what, said = (Lost, late, await self._way.last_words()) if late else await self._explain(error)
@@ -129,16 +154,25 @@ class Connection:
             await self._way.learn_secrets()
 
     async def _explain(self, error: BaseException) -> tuple[type[ServerFault], str, str]:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        if isinstance(error, ServerFault):
+        if isinstance(error := _first(error), ServerFault):
             return ServerFault, str(error), error.said
         if isinstance(error, Unset):
             return ServerFault, str(error), ""
         if any(isinstance(it, AuthorizationRequiredError) for it in (error, error.__cause__)):
             return ServerFault, f"needs a login: the user can run `stride login {self._name}`", ""
-        if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError | SessionNotFoundError):
-            return ServerFault, "answered with an error", error.message
+        if str(error) == _HTTP_FAILED and isinstance(self._way, Remote):
+            status = self._way.status  # a gateway that gives up does not stop the server behind it
+            return Lost if status >= 500 else ServerFault, "answered with an error", f"HTTP {status}"
+        if _is_an_answer(error) and not str(error).startswith(_CUT_OFF):
+            return ServerFault, "answered with an error", str(error)
         said = await self._way.last_words()
         cause = error.__cause__ or error
         return Lost, self._way.ended or "failed", said or str(cause) or type(cause).__name__
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+def _is_an_answer(error: BaseException) -> bool:
+    return isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError | SessionNotFoundError)

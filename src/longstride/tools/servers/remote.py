@@ -1,7 +1,7 @@
 """A server at an address, and its OAuth login. Only `log_in` ever waits for a person."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -13,9 +13,27 @@ from mcp.client.streamable_http import streamable_http_client
 from longstride.models.network import transport_to
 from longstride.policy import scripts
 from longstride.settings import Server
-from longstride.tools.servers import Host, ServerFault
+from longstride.tools.servers import LONGEST_MESSAGE, TOO_LONG, Host, ServerFault
 
 _CONNECT_SECONDS = 15
+
+
+class _Bounded(httpx2.AsyncByteStream):
+    """A body, decompressed. The SDK would read one of any size."""
+
+    def __init__(self, response: httpx2.Response) -> None:
+        self._response = response
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async with aclosing(self._response.aiter_bytes()) as chunks:
+            async for chunk in chunks:
+                if (size := size + len(chunk)) > LONGEST_MESSAGE:
+                    raise httpx2.ReadError(f"It {TOO_LONG}")
+                yield chunk
+
+    async def aclose(self) -> None:
+        await self._response.aclose()
 
 
 class _Routed(httpx2.AsyncBaseTransport):
@@ -28,7 +46,11 @@ class _Routed(httpx2.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         if (origin := (request.url.scheme, request.url.netloc)) not in self._transports:
             self._transports[origin] = transport_to(urlsplit(str(request.url)), self._host.environ)
-        return await self._transports[origin].handle_async_request(request)
+        response = await self._transports[origin].handle_async_request(request)
+        if response.is_success and response.headers.get("content-type", "").lower().startswith("text/event-stream"):
+            return response  # many messages, each of which the SDK bounds
+        headers = [it for it in response.headers.raw if it[0].lower() != b"content-encoding"]
+        return httpx2.Response(response.status_code, headers=headers, stream=_Bounded(response))
 
     async def aclose(self) -> None:
         for transport in self._transports.values():
@@ -37,6 +59,8 @@ class _Routed(httpx2.AsyncBaseTransport):
 
 class Remote:
     ended = ""
+    status = 0
+    """Of the last message that it refused."""
 
     def __init__(self, name: str, server: Server, host: Host) -> None:
         self._name, self._server, self._host = name, server, host
@@ -63,13 +87,15 @@ class Remote:
         if "authorization" not in map(str.lower, headers):
             tokens = await self._user().get_tokens()
             self._auth = self._user(tokens.authorization_server.issuer if tokens else None)
-        client = self._client(headers=headers, auth=self._auth)
+        client = self._client(headers=headers, auth=self._auth, event_hooks={"response": [self._note]})
+        bound: dict[str, Any] = {"max_sse_event_size": LONGEST_MESSAGE}
         if self._server.type == "sse":
-            async with sse_client(url, httpx_client_factory=lambda *_, **__: client) as streams:
+            async with sse_client(url, httpx_client_factory=lambda *_, **__: client, **bound) as streams:
                 yield streams
         else:
-            async with client, streamable_http_client(url, http_client=client, keep_open_on_network_error=True) as it:
-                yield it
+            opening = streamable_http_client(url, http_client=client, keep_open_on_network_error=True, **bound)
+            async with client, opening as streams:
+                yield streams
 
     async def log_in(self) -> None:
         """In the browser. Raises `OAuthError`."""
@@ -85,6 +111,10 @@ class Remote:
             return False
         await self._user(tokens.authorization_server.issuer).delete_tokens()
         return True
+
+    async def _note(self, response: httpx2.Response) -> None:
+        if response.is_error and response.request.method == "POST":
+            self.status = response.status_code
 
     def _user(
         self, issuer: str | None = None, callback: str | None = None, handler: oauth.AuthorizationHandler | None = None

@@ -1,6 +1,7 @@
 """A server that is a program. The SDK's own transport would let it outlive our death, and take lines of any length."""
 
 import asyncio
+import json
 import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -9,15 +10,14 @@ from typing import Any
 import anyio
 from anyio.abc import ObjectReceiveStream, ObjectSendStream
 from mcp.shared.message import SessionMessage
-from mcp.types import jsonrpc_message_adapter
+from mcp.types import JSONRPCMessage, jsonrpc_message_adapter
 
 from longstride.policy import scripts
 from longstride.settings import Server
-from longstride.text import some
-from longstride.tools.servers import Host, ServerFault
+from longstride.text import some, valid
+from longstride.tools.servers import LONGEST_MESSAGE, TOO_LONG, Host, ServerFault
 from longstride.workspace.programs import Program
 
-LONGEST_MESSAGE = 32 * 2**20
 _GRACE_SECONDS = 1
 
 
@@ -38,7 +38,7 @@ class Stdio:
         if not self._program:
             return ""
         await self._program.wait(0.2)
-        return self._program.errors.text().strip()[-1000:] or self._stray[:500].decode(errors="replace")
+        return self._program.errors.text().strip()[-1000:] or self._stray.decode(errors="replace")
 
     async def learn_secrets(self) -> None:
         """Its variables were learnt when it started."""
@@ -65,7 +65,7 @@ class Stdio:
             program.ended.add_done_callback(lambda _: program.kill())
             heard, for_the_sdk = anyio.create_memory_object_stream[SessionMessage | Exception]()
             from_the_sdk, to_say = anyio.create_memory_object_stream[SessionMessage]()
-            for pump in (self._listen(reader, heard), _speak(to_say, outgoing)):
+            for pump in (self._listen(reader, heard), self._speak(to_say, outgoing, program)):
                 stack.callback(asyncio.create_task(pump).cancel)
             with for_the_sdk, from_the_sdk:
                 yield for_the_sdk, from_the_sdk
@@ -84,27 +84,44 @@ class Stdio:
         return command, dict.fromkeys(scripts.ROOT_VARIABLES, str(root)) | variables
 
     async def _listen(self, reader: asyncio.StreamReader, heard: ObjectSendStream[SessionMessage | Exception]) -> None:
-        """Many servers print a banner or a log where only messages belong."""
         async with heard:
             try:
                 while line := await reader.readline():
-                    try:
-                        text = line.decode("utf-8-sig", "replace")
-                        message = jsonrpc_message_adapter.validate_json(text, by_name=False)
-                    except ValueError:
-                        self._stray = line.strip() or self._stray
-                        await asyncio.sleep(0)
-                    else:
+                    if message := message_in(line):
                         await heard.send(SessionMessage(message))
+                    else:
+                        self._stray = line.strip()[:500] or self._stray
+                        await asyncio.sleep(0)
+            except ServerFault as fault:
+                self._broke, self._stray = str(fault), line[:500]
             except ValueError:
-                self._broke = f"sent a message of more than {LONGEST_MESSAGE:,} bytes"
+                self._broke = TOO_LONG
             except (anyio.BrokenResourceError, OSError):
                 pass
 
+    async def _speak(
+        self, to_say: ObjectReceiveStream[SessionMessage], pipe: asyncio.WriteTransport, program: Program
+    ) -> None:
+        with suppress(anyio.ClosedResourceError):
+            async with to_say:
+                async for it in to_say:
+                    if pipe.get_write_buffer_size() > LONGEST_MESSAGE:
+                        self._broke = "stopped reading"
+                        program.kill()
+                    elif not pipe.is_closing():
+                        pipe.write(it.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
 
-async def _speak(to_say: ObjectReceiveStream[SessionMessage], pipe: asyncio.WriteTransport) -> None:
-    with suppress(anyio.ClosedResourceError):
-        async with to_say:
-            async for it in to_say:
-                if not pipe.is_closing():
-                    pipe.write(it.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+
+def message_in(line: bytes) -> JSONRPCMessage | None:
+    """`None` for a banner or a log, which many servers print. To skip an answer would be to wait for it in vain."""
+    try:
+        fields = json.loads(line.decode("utf-8-sig", "replace"))
+    except (ValueError, RecursionError):
+        return None
+    try:
+        # JavaScript that cuts a text within an emoji leaves half of it, which the SDK refuses.
+        return jsonrpc_message_adapter.validate_json(valid(json.dumps(fields, ensure_ascii=False)), by_name=False)
+    except (ValueError, RecursionError) as error:
+        if isinstance(fields, dict) and "jsonrpc" in fields and "method" not in fields and fields.get("id") is not None:
+            raise ServerFault("gave an answer that is not the protocol's") from error
+        return None
