@@ -76,6 +76,12 @@ def stat_of(pid):
     return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
 
 
+def is_alive(pid):
+    with suppress(OSError):
+        return stat_of(pid)[0] != "Z"
+    return False
+
+
 def descendants(pid):
     for children in Path(f"/proc/{pid}/task").glob("*/children"):
         with suppress(OSError):
@@ -100,10 +106,10 @@ def held_by(pid):
     return held
 
 
-def sample(runner):
+def sample(runner, ours):
     """Orphans come to this process, so one that lives on is counted. One that has ended is reaped, as init would."""
     total = Counter()
-    for pid in descendants(os.getpid()):
+    for pid in set(descendants(os.getpid())) - ours:
         with suppress(OSError):
             if pid != runner and int(stat_of(pid)[1]) == os.getpid() and os.waitpid(pid, os.WNOHANG)[0]:
                 continue
@@ -126,12 +132,12 @@ def medians(samples):
     return {name: median(it[name] for it in samples) for name in SLACK}
 
 
-def watch(process, model, state, seconds):
+def watch(process, ours, model, state, seconds):
     """Samples until the runner ends, and prints the medians of each twelfth of the time."""
     samples, told, began = [], 0, time.monotonic()
     print("minute", "todos", *SLACK, "state MB", "CPU s", sep=" | ")
     while process.poll() is None:
-        samples.append(sample(process.pid))
+        samples.append(sample(process.pid, ours))
         samples[-1].update(minute=(time.monotonic() - began) / 60, todos=model.todos_begun)
         if (last := samples[-1])["minute"] - samples[told]["minute"] >= seconds / 60 / 12:
             figures = [*medians(samples[told:]).values(), megabytes_in(state), last["CPU s"]]
@@ -170,15 +176,20 @@ def main():
         try:
             crew.new(*graph, checks=[f"test $(cat out/*/* | grep -c good) = {todos}"])
             server.answer(model := SlowModel(server, todos, seconds))
+            ours = set(descendants(os.getpid()))  # which the scratch project keeps for its own commands
             process = project.start("goal", "run", "--jobs", "2", "--json", quiet=True)
-            samples = watch(process, model, project.state, seconds)
+            samples = watch(process, ours, model, project.state, seconds)
+            time.sleep(1)
+            left = [it for it in set(descendants(os.getpid())) - ours if is_alive(it)]
             faults, status = compare(samples), crew.status
         finally:
             project.close()
         print(f"{status['outcome']} after {samples[-1]['minute']:.1f} minutes: {status['counts']}")
-        print(f"{status['steps']} steps, {megabytes_in(project.state):.0f} MB of state")
+        print(f"{status['steps']} steps, {megabytes_in(project.state):.0f} MB of state, {len(left)} processes left")
+        faults += ["processes outlived the runner"] * bool(left)
         faults += [f"exit code {process.returncode}: {status['reason']}"] * (status["outcome"] != "verified")
-    sys.exit("; ".join(faults) or 0)
+    print(f"FAILED: {'; '.join(faults)}" if faults else "All stayed flat.")
+    sys.exit(bool(faults))
 
 
 if __name__ == "__main__":

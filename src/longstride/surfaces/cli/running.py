@@ -40,6 +40,7 @@ def interruptibly(work: Coroutine[Any, Any, Result | int]) -> int:
 
         for number in (signal.SIGINT, *numbers):
             loop.add_signal_handler(number, cancel)
+        loop.call_later(5, collect_often)
         try:
             return result if isinstance(result := await task, int) else result.exit_code
         except asyncio.CancelledError:
@@ -48,6 +49,11 @@ def interruptibly(work: Coroutine[Any, Any, Result | int]) -> int:
     gc.freeze()  # the modules: to search them for garbage would hold up the first request
     gc.enable()
     return asyncio.run(interruptible())
+
+
+def collect_often() -> None:
+    """Once start-up is over. Each session that ends is cyclic garbage, which a long run must not pile up."""
+    gc.set_threshold(700, 5, 5)
 
 
 def hide_arguments(hidden_checks: Sequence[str]) -> None:
