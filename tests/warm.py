@@ -59,7 +59,8 @@ def can_fork(env):
     """Python or a library reads these as it starts, so a test that sets one needs a new interpreter."""
     names = env.keys() - {"PYTHON_KEYRING_BACKEND"}
     early = ("PYTHON", "LC_", "LD_", "TZ", "TEXTUAL", "ESCDELAY")
-    return env.get("LANG") == "C.UTF-8" and not any(name.startswith(early) for name in names)
+    usual = sys.platform == "linux" and env.get("LANG") == "C.UTF-8"
+    return usual and not any(name.startswith(early) for name in names)
 
 
 def modules_of(args, usual=()):
