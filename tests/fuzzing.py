@@ -13,6 +13,8 @@ def bent(value, random):
     key = random.choice(list(copy) if isinstance(copy, dict) else range(len(copy)))
     if random.random() < 0.12:
         del copy[key]
+    elif isinstance(copy, dict) and random.random() < 0.05:
+        copy["\ud83d"] = copy[key]
     else:
         copy[key] = bent(copy[key], random)
     return copy

@@ -24,6 +24,7 @@ MOST_UNREAD = 64 * 2**20
 LARGEST_LOG = 32 * 2**20
 _LONGEST_HEADER = 8192
 _LENGTH = re.compile(rb"(?i)content-length: *(\d{1,12})\b")
+_NONSENSE = "wrote something that is not the protocol"
 _JOBS = itertools.count(-1_000_000, -1)  # those of effects count up from 1
 
 Message = dict[str, Any]
@@ -41,7 +42,7 @@ class Declined(Exception):
 def understood(value: object, kind: type[T]) -> T:
     try:
         return msgspec.convert(value, kind)
-    except (msgspec.ValidationError, RecursionError) as error:
+    except (msgspec.ValidationError, UnicodeError, RecursionError) as error:
         raise Declined(f"its answer is not the protocol's ({one_line(str(error))})") from error
 
 
@@ -147,29 +148,32 @@ class Channel:
         with suppress(BlockingIOError):
             self._inbox += os.read(self._from, 2**16)
         try:
-            while not self.gone and (message := self._next()) is not None:
+            while not self.gone and (body := next_body(self._inbox)) is not None:
+                self.received += len(body)
+                if not isinstance(message := json.loads(body.decode(errors="replace")), dict):
+                    raise ValueError
                 with suppress(Declined):
                     self._receive(message)
                 self.news.set()
+        except Gone as error:
+            self.close(str(error))
         except (ValueError, RecursionError):
-            self.close("wrote something that is not the protocol")
+            self.close(_NONSENSE)
 
-    def _next(self) -> Message | None:
-        inbox = self._inbox
-        if (end := inbox.find(b"\r\n\r\n", 0, _LONGEST_HEADER)) < 0 and len(inbox) < _LONGEST_HEADER:
-            return None
-        if end < 0 or not (length := _LENGTH.search(bytes(inbox[:end]))):
-            raise ValueError
-        if (size := int(length[1])) > LARGEST_MESSAGE:
-            self.close(f"sent a message of more than {LARGEST_MESSAGE >> 20} MB")
-        if len(inbox) < end + 4 + size:
-            return None
-        message = json.loads(inbox[end + 4 : end + 4 + size].decode(errors="replace"))
-        del inbox[: end + 4 + size]
-        self.received += size
-        if not isinstance(message, dict):
-            raise ValueError
-        return message
+
+def next_body(inbox: bytearray) -> bytearray | None:
+    """Takes it out, once all of it has come."""
+    if (end := inbox.find(b"\r\n\r\n", 0, _LONGEST_HEADER)) < 0 and len(inbox) < _LONGEST_HEADER:
+        return None
+    if end < 0 or not (length := _LENGTH.search(bytes(inbox[:end]))):
+        raise Gone(_NONSENSE)
+    if (size := int(length[1])) > LARGEST_MESSAGE:
+        raise Gone(f"sent a message of more than {LARGEST_MESSAGE >> 20} MB")
+    if len(inbox) < end + 4 + size:
+        return None
+    body = inbox[end + 4 : end + 4 + size]
+    del inbox[: end + 4 + size]
+    return body
 
 
 def _opened(pipe: Path) -> int:

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from longstride.errors import StrideError
@@ -58,9 +59,9 @@ def _unmatched(errors: list[Error], others: list[Error], likeness: Callable[[Err
 
 
 def _errors_of(document: Document) -> list[Error]:
-    found = []
+    found, line = [], cache(lambda number: document.text.line(number).strip())  # all may be on one huge line
     for it in document.errors[:MOST_COMPARED]:
-        above, own, below = (document.text.line(it.range.start.line + n).strip() for n in (-1, 0, 1))
+        above, own, below = (line(it.range.start.line + n) for n in (-1, 0, 1))
         found.append(Error(it.range.start.line + 1, it.message[:2000], (above, own, below)))
     return found
 

@@ -110,7 +110,7 @@ class Inquiry:
             spots = [it for it in spots if it.position.line + 1 == line]
         else:
             spots = [it.spot for it in await self.outline(path) if it.is_called(name)] or spots
-        spots = [it for it in _occurrences(path, text, name) if it in spots] or spots
+        spots = sorted({*spots} & {*_occurrences(path, text, name)}) or spots
         meanings: dict[Spot, list[Spot]] = {}
         for spot in spots[:MOST_TRIED]:
             definitions = await self.places("definition", spot)
@@ -223,7 +223,7 @@ def _is_like(declared: Declared, query: str, last: re.Pattern[str]) -> bool:
 
 
 async def _likely(asking: Inquiry, name: str, pattern: re.Pattern[str], files: list[Path]) -> list[Path]:
-    if len(files) <= MOST_OUTLINED:
+    if len(files) <= MOST_OUTLINED or not asking.server.offers("workspaceSymbolProvider"):
         return files
     symbols = await asking.server.ask("workspace/symbol", {"query": name}, list[Symbol]) or []
     symbols = [it for it in symbols[:MOST_FOUND] if pattern.search(it.name)]

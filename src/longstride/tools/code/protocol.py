@@ -2,7 +2,8 @@
 
 import os
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote_to_bytes, urlsplit
 
@@ -108,20 +109,31 @@ class Text:
         return None if (content := content_of(path)) is None else cls(content.decode(errors="surrogateescape"))
 
     def line(self, number: int) -> str:
-        if not 0 <= number < len(self._starts):
-            return ""
-        end = self._starts[number + 1] if number + 1 < len(self._starts) else None
-        return self.sent[self._starts[number] : end].rstrip("\r\n")
+        return self.sent[self._starts[number] : self._end(number)] if 0 <= number < len(self._starts) else ""
 
     def offset(self, position: Position) -> int:
         if not 0 <= position.line < len(self._starts):
             return len(self.raw)
-        units = self.line(position.line).encode("utf-16-le")[: 2 * max(0, position.character)]
-        return self._starts[position.line] + len(units.decode("utf-16-le", errors="ignore"))
+        start, end = self._starts[position.line], self._end(position.line)
+        units = self._units(start) + max(0, position.character)
+        return bisect_right(range(end + 1), units, start, key=self._units) - 1
 
     def position(self, offset: int) -> Position:
         line = bisect_right(self._starts, offset) - 1
-        return Position(line, len(self.sent[self._starts[line] : offset].encode("utf-16-le")) // 2)
+        return Position(line, self._units(offset) - self._units(self._starts[line]))
+
+    def _end(self, line: int) -> int:
+        if line + 1 == len(self._starts):
+            return len(self.raw)
+        return (after := self._starts[line + 1]) - 1 - self.raw.endswith("\r\n", 0, after)
+
+    def _units(self, offset: int) -> int:
+        """Before it, in UTF-16. Its cost must not grow with a line's length, since a bundle is all one line."""
+        return offset + bisect_left(self._pairs, offset)
+
+    @cached_property
+    def _pairs(self) -> list[int]:
+        return [found.start() for found in re.finditer("[\U00010000-\U0010ffff]", self.sent)]
 
 
 def content_of(path: Path) -> bytes | None:

@@ -5,6 +5,7 @@ import re
 from itertools import pairwise
 from pathlib import Path
 
+from longstride.text import valid
 from longstride.tools.changes import Change
 from longstride.tools.code import lookups
 from longstride.tools.code.fleet import LIBRARIES
@@ -90,7 +91,7 @@ def _vet(context: Context, path: Path) -> None:
 
 def _change(context: Context, path: Path, text: Text, edits: list[TextEdit], to: str) -> Change:
     name = context.workspace.name(path)
-    spans = [(text.offset(it.range.start), text.offset(it.range.end), it.new_text) for it in edits]
+    spans = [(text.offset(it.range.start), text.offset(it.range.end), valid(it.new_text)) for it in edits]
     spans.sort(key=lambda span: span[:2])
     misfit = ToolError(f"{_UNDONE}: the language server's edits do not fit {name}. Use `edit`.")
     if any(start > end for start, end, _ in spans) or any(one[1] > two[0] for one, two in pairwise(spans)):

@@ -24,7 +24,7 @@ QUIET = 0.2
 MOST_MESSAGES, MOST_BYTES = 50_000, 256 * 2**20
 """That it may send between two of ours."""
 _TRY_AGAIN = (-32801, -32802)
-_NO_SUCH_METHOD = -32601
+_NO_SUCH_METHOD, _BAD_PARAMS = -32601, -32602
 _TSSERVER = "typescript.tsserverRequest"
 _CAPABILITIES = {
     "general": {"positionEncodings": ["utf-16"]},
@@ -36,6 +36,7 @@ _CAPABILITIES = {
         "didChangeWatchedFiles": {"dynamicRegistration": True, "relativePatternSupport": True},
     },
     "textDocument": {
+        "synchronization": {"didSave": True},
         "publishDiagnostics": {"versionSupport": True},
         "diagnostic": {"dynamicRegistration": True},
         "documentSymbol": {"hierarchicalDocumentSymbolSupport": True},
@@ -71,6 +72,14 @@ class _Complaints(msgspec.Struct):
     body: list[_Complaint] = []
 
 
+class _Section(msgspec.Struct):
+    section: str | None = None
+
+
+class _Sections(msgspec.Struct):
+    items: list[_Section]
+
+
 class Server:
     def __init__(self, shell: Shell, command: str, language: Language, root: Path, logs: Path, python: str) -> None:
         self.documents: dict[Path, Document] = {}
@@ -80,6 +89,7 @@ class Server:
         self._language, self._folder = language, {"uri": root.as_uri(), "name": root.name}
         self._configuration = {"python": {"pythonPath": python}}
         self._numbers = itertools.count(1)
+        self._can: dict[str, Any] = {}
         self._pulls = self._is_tsserver = False
         self._busy: set[str] = set()
         self._last_word = 0.0
@@ -95,11 +105,14 @@ class Server:
             "initializationOptions": self._language.options or {},
         }
         can = (await self.ask("initialize", hello, dict[str, Any]) or {}).get("capabilities")
-        can = understood(can, dict[str, Any])
-        self._pulls = can.get("diagnosticProvider") not in (None, False)
-        self._is_tsserver = _TSSERVER in str(can.get("executeCommandProvider"))
+        self._can = understood(can, dict[str, Any])
+        self._pulls = self.offers("diagnosticProvider")
+        self._is_tsserver = _TSSERVER in str(self._can.get("executeCommandProvider"))
         self._tell("initialized", {})
         self._tell("workspace/didChangeConfiguration", {"settings": self._configuration})
+
+    def offers(self, capability: str) -> bool:
+        return self._can.get(capability) not in (None, False)
 
     def show(self, path: Path, text: Text | None) -> None:
         """`None` closes it."""
@@ -118,7 +131,11 @@ class Server:
             self.epoch += 1
             changed = {"textDocument": name | {"version": document.version}, "contentChanges": [{"text": text.sent}]}
             self._tell("textDocument/didChange", changed)
-            self._tell("textDocument/didSave", {"textDocument": name})
+            match self._can.get("textDocumentSync"):
+                case {"save": {"includeText": True}}:
+                    self._tell("textDocument/didSave", {"textDocument": name, "text": text.sent})
+                case {"save": True | dict()} | 1 | 2:
+                    self._tell("textDocument/didSave", {"textDocument": name})
         self.documents[path] = document
 
     def touched(self, files: Mapping[Path, int]) -> None:
@@ -215,14 +232,22 @@ class Server:
     def _answer(self, method: str, params: Any) -> Message:
         """A server may not change files, so `workspace/applyEdit` is among the methods that do not exist."""
         if method == "workspace/configuration":
-            items = understood(params, dict[str, list[dict[str, Any]]]).get("items", [])
-            return {"result": [self._configuration.get(str(item.get("section"))) for item in items]}
+            try:
+                return {"result": [self._section(it.section) for it in understood(params, _Sections).items]}
+            except Declined as error:  # it would wait for ever
+                return {"error": {"code": _BAD_PARAMS, "message": str(error)}}
         if method == "workspace/workspaceFolders":
             return {"result": [self._folder]}
         self._pulls |= method == "client/registerCapability" and "textDocument/diagnostic" in str(params)
         if method.startswith(_AGREED):
             return {"result": None}
         return {"error": {"code": _NO_SUCH_METHOD, "message": f"{method} is not supported"}}
+
+    def _section(self, name: str | None) -> object:
+        found: object = self._configuration
+        for key in name.split(".") if name else ():
+            found = found.get(key) if isinstance(found, dict) else None
+        return found
 
 
 def _errors(diagnostics: list[Diagnostic]) -> list[Diagnostic]:
