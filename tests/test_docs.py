@@ -125,7 +125,7 @@ class Reader:
 
     def _types(self, command, code):
         words = shlex.split(command)[1:]
-        if not words or (words[0] != "-p" and (words[0],) not in flags_by_command()):
+        if not words or (words[0] not in ("-p", "--version") and (words[0],) not in flags_by_command()):
             with Terminal(self.project, *words) as app:
                 app.shows("verified" if words else "compatible/scripted")
                 app.quit()

@@ -23,10 +23,6 @@ def files_in(folder):
 @pytest.mark.real
 def test_a_wheel_built_from_a_git_url_runs_the_demo_and_names_the_extras_that_it_lacks(project):
     source, venv = project.folder / "source", project.folder / "venv"
-        "UV_TOOL_DIR": project.folder / "tools",
-        "UV_TOOL_BIN_DIR": project.folder / "bin",
-        "UV_PYTHON": sys.executable,
-    }
     shutil.copytree(CHECKOUT / "src", source / "src")
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(CHECKOUT / name, source)
