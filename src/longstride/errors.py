@@ -13,8 +13,8 @@ class MissingExtra(UsageError):
     def __init__(self, extra: str, needed_by: str) -> None:
         # By its path: a package index may hold a stranger's package of our name.
         super().__init__(
-            f"{needed_by} needs the `{extra}` extra. In your clone of Longstride, install it as you did before, with "
-            f"that extra: `pip install '.[{extra}]'`, or `uv tool install --force '.[{extra}]'`."
+            f"{needed_by} needs the `{extra}` extra. Install Longstride as you did before, with that extra. "
+            f"In a clone: `pip install '.[{extra}]'`, or `uv tool install --force '.[{extra}]'`."
         )
 
 

@@ -32,6 +32,11 @@ from longstride.testing import call, say, shell
         (["run", " "], "empty"),
         (["run", "Fix", "the", "bug"], "'the bug'. Put a text of several words in quotes"),
         (["--json", "run", "x"], "flags after the command"),
+        (["run", "x", "--max-steps", "1k"], "'1k' is not a valid whole number"),
+        (["help", "run"], "Did you mean `stride --help`?"),
+        (["stauts"], "Did you mean `stride goal status` or `stride workflow status`?"),
+        (["fix", "the", "bug"], "put it in quotes"),
+        (["login", "anthropic"], "/login"),
         (["resume"], "no session"),
         (["resume", "Try again"], "--message"),
         (["agents", "cancel"], "cancel NAME"),
@@ -151,6 +156,12 @@ def test_the_doctor_names_what_is_broken(project):
     project.configure("nonsense = 1")
     doctor = project.stride("doctor")
     assert doctor.code == 1 and re.search("broken +settings .*nonsense", doctor.out)
+
+
+def test_the_doctor_does_not_send_you_to_itself(project):
+    project.configure('sandbox = "seatbelt"')
+    [sandbox] = [it for it in project.stride("doctor", "--json").json if it["topic"] == "sandbox"]
+    assert sandbox["health"] == "broken" and "macOS" in sandbox["text"] and "doctor" not in sandbox["text"]
 
 
 def test_the_demo_replays_and_says_so_when_there_is_no_model(project):

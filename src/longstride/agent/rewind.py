@@ -166,7 +166,8 @@ def _spans(session: Session, *, after: int) -> list[undo.Span]:
 
 def _check_step(session: Session, step: int) -> None:
     if not 0 <= step <= session.steps:
-        raise UsageError(f"Session {session.id} has steps 1 to {session.steps}. `stride show` numbers them.")
+        has = f"steps 1 to {session.steps}" if session.steps else "no steps"
+        raise UsageError(f"Session {session.id} has {has}. `stride show` numbers them.")
 
 
 def _from_elsewhere(journal: Journal, session: Session) -> Depot:

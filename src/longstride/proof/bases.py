@@ -31,11 +31,13 @@ def choose(snapshots: Snapshots, wanted: str | None, environ: Mapping[str, str])
     """The commit, and its tree: HEAD if the files have changes, else the merge base with the default branch."""
     root = snapshots.place.root
     if not snapshots.place.git_dir:
-        raise UsageError(f"{root} is not in a git repository, so there is no base to compare with. Commit one first.")
+        raise UsageError(
+            f"{root} is not in a git repository, so there is no base to compare with. Run `git init`, and commit."
+        )
     tree = snapshots.take()
     shallow = git("rev-parse", "--is-shallow-repository", cwd=root).strip() == b"true"
     if not (head := commit_of(root, "HEAD")):
-        raise UsageError("The repository has no commit yet, so there is no base to compare with. Commit one first.")
+        raise UsageError("The repository has no commit yet, so there is no base to compare with. Commit first.")
     if wanted is not None:
         if not (commit := commit_of(root, wanted)):
             raise UsageError(f"--base {wanted!r} names no commit here. " + (_SHALLOW if shallow else "Fetch it first."))

@@ -1,6 +1,7 @@
 """What works on this machine, found by trying it."""
 
 import os
+import re
 import shutil
 import tempfile
 from dataclasses import dataclass
@@ -45,11 +46,9 @@ class Finding:
 
 async def examine(cwd: Folder) -> list[Finding]:
     place, environ = Place.find(cwd), dict(os.environ)
-    home, settings, findings = Home.find(environ), Settings(), []
-    topic, grants = "git", []
+    home, settings, findings = Home.find(environ), Settings(), [_git(place)]
+    topic, grants = "journal", []
     try:
-        findings.append(Finding(topic, Health.GOOD, git("--version", cwd=place.cwd).decode().strip()))
-        topic = "journal"
         with Journal(home) as journal:
             free = shutil.disk_usage(home.state).free
             room = f"{free / 2**30:.1f} GB free" + (f" in {home.state}" if journal.shared else "")
@@ -77,6 +76,13 @@ async def examine(cwd: Folder) -> list[Finding]:
         *(_hook(hook, place, grants) for hook in settings.hooks),
         *await _servers(settings, place, home, environ, grants),
     ]
+
+
+def _git(place: Place) -> Finding:
+    try:
+        return Finding("git", Health.GOOD, git("--version", cwd=place.cwd).decode().strip())
+    except (StrideError, OSError) as error:
+        return Finding("git", Health.BROKEN, str(error))
 
 
 def _blobs(journal: Journal) -> Finding:
@@ -166,7 +172,7 @@ async def _sandbox(settings: Settings, place: Place) -> Finding:
         if backend is not Backend.NONE and not await _stops_a_write(backend):
             return Finding("sandbox", Health.BROKEN, f"{backend} starts, but did not behave. Try another --sandbox.")
     except StrideError as error:
-        return Finding("sandbox", Health.BROKEN, str(error))
+        return Finding("sandbox", Health.BROKEN, re.sub(r" (Run )?`stride doctor`.*", "", str(error)))
     holds = (
         "none, so `auto` asks before each change"
         if backend is Backend.NONE

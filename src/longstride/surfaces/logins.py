@@ -37,7 +37,7 @@ def _at(name: str, cwd: Folder, work: Callable[[Remote], Coroutine[Any, Any, T]]
         settings, notes = config.load(journal, place.root, config.ProjectSettings.read(place.root), environ)
     if not (server := settings.mcp_servers.get(name)):
         names = list(settings.mcp_servers)
-        known = f"The servers are: {some(names, 20) or 'none'}."
+        known = f"The servers are: {some(names, 20)}." if names else "A model's key is stored by /login in `stride`."
         raise UsageError(" ".join([f"There is no MCP server `{name}`{nearest(name, names)}.", known, *notes]))
     if not server.url:
         raise UsageError(f"`{name}` is a program, and has no login. Give it a key through its `env`.")

@@ -30,6 +30,25 @@ class _Stride(click.Group):
             self._take_from(module)
         return super().list_commands(ctx)
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if not (ctx.resilient_parsing or args[0].startswith("-") or self.get_command(ctx, args[0])):
+            ctx.fail(f"There is no command {args[0]!r}. {self._instead(args[0].lower())}")
+        return super().resolve_command(ctx, args)
+
+    def _instead(self, word: str) -> str:
+        from difflib import get_close_matches
+
+        shown = {name: it for name, it in self.commands.items() if not it.hidden}
+        below = [f"{name} {it}" for name, group in shown.items() for it in getattr(group, "commands", ())]
+        known = [*shown, "--help", "--version", *below]
+        last = {it: it.split()[-1].lstrip("-") for it in known}
+        close = get_close_matches(word, last.values(), n=1, cutoff=0.75)
+        if meant := [f"`stride {it}`" for it in known if last[it] in close]:
+            return f"Did you mean {' or '.join(meant[:3])}?"
+        return 'To give a task, put it in quotes: `stride "Fix the failing test"`.'
+
     def _take_from(self, module: str) -> None:
         for command in import_module(f"{__name__}.{module}").COMMANDS:
             self.add_command(command)

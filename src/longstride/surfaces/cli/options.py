@@ -20,6 +20,8 @@ class _Flag(click.Option):
 
 
 def flag(*names: str, help: str, **how: Any) -> Decorator:
+    if isinstance(kind := how.get("type"), click.IntRange | click.FloatRange):
+        kind.name = "whole number" if isinstance(kind, click.IntRange) else "number"  # for its errors
     return click.option(*names, cls=_Flag, help=f"{help} Repeatable." if how.get("multiple") else help, **how)
 
 
