@@ -13,6 +13,7 @@ from longstride.journal import events as ev
 from longstride.journal.eval_events import EvaluationBegan, Pin, TrialScored
 from longstride.journal.records import Outcome, Reply
 from longstride.journal.store import Journal, Kind, Stream, new_id
+from longstride.release import VERSION
 from longstride.settings import Backend, Profile, Settings
 from longstride.strides.adaptation import Adaptation
 from longstride.strides.evaluation import design, running
@@ -35,7 +36,7 @@ def evaluated(journal, passing, *failing, repeats=5, tasks=3, served="m-1", **se
     """Every trial of the arm `passing` passes, and every other fails."""
     pins = tuple(Pin(str(number), "", "change") for number in range(tasks))
     arms = design.arms((), [passing, *failing], ())
-    versions_now = versions.tool_version(), versions.release()
+    versions_now = versions.tool_version(), VERSION
     began = EvaluationBegan(Settings(model=WORK.model, **settings), *versions_now, pins, arms, repeats)
     evaluation = running.begin(journal, began)
     for number, task, arm, repeat in design.trials(began):

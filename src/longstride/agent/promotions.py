@@ -12,6 +12,7 @@ from longstride.journal import events as ev
 from longstride.journal.eval_events import AdaptationEvent, ProfilePromoted, ProfileRolledBack, Subject
 from longstride.journal.records import Outcome
 from longstride.journal.store import Conflict, Journal, Kind, Stream
+from longstride.release import VERSION
 from longstride.settings import Profile, Settings
 from longstride.text import count
 
@@ -83,7 +84,7 @@ def promoted(journal: Journal, settings: Settings) -> Profile | None:
         return None
     if not (promotions := Promotions(journal)).history:
         return None
-    subject = Subject(settings.model, versions.tool_version(), versions.release(), settings.work_class)
+    subject = Subject(settings.model, versions.tool_version(), VERSION, settings.work_class)
     with suppress(Conflict):
         promotions.watch(subject)
         return promotions.of(subject)

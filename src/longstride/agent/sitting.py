@@ -25,6 +25,7 @@ from longstride.journal.store import Journal, Kind, Stream, new_id
 from longstride.models.choice import choose
 from longstride.models.client import Model
 from longstride.policy import config
+from longstride.release import VERSION
 from longstride.settings import Backend, Server, Settings
 from longstride.text import plain, valid
 from longstride.tools import output
@@ -330,7 +331,7 @@ class Sitting:
     def _starting(self, system: str) -> list[ev.Event]:
         settings, overseer = config.stored(self.settings), self._overseer
         hashes = (versions.hashed(system), versions.tools_of(settings)) if system else ()
-        started = ev.RunStarted(settings, overseer.assignment, versions.release(), *hashes)
+        started = ev.RunStarted(settings, overseer.assignment, VERSION, *hashes)
         script = overseer.script if overseer.script != self.session.script else None
         return [started, *([ev.Scripted(script)] if script else [])]
 

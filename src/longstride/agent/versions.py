@@ -6,13 +6,8 @@ import msgspec
 
 from longstride.agent import opening, tools  # noqa: F401  (which are among the default ones)
 from longstride.journal.blobs import digest
-from longstride.release import VERSION
 from longstride.settings import Mode, Settings
 from longstride.tools import registry
-
-
-def release() -> str:
-    return VERSION
 
 
 @functools.cache

@@ -11,7 +11,6 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import Worker as Poller
 
-from longstride.agent import versions
 from longstride.cluster import staff
 from longstride.cluster.clones import Clones
 from longstride.cluster.posts import HandedBack, Machine
@@ -19,6 +18,7 @@ from longstride.cluster.projects import Projects
 from longstride.cluster.queues import ACTIVITY, Job, Order, Queues, Task
 from longstride.errors import StrideError, Unreachable
 from longstride.journal.store import Journal, new_id
+from longstride.release import VERSION
 
 MOST_CHORES = 200
 _BEAT, _LONGEST_IDLE = 1, 300
@@ -61,7 +61,7 @@ class Worker:
                 machine.queues.client,
                 task_queue=queue,
                 identity=f"{machine.name} {id}",
-                build_id=versions.release(),
+                build_id=VERSION,
                 graceful_shutdown_timeout=timedelta(seconds=drain),
                 max_heartbeat_throttle_interval=timedelta(seconds=2 * _BEAT),
                 disable_eager_activity_execution=True,
@@ -70,7 +70,7 @@ class Worker:
             pollers[poller] = asyncio.create_task(poller.run())
 
         with self._journal.presence(staff.STREAM.id, id), self._journal.watch([staff.STREAM.id]) as watch:
-            known.advertise(staff.Advertised(id, machine.name, machine.labels, self._jobs, versions.release()))
+            known.advertise(staff.Advertised(id, machine.name, machine.labels, self._jobs, VERSION))
             # No workflow stays with this worker, which may hang. A busy machine must not be taken for a deadlock.
             poll(machine.queues.base, workflows=[Job], max_cached_workflows=0, debug_mode=True)
             try:

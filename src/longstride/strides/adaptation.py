@@ -18,6 +18,7 @@ from longstride.agent import versions
 from longstride.agent.promotions import FAILURES, Promotions, real_runs
 from longstride.journal.eval_events import Control, ProfilePromoted, ProfileRolledBack, Subject, TrialScored
 from longstride.journal.store import Journal
+from longstride.release import VERSION
 from longstride.settings import LAYERS, Profile, WorkClass
 from longstride.strides.evaluation import design
 from longstride.strides.evaluation.ledger import Evaluation, Pair
@@ -229,7 +230,7 @@ class Adaptation:
 
 
 def applies(subject: Subject) -> bool:
-    return (subject.tools, subject.release) == (versions.tool_version(), versions.release())
+    return (subject.tools, subject.release) == (versions.tool_version(), VERSION)
 
 
 def _command(subject: Subject, challenge: Challenge) -> str:

@@ -2,10 +2,11 @@
 
 import os
 import re
-import shutil
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
+
+from longstride.workspace.files import make_folder, remove
 
 BYTECODE, GO, CARGO = "bytecode", "go", "cargo"
 _LIBRARY = re.compile(r".*/(?:site|dist)-packages|lib(?:64)?/(?:python|pypy)3\.\d+t?")
@@ -28,11 +29,11 @@ def _clear(folder: Path, *, depth: int) -> None:
     _unlock(folder)
     for entry in entries(folder):
         if entry.is_symlink() or not entry.is_dir() or depth > 40:
-            _remove(entry)
+            remove(entry)
         elif not _LIBRARY.fullmatch(f"{folder.name}/{entry.name}"):
             _clear(entry, depth=depth + 1)
             if not entries(entry):
-                _remove(entry)
+                remove(entry)
 
 
 def _forget(folder: Path, packages: set[str], *, depth: int) -> None:
@@ -42,9 +43,9 @@ def _forget(folder: Path, packages: set[str], *, depth: int) -> None:
     for entry in entries(folder):
         if folder.name in (".fingerprint", "build"):
             if entry.name in packages or entry.name.rpartition("-")[0] in packages:
-                _remove(entry)
+                remove(entry)
         elif entry.is_symlink():
-            _remove(entry)
+            remove(entry)
         elif depth < 5 and entry.name not in ("deps", "incremental", "doc") and entry.is_dir():
             _forget(entry, packages, depth=depth + 1)
 
@@ -57,20 +58,6 @@ def entries(folder: Path) -> list[Path]:
         return []
 
 
-def _remove(path: Path) -> None:
-    """Never follows a link, and is not stopped by a folder that was made read-only."""
-    if path.is_symlink() or not path.is_dir():
-        path.unlink(missing_ok=True)
-        return
-    shutil.rmtree(path, ignore_errors=True)
-    if path.exists():
-        _unlock(path)
-        for entry in entries(path):
-            _remove(entry)
-        with suppress(OSError):
-            path.rmdir()
-
-
 def _unlock(folder: Path) -> None:
     if not folder.is_symlink() and not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
         with suppress(OSError):
@@ -79,8 +66,6 @@ def _unlock(folder: Path) -> None:
 
 def _own_folder(path: Path) -> Path:
     """A real folder at `path`, whatever an earlier check left there."""
-    if path.is_symlink() or not path.is_dir():
-        path.unlink(missing_ok=True)
-    path.mkdir(parents=True, exist_ok=True)
-    _unlock(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(path)
     return path

@@ -10,7 +10,7 @@ import re
 import shutil
 import stat
 import tempfile
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from subprocess import Popen
 
@@ -361,13 +361,3 @@ def parse_listing(output: bytes) -> dict[str, Version]:
         mode, _, blob = header.split()
         files[path] = Version(mode, blob)
     return files
-
-
-def merged(spans: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
-    """Spans of (tree before, tree after), joined wherever nobody else changed a file in between."""
-    result: list[tuple[str, str]] = []
-    for before, after in spans:
-        if result and result[-1][1] == before:
-            before = result.pop()[0]
-        result.append((before, after))
-    return result

@@ -9,11 +9,21 @@ from pathlib import Path
 
 from longstride.workspace.files import parent_of, replace_file
 from longstride.workspace.git import git
-from longstride.workspace.snapshots import Changes, Snapshots, merged
+from longstride.workspace.snapshots import Changes, Snapshots
 from longstride.workspace.trees import EXECUTABLE, LINK, Version
 
 Span = tuple[str, str]
 _MARKER = re.compile(rb"(?m)^(<{7} yours|>{7} landed)")
+
+
+def merged(spans: Sequence[Span]) -> list[Span]:
+    """Spans of (tree before, tree after), joined wherever nobody else changed a file in between."""
+    result: list[Span] = []
+    for before, after in spans:
+        if result and result[-1][1] == before:
+            before = result.pop()[0]
+        result.append((before, after))
+    return result
 
 
 def net_changes(snapshots: Snapshots, spans: Sequence[Span]) -> Changes:

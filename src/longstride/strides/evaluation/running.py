@@ -21,6 +21,7 @@ from longstride.journal.eval_events import Arm, EvaluationBegan, Pin, TrialDelay
 from longstride.journal.records import Outcome
 from longstride.journal.store import Journal, Kind, Stream, new_id
 from longstride.policy import config
+from longstride.release import VERSION
 from longstride.settings import CEILINGS, Backend, Settings
 from longstride.strides import report
 from longstride.strides.evaluation import design, driving, grading, scoring, suite
@@ -86,7 +87,7 @@ async def designed(
         settings = structs.replace(settings, model=None, base_url=None)
     pins = tuple(Pin(task.id, task.digest, task.work_class) for task in tasks)
     where = str(folder) if folder else None
-    began = EvaluationBegan(settings, versions.tool_version(), versions.release(), pins, tuple(arms), repeats, where)
+    began = EvaluationBegan(settings, versions.tool_version(), VERSION, pins, tuple(arms), repeats, where)
     return began, observer.texts + [_OUTSIDE] * any(arm.agent_command for arm in arms)
 
 
@@ -148,7 +149,7 @@ class Runner:
 
     def _pinned_tasks(self) -> dict[str, Task]:
         began, again = self.evaluation.began, "Results would not be comparable, so start a new evaluation."
-        if (began.tools, began.release) != (versions.tool_version(), versions.release()):
+        if (began.tools, began.release) != (versions.tool_version(), VERSION):
             raise UsageError(f"Longstride has changed since this evaluation began under {began.release}. {again}")
         folder = Path(began.suite) if began.suite else None
         tasks = {task.id: task for task in suite.load(folder)}

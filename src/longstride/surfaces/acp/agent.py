@@ -12,7 +12,6 @@ from acp import PROTOCOL_VERSION, RequestError
 from acp import schema as acp
 from acp.agent.connection import AgentSideConnection
 
-from longstride.agent import versions
 from longstride.agent.catalogue import find, listing
 from longstride.agent.ending import explain
 from longstride.agent.result import Result
@@ -24,6 +23,7 @@ from longstride.journal.store import Journal
 from longstride.models.choice import NoModel
 from longstride.models.keys import NoKey
 from longstride.policy import config
+from longstride.release import VERSION
 from longstride.settings import Server, Settings, server_from
 from longstride.surfaces.acp import calls, commands, prompts
 from longstride.surfaces.acp.editor import Editor
@@ -85,7 +85,7 @@ class Agent:
         )
         return acp.InitializeResponse(
             protocol_version=PROTOCOL_VERSION,
-            agent_info=acp.Implementation(name="longstride", title="Longstride", version=versions.release()),
+            agent_info=acp.Implementation(name="longstride", title="Longstride", version=VERSION),
             auth_methods=[login] if offered.auth and offered.auth.terminal else [],
             agent_capabilities=acp.AgentCapabilities(
                 load_session=True,

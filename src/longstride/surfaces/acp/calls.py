@@ -14,7 +14,8 @@ from longstride.settings import Mode
 from longstride.surfaces.transcript import headline
 from longstride.text import clip, fenced, inert, one_line, some, valid
 from longstride.tools import registry
-from longstride.workspace.snapshots import Snapshots, merged
+from longstride.workspace.snapshots import Snapshots
+from longstride.workspace.undo import merged
 
 Content = list[Any]
 MOST_DIFFS, LARGEST_DIFF, LONGEST_OUTPUT = 50, 500_000, 20_000

@@ -16,13 +16,13 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 from mcp.shared.exceptions import MCPError
 
-from longstride.agent import versions
 from longstride.agent.ending import explain
 from longstride.errors import StrideError, UsageError
 from longstride.goals.visit import Move
 from longstride.home import Home
 from longstride.journal.store import Journal
 from longstride.policy import config
+from longstride.release import VERSION
 from longstride.settings import Settings, nearest
 from longstride.surfaces.mcp import proving, tools
 from longstride.surfaces.mcp.calls import Caller, Discretion, must_be_sandboxed
@@ -42,7 +42,7 @@ async def serve(cwd: str | None, base: str | None, checkouts: str | None, flags:
         calls = _Calls(journal, place, base, flags, Claims(journal, place, folder))
         server = Server(
             "longstride",
-            version=versions.release(),
+            version=VERSION,
             instructions=tools.INSTRUCTIONS,
             on_list_tools=_list_tools,
             on_call_tool=calls.call,
