@@ -41,6 +41,7 @@ class Connection:
             raise UsageError(f"The base URL is not valid ({error}). Check --base-url.") from None
         self.target = target
         self._proxy = proxy_variable(target.base, environ)
+        self._absent: set[str] = set()
         self._client = httpx2.AsyncClient(
             transport=transport_to(target.base, environ), trust_env=False, headers={"User-Agent": "longstride"}
         )
@@ -52,10 +53,14 @@ class Connection:
         self, url: str, headers: Mapping[str, str], body: dict[str, Any] | None = None, seconds: float = 0
     ) -> Any:
         """A side question, whose answer is JSON. Any failure is None, since many servers know no such question."""
+        if url in self._absent:
+            return None
         with suppress(httpx2.HTTPError, OSError, *_MISSHAPEN):
             request = self._client.stream("POST" if body else "GET", url, headers=headers, json=body, timeout=None)
             async with asyncio.timeout(seconds or _PROBE_SECONDS), request as response:
                 text = await _start_of(response, _LARGEST_DOCUMENT)
+                if not body and response.status_code in (404, 405, 501):
+                    self._absent.add(url)
                 return json.loads(text) if response.is_success else None
         return None
 
