@@ -79,6 +79,13 @@ def test_conversations_can_share_a_model(talk, server, name):
     assert chat.run(ask_all()) == ["A", "B", "C"]
 
 
+def test_arguments_nested_too_deeply_to_encode_are_mended_too(talk, server, name):
+    server.script(call("read", '{"a":' * 500 + "1" + "}" * 500))
+    chat = talk(name)
+    assert chat.step().calls and chat.step().text == "Done."
+    assert "invalid_arguments" in server.requests[1].text
+
+
 @pytest.mark.parametrize(
     "history",
     [

@@ -89,6 +89,10 @@ DIALECTS = {
     ),
     "no arguments": (piece("read", None, index=0, id="a") + piece("read", " ", index=1, id=" "), ["{}", "{}"]),
     "an object": (piece("read", {"path": "a"}, index=0, id=7), ['{"path": "a"}']),
+    "braces, and the name each time": (
+        "".join(piece("read", it, id="a") for it in ['{"a":"', *"}x" * 300, '"}']) + piece("read", B, id="b"),
+        ['{"a":"' + "}x" * 300 + '"}', B],
+    ),
     "a husk": (piece("read", A, index=0, id="a") + piece(index=1), [A]),
 }
 
@@ -280,6 +284,11 @@ NON_ANSWERS = {
     "call lost": ("compatible/m", delta("tool_calls", content="I will read it.") + DONE),
     "garbled": ("compatible/m", delta(content="rm -r a") + "data: {oops\n\n" + delta("stop") + DONE),
     "misshapen": ("compatible/m", delta("stop", content=5) + DONE),
+    "state too deep": ("compatible/m", delta("stop", content="Hi", extra_content=json.loads("[" * 500 + "]" * 500))),
+    "state not JSON": (
+        "compatible/m",
+        delta("stop", content="Hi", extra_content=[float("inf"), "?"]).replace("?", r"\ud83d"),
+    ),
     "error": ("compatible/m", delta(content="Half") + events({"error": {"code": 502, "message": "Upstream"}}) + DONE),
     "error event": ("compatible/m", delta(content="Half") + "event: error\ndata: boom\n\n" + DONE),
     "error as reason": ("compatible/m", delta("error", content="Half") + DONE),

@@ -2,10 +2,11 @@
 
 import json
 import os
+from contextlib import suppress
 from enum import Enum, auto
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import DecodeError, Struct, field
 from msgspec.json import decode
 
 from longstride.journal.records import Call, Reply, Usage
@@ -13,6 +14,7 @@ from longstride.models.encoding import encode, json_object, whole, whole_json
 from longstride.models.faults import Cause, Fault
 
 EMPTY = "The reply was empty"
+_DEEPEST = 100
 
 
 class Ending(Enum):
@@ -87,6 +89,25 @@ def argument_text(arguments: Any) -> str:
     return arguments if isinstance(arguments, str) else "" if arguments is None else json.dumps(arguments)
 
 
+def arguments_of(call: Call) -> dict[str, Any] | None:
+    """`None` unless they are an object that is safe to walk and to encode."""
+    arguments = json_object(call.arguments)
+    return arguments if _is_shallow(arguments) else None
+
+
+def _is_shallow(value: Any, levels: int = _DEEPEST) -> bool:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return levels > 0 and all(_is_shallow(it, levels - 1) for it in inner)
+
+
+def _stored(state: Any) -> Any:
+    """Through JSON, so that it equals what a later process will load from the journal."""
+    with suppress(DecodeError):  # such as of a number that JSON cannot hold
+        if _is_shallow(state):
+            return decode(encode(state))
+    raise Fault(Cause.PASSING, "The reply was garbled")
+
+
 def finish(draft: Draft, model: str, cost: float | None, used_ids: set[str], *, may_be_empty: bool) -> Reply:
     """Raises the fault if the draft is no answer. Adds the reply's call ids to `used_ids`."""
     if fault := _fault(draft):
@@ -104,8 +125,7 @@ def finish(draft: Draft, model: str, cost: float | None, used_ids: set[str], *, 
         calls=tuple(calls),
         usage=Usage(draft.tokens.input, draft.tokens.cache_read, draft.tokens.output, cost),
         model=model,
-        # Through JSON, so that it equals what a later process will load from the journal.
-        state=decode(encode(draft.state)) if draft.state else None,
+        state=_stored(draft.state) if draft.state else None,
         cut=draft.ending is Ending.CUT,
         served=draft.served,
     )

@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from longstride.journal.records import Call, Image, Reply
 from longstride.models.conversation import Message, Prompt, ToolResult, UserMessage
-from longstride.models.encoding import encode, json_object
+from longstride.models.draft import arguments_of
+from longstride.models.encoding import encode
 from longstride.models.quirks import Json
 from longstride.models.wires.wire import Content, Picture, Result, Turn, Wire
 from longstride.text import clip
@@ -94,6 +95,6 @@ class History:
 
 def _mended(call: Call) -> Call:
     arguments = call.arguments
-    if json_object(arguments) is None:
+    if arguments_of(call) is None:
         arguments = encode({"invalid_arguments": clip(arguments, 300)}).decode()
     return Call(call.id, re.sub(r"[^A-Za-z0-9_-]", "_", call.name[:64]) or "unnamed", arguments)

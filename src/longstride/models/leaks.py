@@ -7,7 +7,7 @@ from collections.abc import Collection
 from typing import Any
 
 from longstride.journal.records import Reply
-from longstride.models.encoding import json_object
+from longstride.models.draft import arguments_of
 
 # No pattern here is compiled before it is needed, since this is loaded before the first request.
 # Each is a format's opening together with the start of a real call, so that its bare name in a sentence is no match.
@@ -19,7 +19,7 @@ _MARKUP = "|".join(
         r"<[|｜]tool[▁_]calls?(?:_section)?[▁_]begin[|｜]>\s*(?:<|[\w.:-]+\s*<)",  # DeepSeek, Kimi
         r"<\|tool_call(?:_start)?\|?>\s*(?:call:|[{\[])",  # Gemma, Granite, Liquid
         r"<\|python_tag\|>\s*(?:\{|[\w.]+\()",  # Llama
-        r"\bto=functions\.[\w-]+[^\n{]{0,60}\s*\{",  # Harmony
+        r"\bto=functions\.[\w-]++[^\n{]{0,60}+\s*+\{",  # Harmony
         r"\[TOOL_CALLS\]\s*(?:\[\s*\{|[\w-]+\s*(?:\[ARGS\]|\[CALL_ID\]|\{))",  # Mistral
     )
 )
@@ -65,7 +65,7 @@ def final_answer(reply: Reply, tool_names: Collection[str]) -> str | None:
     if reply.cut or len(reply.calls) != 1:
         return None
     call = reply.calls[0]
-    arguments = json_object(call.arguments)
+    arguments = arguments_of(call)
     name = re.sub(r"[\s_-]", "", call.name.lower().removeprefix("functions."))
     if call.name in tool_names or not re.fullmatch(_ANSWER_TOOL, name) or arguments is None:
         return None
@@ -78,16 +78,17 @@ def final_answer(reply: Reply, tool_names: Collection[str]) -> str | None:
 def _is_json_call(text: str, tool_names: Collection[str]) -> bool:
     """Whether the text is calls and nothing else, apart from a closing tag whose opening the server ate."""
     rest = text.removesuffix("</tool_call>").strip()
-    while rest:
+    for _ in range(_MOST_CANDIDATES if rest else 0):  # so many calls in a row leave no doubt
         try:
             value, end = json.JSONDecoder(strict=False).raw_decode(rest)
+            if not _names_tool(value, tool_names):
+                return False
         except (ValueError, RecursionError):
             # Broken JSON is a common reason for a server's parser to let a call through as text.
             opening = re.match(r'\[?\s*\{\s*"name":\s*"([\w.-]+)",\s*"arguments":', rest)
             return opening is not None and opening[1] in tool_names
-        if not _names_tool(value, tool_names):
-            return False
-        rest = rest[end:].lstrip(" \t\r\n,;")
+        if not (rest := rest[end:].lstrip(" \t\r\n,;")):
+            break
     return bool(text)
 
 

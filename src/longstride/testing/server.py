@@ -133,7 +133,7 @@ class _Handler(BaseHTTPRequestHandler):
             return
         self.wfile.flush()
         for piece in filter(None, body):
-            data = piece.encode()
+            data = piece.encode() if isinstance(piece, str) else piece
             self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
             self.wfile.flush()
         self.wfile.write(b"0\r\n\r\n")

@@ -21,7 +21,7 @@ class Turn:
 
 @dataclass(frozen=True)
 class Raw:
-    body: bytes | Iterable[str]
+    body: bytes | Iterable[str | bytes]
     status: int
     headers: Mapping[str, str]
 
@@ -47,7 +47,9 @@ def edit(path: str, old: str, new: str) -> Turn:
 
 
 def raw(
-    body: str | bytes | dict[str, Any] | Iterable[str], status: int = 200, headers: Mapping[str, str] | None = None
+    body: str | bytes | dict[str, Any] | Iterable[str | bytes],
+    status: int = 200,
+    headers: Mapping[str, str] | None = None,
 ) -> Raw:
     """An HTTP response as given. A dict goes as JSON; an iterable goes piece by piece, so it can dawdle or stall."""
     kind = "application/json" if status != 200 or isinstance(body, dict) else "text/event-stream"

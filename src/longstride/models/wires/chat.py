@@ -11,6 +11,10 @@ from longstride.models.encoding import json_object, whole
 from longstride.models.quirks import Json
 from longstride.models.wires.wire import Content, Reader, Result, Turn, Wire, error_in
 
+_LONGEST_NAME = 64
+_MOST_LOOKS = 200
+_WORDS_IN = {"reasoning.text": "text", "reasoning.summary": "summary"}
+
 
 class Chat(Wire):
     """A turn's state is the fields that go back on its message, and under "calls" those that go back on each call."""
@@ -60,11 +64,14 @@ class _OpenCall(Struct):
     extra: Json = field(default_factory=dict)
     echo: bool = False
     """Its opening repeated that of a finished call, so it is a call only if arguments follow."""
+    looks: int = 0
 
-    @property
-    def complete(self) -> bool:
-        ends = self.arguments and self.arguments[-1].rstrip().endswith("}")
-        return bool(ends) and json_object("".join(self.arguments)) is not None
+    def is_complete(self) -> bool:
+        """Each look reads all that has come, so their number is bounded."""
+        if not (self.arguments and self.arguments[-1].rstrip().endswith("}")):
+            return False
+        self.looks += 1
+        return self.looks <= _MOST_LOOKS and json_object("".join(self.arguments)) is not None
 
 
 class ChatReader(Reader):
@@ -73,7 +80,7 @@ class ChatReader(Reader):
         self._text: list[str] = []
         self._refusal: list[str] = []
         self._reasoning: dict[str, list[str]] = {"reasoning_content": [], "reasoning": []}
-        self._details: list[Json] = []
+        self._details: list[tuple[Json, list[str]]] = []
         self._extra: Any = None
         self._calls: list[_OpenCall] = []
         self._tokens = Tokens()
@@ -113,7 +120,8 @@ class ChatReader(Reader):
         state: Json = {name: "".join(pieces) for name, pieces in self._reasoning.items()}
         if self._details or state["reasoning_content"]:
             del state["reasoning"]  # the same words again
-        state |= {"reasoning_details": self._details, "extra_content": self._extra}
+        details = [it | {_WORDS_IN[it["type"]]: "".join(words)} if words[1:] else it for it, words in self._details]
+        state |= {"reasoning_details": details, "extra_content": self._extra}
         if any(call.extra for call in calls):
             state["calls"] = [call.extra for call in calls]
         return Draft(
@@ -128,13 +136,13 @@ class ChatReader(Reader):
     def _add_detail(self, detail: Json) -> None:
         """OpenRouter streams one block of reasoning as many entries, and its signature covers the whole."""
         self.size += sum(len(str(detail.get(name) or "")) for name in ("text", "summary", "data", "signature")) + 1
-        name = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
-        last = self._details[-1] if self._details else {}
+        name = _WORDS_IN.get(detail.get("type", ""), "")
+        last, words = self._details[-1] if self._details else ({}, [])
         if name and not last.get("signature") and all(last.get(key) == detail.get(key) for key in ("type", "index")):
-            words = (last.get(name) or "") + (detail.get(name) or "")
-            last |= {key: value for key, value in detail.items() if value} | {name: words}
+            last |= {key: value for key, value in detail.items() if value}
+            words.append(detail.get(name) or "")
         else:
-            self._details.append(dict(detail))
+            self._details.append((dict(detail), [detail.get(name) or ""]))
 
     def _add_fragment(self, fragment: Json) -> None:
         function = fragment.get("function") or {}
@@ -143,12 +151,12 @@ class ChatReader(Reader):
         call = self._continued(index, call_id)
         if call and name and call.name:
             other_id = bool(call_id) and call_id != call.id
-            if call.id and not call_id and not call.arguments and name != call.name:
+            if call.id and not call_id and not call.arguments and name != call.name and len(call.name) < _LONGEST_NAME:
                 call.name += name  # the name itself comes in pieces
                 self.size += len(name)
-            elif name != call.name or (other_id and (call.complete or not call.arguments)):
+            elif name != call.name or (other_id and (call.is_complete() or not call.arguments)):
                 call = None
-            elif call.complete and call.arguments != ["{}"]:
+            elif arguments.lstrip()[:1] in ("", "{") and call.arguments != ["{}"] and call.is_complete():
                 if call_id and arguments == "".join(call.arguments):
                     return  # the finished call, sent once more
                 call = self._open(index, echo=True)
@@ -162,9 +170,13 @@ class ChatReader(Reader):
 
     def _continued(self, index: Any, call_id: str) -> _OpenCall | None:
         """The call that a fragment seems to belong to. Either clue may be missing, or the same for every call."""
-        candidates = [call for call in self._calls if index is None or call.index == index]
-        same_id = [call for call in candidates if call_id and call.id == call_id]
-        return next(reversed(same_id or candidates), None)
+        latest = None
+        for call in reversed(self._calls):
+            if index is None or call.index == index:
+                if call_id in ("", call.id):
+                    return call
+                latest = latest or call
+        return latest
 
     def _open(self, index: Any, *, echo: bool = False) -> _OpenCall:
         self.size += 1000  # so that the bound on a reply's size also bounds the number of its calls

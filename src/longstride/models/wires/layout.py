@@ -55,4 +55,4 @@ def laid_out(turn: Turn) -> list[Part]:
 def _slot(part: Part) -> Json:
     if isinstance(part, Said):
         return {"slot": "text", "length": len(part.text), **({"phase": part.phase} if part.phase else {})}
-    return {"slot": "call"} if isinstance(part, Call) else part
+    return {"slot": "call"} if isinstance(part, Call) else {name: it for name, it in part.items() if name != "slot"}

@@ -94,7 +94,7 @@ class MessagesReader(Reader):
                 if reason := event["delta"].get("stop_reason"):
                     self.ending = ending_of(reason)
                 if self.ending is Ending.REFUSED:
-                    self._refusal = (event["delta"].get("stop_details") or {}).get("explanation") or ""
+                    self._refusal = str((event["delta"].get("stop_details") or {}).get("explanation") or "")
             case "message_stop":
                 self.closed, self.ending = True, self.ending or Ending.UNSTATED
             case kind if kind == "error" or event.get("error"):

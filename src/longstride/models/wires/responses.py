@@ -134,6 +134,9 @@ class ResponsesReader(Reader):
 
     def _find(self, kind: str, event: Json, item_id: str | None) -> _OpenItem | None:
         """llama.cpp sends no index, and names a call by its call id."""
+        last = self._items[-1] if self._items else None
+        if last and not last.done and (kind, item_id) == (last.item["type"], last.item.get("id")) and item_id:
+            return last
         candidates = [found for found in self._items if found.item["type"] == kind and not found.done]
         named = [found for found in candidates if item_id and item_id in map(found.item.get, ("id", "call_id"))]
         placed = [found for found in candidates if found.index == event.get("output_index")]
