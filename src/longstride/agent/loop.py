@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from contextlib import suppress
+from importlib import import_module
 
 import msgspec
 
@@ -91,6 +92,7 @@ async def _warm_up(run: Run) -> None:
             run.observer.notice(f"The agent's servers can be opened at {ports}.")
         if run.mode is not Mode.READ_ONLY:
             await run.workspace.glance()
+        import_module("longstride.policy.shell")  # most first calls are commands
 
 
 class Loop:

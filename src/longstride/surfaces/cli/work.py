@@ -80,6 +80,7 @@ def resume(session: str | None, message: str | None, cwd: str | None, as_json: b
     """
     if session and len(session.split()) > 1:
         raise click.UsageError("SESSION is an id. To tell the agent something, use --message TEXT.")
+    gc.disable()  # until the work begins
     from longstride.agent import sessions
     from longstride.surfaces.cli import running
 
