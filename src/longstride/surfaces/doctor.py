@@ -163,7 +163,7 @@ async def _sandbox(settings: Settings, place: Place) -> Finding:
         from longstride.workspace.remote.trial import try_out
 
         try:
-            lines = await try_out(settings, os.environ)
+            lines = await try_out(settings, os.environ, place.root)
         except StrideError as error:
             return Finding("sandbox", Health.BROKEN, str(error))
         return Finding("sandbox", _good(len(lines) == 1), "\n".join(lines))

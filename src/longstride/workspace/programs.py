@@ -21,7 +21,7 @@ from longstride.workspace.sandbox.rules import Rules
 _KEPT_ERRORS = 16_000
 
 
-class _Tail:
+class Tail:
     """The end of what comes through a pipe. The rest is dropped, so a writer never blocks and costs no memory."""
 
     def __init__(self, pipe: int, most: int) -> None:
@@ -57,7 +57,7 @@ class _Tail:
 class Program:
     ended: asyncio.Future[int]
     """Its exit code."""
-    errors: _Tail
+    errors: Tail
     _supervisor: Sandbox
     _id: int
 
@@ -92,7 +92,7 @@ class Programs:
         # The supervisor joins a command's two outputs, so errors leave by a named pipe.
         pipe = supervisor.scratch / str(id := next(self._ids))
         os.mkfifo(pipe, 0o600)
-        errors = _Tail(os.open(pipe, os.O_RDWR), _KEPT_ERRORS)
+        errors = Tail(os.open(pipe, os.O_RDWR), _KEPT_ERRORS)
         command = f"exec 2>{shlex.quote(str(pipe))}\n{command}"
         ended = supervisor.start(id, command, self._cwd, {**self._environ, **variables}, stdin=stdin, output=output)
         return Program(ended, errors, supervisor, id)
@@ -108,7 +108,7 @@ class Programs:
     ) -> Finished:
         """Waits for the command itself, not for a child that it leaves in the background."""
         ours, theirs = os.pipe()
-        with closing(_Tail(ours, most_output)) as output:
+        with closing(Tail(ours, most_output)) as output:
             with tempfile.TemporaryFile() as stdin, open(theirs, "wb"):
                 if isinstance(input, bytes):
                     stdin.write(input)

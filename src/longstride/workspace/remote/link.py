@@ -23,6 +23,7 @@ SILENCE = 60
 BEAT = 1.0
 _WINDOW = 2**22
 _MOST_STREAMS = 1024
+_MOST_UNSENT = 2 * LONGEST_RECORD
 _HEADER = struct.Struct("!BII")
 
 Order = dict[str, Any]
@@ -40,9 +41,8 @@ class _Kind(IntEnum):
 class _Stream:
     def __init__(self, end: socket.socket) -> None:
         end.setblocking(False)
-        self.end, self.credit, self.unread = end, _WINDOW, 0
-        self.credited = asyncio.Event()
-        self.inbox: asyncio.Queue[bytes] = asyncio.Queue()
+        self.end, self.credit, self.inbox, self.ended = end, _WINDOW, bytearray(), False
+        self.news = asyncio.Event()
 
 
 class Link:
@@ -50,10 +50,10 @@ class Link:
         """`attend` is given the streams that the other side opens. One side's `first` is odd, the other's even."""
         self._input, self._output, self._attend = input, output, attend
         self._loop = asyncio.get_running_loop()
-        self._ids = itertools.count(first, 2)
+        self._ids, self._parity = itertools.count(first, 2), first % 2
         self._streams: dict[int, _Stream] = {}
         self._heard, self._unsent = bytearray(), bytearray()
-        self._quiet = 0
+        self._quiet, self._room = 0, asyncio.Event()
         self._tasks = {self._loop.create_task(self._beat())}
         self.lost = asyncio.Event()
         os.set_blocking(input, False)
@@ -97,20 +97,19 @@ class Link:
     async def _outward(self, id: int, stream: _Stream) -> None:
         with suppress(OSError):
             while chunk := await self._loop.sock_recv(stream.end, CHUNK):
-                while stream.credit < len(chunk):
-                    stream.credited.clear()
-                    await stream.credited.wait()
+                await _until(stream.news, lambda: stream.credit >= len(chunk))
+                await _until(self._room, lambda: len(self._unsent) < _WINDOW)
                 stream.credit -= len(chunk)
                 self._send(_Kind.DATA, id, chunk)
         self._send(_Kind.END, id)
 
     async def _inward(self, id: int, stream: _Stream) -> None:
-        while chunk := await stream.inbox.get():
+        while await _until(stream.news, lambda: stream.inbox or stream.ended) and (chunk := stream.inbox[:CHUNK]):
             try:
                 await self._loop.sock_sendall(stream.end, chunk)
             except OSError:
                 self._send(_Kind.DEAF, id)
-            stream.unread -= len(chunk)
+            del stream.inbox[: len(chunk)]
             self._send(_Kind.TAKEN, id, len(chunk).to_bytes(4, "big"))
         with suppress(OSError):
             stream.end.shutdown(socket.SHUT_WR)
@@ -128,6 +127,8 @@ class Link:
             if not self._unsent:
                 self._loop.add_writer(self._output, self._write)
             self._unsent += _HEADER.pack(kind, id, len(body)) + body
+            if len(self._unsent) > _MOST_UNSENT:  # it asks, and reads no answer
+                self.close()
 
     def _write(self) -> None:
         try:
@@ -136,6 +137,8 @@ class Link:
             return
         except OSError:
             self.close()
+        if len(self._unsent) < _WINDOW:
+            self._room.set()
         if not self._unsent:
             self._loop.remove_writer(self._output)
 
@@ -145,7 +148,7 @@ class Link:
                 raise ConnectionError
             self._quiet = 0
             self._heard += chunk
-            while len(self._heard) >= _HEADER.size:
+            while len(self._heard) >= _HEADER.size and not self.lost.is_set():
                 kind, id, size = _HEADER.unpack_from(self._heard)
                 if size > LONGEST_RECORD:
                     raise ConnectionError
@@ -161,7 +164,7 @@ class Link:
 
     def _take(self, kind: _Kind, id: int, body: bytes) -> None:
         if kind is _Kind.OPEN:
-            if id in self._streams or not isinstance(order := json.loads(body), dict):
+            if id in self._streams or id % 2 == self._parity or not isinstance(order := json.loads(body), dict):
                 raise ConnectionError
             if len(self._streams) >= _MOST_STREAMS:
                 return self._send(_Kind.END, id)
@@ -170,18 +173,25 @@ class Link:
             return self._attend(order, theirs)
         if not (stream := self._streams.get(id)):
             return None
-        if kind in (_Kind.DATA, _Kind.END):
-            stream.unread += len(body)
-            if stream.unread > _WINDOW:
+        if kind is _Kind.DATA:
+            stream.inbox += body
+            if len(stream.inbox) > _WINDOW:
                 raise ConnectionError
-            stream.inbox.put_nowait(body)
+        elif kind is _Kind.END:
+            stream.ended = True
         elif kind is _Kind.TAKEN:
             stream.credit += int.from_bytes(body[:4], "big")
-            stream.credited.set()
         elif kind is _Kind.DEAF:
             with suppress(OSError):
                 stream.end.shutdown(socket.SHUT_RD)
-        return None
+        return stream.news.set()
+
+
+async def _until(news: asyncio.Event, condition: Callable[[], object]) -> bool:
+    while not condition():
+        news.clear()
+        await news.wait()
+    return True
 
 
 def record(**fields: object) -> bytes:

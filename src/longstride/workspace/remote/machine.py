@@ -7,7 +7,6 @@ import re
 import signal
 import socket
 import subprocess
-import tempfile
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import IO, Annotated, Any, Self, TypeVar
@@ -16,9 +15,10 @@ import msgspec
 
 from longstride.errors import StrideError
 from longstride.settings import Backend
-from longstride.text import one_line, plain, valid
+from longstride.text import one_line, valid
 from longstride.workspace import environment
 from longstride.workspace.bridges import Connection
+from longstride.workspace.programs import Tail
 from longstride.workspace.remote import bundle, transports
 from longstride.workspace.remote.link import GREETING, Link, Order, Talk, parsed
 
@@ -58,6 +58,7 @@ class Machine:
         self._link: Link | None = None
         self._process: subprocess.Popen[bytes] | None = None
         self._loop = asyncio.get_running_loop()
+        self._errors: Tail
         self.facts: Facts
 
     @property
@@ -65,9 +66,11 @@ class Machine:
         return bool(self._link and not self._link.lost.is_set())
 
     async def open(self, environ: Mapping[str, str], payload: bytes, **greeting: object) -> Self:
-        errors = self._held.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        ours, theirs = os.pipe()
+        self._errors = Tail(ours, 4000)
         try:
-            process = await self._launch(environ, errors)
+            with open(theirs, "wb") as errors:
+                process = await self._launch(environ, errors)
             assert process.stdin and process.stdout
             with suppress(TimeoutError, ConnectionError, Lost):
                 async with asyncio.timeout(_START_SECONDS):
@@ -76,8 +79,7 @@ class Machine:
                     self.facts = await self.ask(Facts, do="greet", **greeting)
                     return self
             await self._hang_up()
-            errors.seek(max(0, errors.seek(0, os.SEEK_END) - 4000))
-            raise self._unreachable(plain(errors.read()))
+            raise self._unreachable(self._errors.text())
         except BaseException:
             await self.close()
             raise
@@ -128,7 +130,7 @@ class Machine:
                     raise
         except BaseException as error:
             self._loop.call_soon_threadsafe(self._link.close)
-            if isinstance(error, ConnectionError | msgspec.ValidationError):
+            if isinstance(error, ConnectionError | msgspec.ValidationError | UnicodeEncodeError):
                 raise self.lost() from error
             raise
 
@@ -179,7 +181,8 @@ class Machine:
         """If the other side can still hear, its processes have ended and its folder is free when this returns."""
         for task in self._tasks:
             task.cancel()
-        await self._hang_up()
+        with closing(self._errors):
+            await self._hang_up()
         with suppress(Exception):  # a back end that fails to tidy up must not cost the run its outcome
             await asyncio.to_thread(self._held.close)
 
