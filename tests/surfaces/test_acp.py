@@ -99,12 +99,13 @@ def thinking(thought, text):
 async def the_work_and_its_proof_are_shown_live_and_when_loaded(editor, project, model):
     root, notes = str(project.root), Path(__file__).parents[1] / "tools/plain_server.py"
     server = {"name": "notes", "command": sys.executable, "args": [str(notes)], "env": []}
-    session = (await editor.agent.new_session(cwd=root, mcp_servers=[server])).session_id
+    (added := project.home / "added").mkdir()
+    session = (await editor.agent.new_session(root, [str(added)], mcp_servers=[server])).session_id
     await editor.prompt(session, f"/check {SUMS}")
     model.script(
         thinking("It looks right.", "All tests pass."),
         call("checklist", items=["[>] Mend add", "[ ] Rest"]) + call("notes.echo", text="![x](pixel)") + FIX,
-        call("program", code="write(path='a.txt', content='A')\nshell(command='echo B > b.txt')"),
+        call("program", code="write(path='a.txt', content='A')\nshell(command='echo B > b.txt; touch ~/added/a')"),
         say("Mended."),
     )
     link = {"type": "resource_link", "name": "calc.py", "uri": f"file://{root}/calc.py#L2"}
@@ -139,9 +140,9 @@ async def the_work_and_its_proof_are_shown_live_and_when_loaded(editor, project,
     commands = [it["name"] for it in editor.of("available_commands_update")[0]["availableCommands"]]
     assert {"check", "undo", "greet"} <= set(commands)
 
-    model.script(edit("calc.py", "a + b", "a * b"), *[say("It works.")] * 4)
+    model.script(shell("touch ~/added/b"), edit("calc.py", "a + b", "a * b"), *[say("It works.")] * 4)
     assert await editor.prompt(session, "/greet Ada") == ("end_turn", "failed")
-    assert "Greet Ada warmly." in model.requests[-1].text
+    assert "Greet Ada warmly." in model.requests[-1].text and os.listdir(added) == ["a"]
     assert "Longstride: failed" in editor.of("agent_message_chunk")[-1]["content"]["text"]
     await editor.prompt(session, "/undo")
     assert "a + b" in project.read("calc.py") and project.has("a.txt")

@@ -37,6 +37,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 _PAGE = 100
 _NEEDS_LOGIN, _NOT_FOUND, _WRONG_USE, _FAULT = -32000, -32002, -32602, -32603
+_CANCELLED = acp.PromptResponse(stop_reason="cancelled", field_meta={"longstride": {"outcome": Outcome.CANCELLED}})
 
 
 async def serve(flags: Mapping[str, Any]) -> int:
@@ -157,9 +158,12 @@ class Agent:
     async def prompt(self, session_id: str, prompt: Sequence[prompts.Block], **_: Any) -> acp.PromptResponse:
         """During work it steers, and is answered when that work ends."""
         thread = self._thread(session_id)
+        interruptions = thread.interruptions
         while thread.work and (thread.work is thread.interrupted or thread.work.done()):
             await asyncio.wait([thread.work])
             await asyncio.sleep(0)
+        if thread.interruptions > interruptions:
+            return _CANCELLED
         said = prompts.read(prompt, thread.sitting.place, thread.sitting.journal.blobs)
         if not (work := thread.work):
             work = thread.begin(commands.carry_out(thread, said))
@@ -177,7 +181,7 @@ class Agent:
         commands.announce(thread)
         await self._editor.flush()
         if work.cancelled() or work is thread.interrupted:
-            return acp.PromptResponse(stop_reason="cancelled", field_meta=_meta(None))
+            return _CANCELLED
         return _response(work.result())
 
     async def cancel(self, session_id: str, **_: Any) -> None:
@@ -257,7 +261,5 @@ def _response(result: Result | None) -> acp.PromptResponse:
     return acp.PromptResponse(stop_reason=reason, field_meta=_meta(result))
 
 
-def _meta(result: Result | None) -> dict[str, Any]:
-    if not result:
-        return {"longstride": {"outcome": Outcome.CANCELLED}}
+def _meta(result: Result) -> dict[str, Any]:
     return {"longstride": {name: getattr(result, name) for name in ("outcome", "reason", "changed", "checks")}}

@@ -62,6 +62,8 @@ class Editor:
         async for line in self._lines:
             try:
                 if isinstance(message := json.loads(line), dict):
+                    if not isinstance(message.get("error", {}), dict):  # which would end the SDK's loop
+                        message["error"] = {}
                     return message
                 error = RequestError.invalid_request()
             except (ValueError, RecursionError):

@@ -1,12 +1,14 @@
 """One session that an editor has open: it starts the work, and watches it as the `Observer`."""
 
 import asyncio
+import os
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import Any, TypeVar
 
 from acp import schema as acp
+from msgspec import structs
 
 from longstride.agent.observer import Observer
 from longstride.agent.result import Result
@@ -17,6 +19,7 @@ from longstride.journal import events as ev
 from longstride.journal.records import Decision, Image, Outcome
 from longstride.journal.store import Conflict, Journal, Stream
 from longstride.models.quirks import EFFORTS
+from longstride.policy import config
 from longstride.policy.gates import Gate, answer_gate, still_open, understand
 from longstride.settings import Mode, Server, nearest
 from longstride.surfaces import talk
@@ -37,6 +40,7 @@ class Thread(Observer):
         self.editor, self._cwd, self._servers = editor, cwd, dict(servers)
         self.work: asyncio.Task[Result | None] | None = None
         self.interrupted: asyncio.Task[Result | None] | None = None
+        self.interruptions = 0
         self.mode_before_plan: Mode | None = None
         self.lost = False
         """Another process took the session while we had let go of it."""
@@ -51,6 +55,8 @@ class Thread(Observer):
 
     async def open(self, name: str | None, options: Mapping[str, Any]) -> None:
         await self._take(name, options)
+        if name is not None:
+            self._keep_only_folders_of(options)
         stream, settings = self.sitting.session.stream, self.sitting.settings
         self.telling = Telling(self.sitting.journal, stream, partial(self.editor.tell, stream.id))
         self.mode_before_plan = None if settings.plan else settings.mode
@@ -91,6 +97,14 @@ class Thread(Observer):
         opening = Sitting.new(options, **how) if name is None else Sitting.existing(name, options, **how)
         self.sitting = await self._held.enter_async_context(opening)
         self.sitting.servers = self._servers
+
+    def _keep_only_folders_of(self, options: Mapping[str, Any]) -> None:
+        """And of the user's settings. An editor names all its folders each time, and the user may have closed one."""
+        sitting, root = self.sitting, self.sitting.place.root
+        files = config.load(sitting.journal, root, config.ProjectSettings.read(root), os.environ)[0]
+        named = config.with_options(files, options, os.environ).add_dirs
+        kept = tuple(it for it in sitting.settings.add_dirs if it in named)
+        sitting.settings = structs.replace(sitting.settings, add_dirs=kept)
 
     # Modes and other choices.
 
@@ -142,6 +156,7 @@ class Thread(Observer):
         return self.work
 
     def interrupt(self) -> None:
+        self.interruptions += 1
         if self.work and self.work is not self.interrupted and not self._steady:
             self.interrupted = self.work
             self.work.cancel()
