@@ -461,8 +461,10 @@ class Fold:
         self._close(it, settlement)
 
     def _undone(self, event: ev.Undone) -> None:
-        for it, step in self._last_change.items():
-            it.voided = event.step is not None and (it.voided or step > event.step)
+        for it, step in reversed(self._last_change.items()):
+            if event.step is not None and step <= event.step:
+                break
+            it.voided = event.step is not None
         self.undone = [] if event.step is None else [*self.undone, self._mark]
         self.touches.append(Touch(self._mark, "undo", True))
 

@@ -4,16 +4,19 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from longstride.journal.store import Kind
 from longstride.strides.slices import DELIVERED, Mark, Role, Settlement, Slice, Touch
-from longstride.strides.work import Work
+from longstride.strides.work import Outdating, Work
 
 LAG_STEPS, LAG_SECONDS = 5, 600
 REPEATED = 2
 """Once is the price of the work. From here on it is a pattern."""
 MOST_EVIDENCE = 20
+_DRIFTS = {"told": "steering", "run": "permissions", "session": "terms"}
+_AT, _WHEN = attrgetter("at"), attrgetter("mark.at")
 
 
 @dataclass(frozen=True)
@@ -89,24 +92,33 @@ def _churn(work: Work) -> Iterator[Signal]:
 
 
 def _drift(work: Work) -> Iterator[Signal]:
-    times, told = [it.mark.at for it in work.outdatings], defaultdict[str, list[float]](list)
-    for it in work.slices if times else ():
+    by_reach = {reach: [it for it in work.outdatings if it.reach == reach] for reach in _DRIFTS}
+    told = defaultdict[str, list[float]](list)
+    for it in work.slices if work.outdatings else ():
         told[it.agent] += it.told
-    for it in (it for it in work.slices if times and it.role is Role.WORKER):
-        heard = told[it.agent]
-        for change in work.outdatings[bisect_right(times, it.briefed) : bisect_left(times, it.closed.at)]:
-            at, until = change.mark.at, float("inf")
-            if change.agent not in (None, it.agent) or (change.reach == "run" and at < it.opened.at):
-                continue
-            if change.reach == "told" and (next := bisect_left(heard, at)) < len(heard):
-                until = heard[next]
-            if until < it.opened.at:
-                continue
-            acts = [*it.changes, *[it.closed] * (it.settlement in DELIVERED)]
-            if stale := [mark for mark in acts if at < mark.at < until]:
-                why = {"told": "steering", "run": "permissions", "session": "terms"}[change.reach]
-                yield _of(work, it, "authority_drift", "authority", len(stale), [change.mark, *stale], why)
-                break
+    for it in (it for it in work.slices if work.outdatings and it.role is Role.WORKER):
+        found = [(reach, _stale(it, reach, changes, told[it.agent])) for reach, changes in by_reach.items()]
+        if found := [(reach, marks) for reach, marks in found if marks]:
+            reach, marks = min(found, key=lambda each: each[1][0])
+            yield _of(work, it, "authority_drift", "authority", len(marks) - 1, marks, _DRIFTS[reach])
+
+
+def _stale(it: Slice, reach: str, changes: Sequence[Outdating], heard: Sequence[float]) -> list[Mark]:
+    """The first of these changes that the slice acted without knowing of, and then those acts."""
+    acts = [*it.changes, *[it.closed] * (it.settlement in DELIVERED)]
+    first = bisect_right(changes, it.briefed, key=_WHEN)
+    if reach == "run":
+        first = max(first, bisect_left(changes, it.opened.at, key=_WHEN))
+    elif reach == "told" and (before := bisect_left(heard, it.opened.at)):
+        first = max(first, bisect_right(changes, heard[before - 1], key=_WHEN))
+    for number in range(first, bisect_left(changes, it.closed.at, key=_WHEN) if acts else 0):
+        change, until = changes[number], float("inf")
+        if reach == "told" and (next := bisect_left(heard, change.mark.at)) < len(heard):
+            until = heard[next]
+        stale = acts[bisect_right(acts, change.mark.at, key=_AT) : bisect_left(acts, until, key=_AT)]
+        if stale and change.agent in (None, it.agent):
+            return [change.mark, *stale]
+    return []
 
 
 def _cadence(work: Work) -> Iterator[Signal]:
