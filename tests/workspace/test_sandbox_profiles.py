@@ -1,14 +1,20 @@
-"""What cannot run on this machine is read as the system would read it: Seatbelt's profile, and the filter for arm64."""
+"""What cannot run on this machine is read as its system would read it, or run as if on it: macOS, and arm64."""
 
+import asyncio
 import errno
+import os
 import re
 import socket
 import struct
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from scratch import eventually, processes_with
 
-from longstride.workspace.sandbox import seatbelt
+from longstride.settings import Backend
+from longstride.workspace.sandbox import process, rules, seatbelt
 from longstride.workspace.sandbox.inside import loopback
 from longstride.workspace.sandbox.rules import Access, Rules
 
@@ -52,6 +58,40 @@ def test_a_path_cannot_be_read_as_a_seatbelt_rule():
     _, _, profile, *parameters, _ = seatbelt.arguments(Rules({odd: Access.READ}), Path("/s"))
     assert "allow default" not in profile and parameters == ["-DP0=/s", f"-DP1={odd}"]
     assert profile.count("(") == profile.count(")")
+
+
+def test_on_macos_another_spelling_of_a_path_gives_no_more(monkeypatch):
+    monkeypatch.setattr(rules, "sys", SimpleNamespace(platform="darwin"))
+    given = RULES.giving(Access.HIDDEN, [Path("/Users/ren\u00e9/.ssh")])
+    expected = {
+        "/USERS/Rene\u0301/.SSH/id": Access.HIDDEN,
+        "/System/Volumes/Data/state/journal": Access.HIDDEN,
+        "/.vol/1/2": Access.HIDDEN,
+        "/work/.git/modules/LIB/hooks/x": Access.READ,
+        "/WORK/a": Access.READ,
+        "/work/A": Access.WRITE,
+        "/state/cache/a": Access.WRITE,
+    }
+    assert {path: given.access(Path(path)) for path in expected} == expected
+
+
+def test_without_proc_what_a_command_leaves_running_is_known_and_ends_with_the_sandbox(monkeypatch, tmp_path):
+    monkeypatch.setattr(process, "sys", SimpleNamespace(platform="darwin", executable=sys.executable))
+    monkeypatch.setattr(process, "_LAUNCH", process._LAUNCH.replace("it.main()", "sys.platform = 'darwin'; it.main()"))
+    marker = f"sleep 60.{os.getpid()}"
+
+    async def idle_after(*commands):
+        sandbox, found = process.Sandbox(Backend.NONE, Rules()), []
+        with open(os.devnull, "r+b") as nothing:
+            for job, command in enumerate(commands):
+                await sandbox.start(job, command, tmp_path, os.environ, stdin=nothing.fileno(), output=nothing.fileno())
+                found.append(sandbox.idle)
+        eventually(lambda: processes_with(marker))
+        await sandbox.close()
+        return found
+
+    assert asyncio.run(idle_after("true", f"{marker} &")) == [True, False]
+    eventually(lambda: not processes_with(marker))
 
 
 def verdict(program, architecture, call, *arguments):

@@ -38,7 +38,8 @@ class Sandbox:
         """Known to hold no process, not even a detached one."""
         if not (shell := system_program("bash") or shutil.which("bash")):
             raise UsageError("Commands run in bash, which is not on PATH. Install it and try again.")
-        self.scratch = Path(tempfile.mkdtemp(prefix="stride-")).resolve()
+        # Below macOS's own temporary folder, the path of a command's Unix socket would be too long.
+        self.scratch = Path(tempfile.mkdtemp(prefix="stride-", dir=TMP if sys.platform == "darwin" else None)).resolve()
         self.tmp = TMP if self.own_network else self.scratch
         """The temporary folder as commands know it."""
         self._loop = asyncio.get_running_loop()

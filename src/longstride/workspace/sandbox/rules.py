@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -28,9 +29,13 @@ CREDENTIALS = """
     .config/mozilla .local/share/fish .zsh_sessions .bash_sessions
 """.split()  # noqa: SIM905
 CREDENTIALS += [f"Library/Application Support/{name}" for name in ("Firefox", "Google/Chrome", "Chromium")]
+# Below these, macOS has further names for every file.
+_OTHER_ROOTS = [Path("/", name) for name in (".vol", ".file", ".nofollow", ".resolve")]
 
 
 class Access(StrEnum):
+    """The strictest first."""
+
     HIDDEN = "hidden"
     READ = "read"
     WRITE = "write"
@@ -61,7 +66,14 @@ class Rules:
     browser_profile: Path | None = None
 
     def access(self, path: Path) -> Access:
-        return self.stated(path) or Access.READ
+        access = self.stated(path) or Access.READ
+        if sys.platform == "darwin":  # the stricter holds, since a volume may tell the spellings apart after all
+            return min(access, self._in_any_spelling.stated(_respelt(path)) or Access.READ, key=list(Access).index)
+        return access
+
+    @functools.cached_property
+    def _in_any_spelling(self) -> "Rules":
+        return Rules({_respelt(path): it for path, it in self.paths.items()}).giving(Access.HIDDEN, _OTHER_ROOTS)
 
     def stated(self, path: Path) -> Access | None:
         return next((self.paths[above] for above in (path, *path.parents) if above in self.paths), None)
@@ -80,6 +92,13 @@ class Rules:
         """Keep what is in the machine's temporary or socket folders in view, though the sandbox has its own."""
         wanted = [path for path in paths if str(path).startswith((f"{TMP}/", "/run/")) and os.path.exists(path)]
         return self.giving(Access.READ, [path for path in wanted if not self.stated(path)])
+
+
+def _respelt(path: Path) -> Path:
+    """To macOS, `.SSH` is `.ssh`, and `/System/Volumes/Data/Users` is `/Users`, with no link to resolve."""
+    import unicodedata
+
+    return Path(re.sub(r"^/system/volumes/data(?=/)", "", unicodedata.normalize("NFD", str(path)).casefold()))
 
 
 def base_rules(place: Place, home: Home, environ: Mapping[str, str], *, writable: bool) -> Rules:

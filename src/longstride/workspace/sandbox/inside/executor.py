@@ -20,7 +20,7 @@ def serve(channel: _socket.socket, shell: str) -> None:
     try:
         frames.report(channel, "ready")
         while True:
-            ready, _, _ = select.select([channel.fileno(), woken], [], [])
+            ready, _, _ = select.select([channel.fileno(), woken], [], [], 1 if family.groups() else None)
             if woken in ready:
                 os.read(woken, 4096)
                 _reap(channel, running)
@@ -45,6 +45,7 @@ def _obey(
         try:
             leaders[job] = _spawn(shell, order["command"], order["cwd"], order["environ"], job, *files)
             running[leaders[job]] = job
+            family.follow(leaders[job])
         except (OSError, ValueError) as error:
             os.write(files[1], f"The command could not start: {error}\n".encode(errors="replace"))
             frames.report(channel, "ended", job=job, code=126)
@@ -85,6 +86,6 @@ def _reap(channel: _socket.socket, running: dict[int, int]) -> None:
             if ended[0] in running:
                 codes[running.pop(ended[0])] = os.waitstatus_to_exitcode(ended[1])
     except ChildProcessError:
-        idle = True
+        idle = not family.groups()
     for job, code in codes.items():
         frames.report(channel, "ended", job=job, code=code if code >= 0 else 128 - code, idle=idle)

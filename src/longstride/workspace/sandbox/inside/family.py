@@ -1,4 +1,4 @@
-"""Finding and signalling all that descends from this process. Without /proc it finds nothing."""
+"""Finding and signalling all that descends from this process. Without /proc it knows only process groups."""
 
 import _signal as signal  # type: ignore[import-not-found]
 import ctypes
@@ -7,6 +7,7 @@ import sys
 
 JOB_VARIABLE = "STRIDE_JOB"
 _SET_DUMPABLE, _SET_CHILD_SUBREAPER = 4, 36
+_groups: set[int] = set()
 
 
 def adopt_orphans() -> None:
@@ -17,10 +18,27 @@ def adopt_orphans() -> None:
         prctl(_SET_DUMPABLE, 0, 0, 0, 0)
 
 
+def follow(leader: int) -> None:
+    if sys.platform != "linux":
+        _groups.add(leader)
+
+
+def groups() -> set[int]:
+    """Those that are followed and have a process left. Ask often: an empty one's number can go to a stranger."""
+    for group in list(_groups):
+        try:
+            os.killpg(group, 0)
+        except OSError:
+            _groups.remove(group)
+    return _groups
+
+
 def descendants(leader: int | None = None, job: int | None = None) -> list[int]:
     """All of them, or those of one job: its leader's session, orphans that carry its mark, and all below those."""
+    if sys.platform != "linux":
+        return [-group for group in groups() if leader in (None, group)]
     children: dict[int, list[tuple[int, int]]] = {}
-    for name in os.listdir("/proc") if sys.platform == "linux" else ():
+    for name in os.listdir("/proc"):
         try:
             with open(f"/proc/{int(name)}/stat", "rb", 0) as stat:
                 state, parent, _, session = stat.read(4096).rpartition(b")")[2].split()[:4]

@@ -54,7 +54,8 @@ def parse(body: bytes) -> "dict[str, Any]":
 
 
 def send_files(channel: _socket.socket, data: bytes, files: tuple[int, ...]) -> None:
-    channel.sendmsg([data], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack(f"{len(files)}i", *files))])
+    rights = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack(f"{len(files)}i", *files))
+    channel.sendmsg([data], [rights] if files else [])
 
 
 def receive_files(channel: _socket.socket, size: int, most: int) -> tuple[bytes, list[int]]:
