@@ -187,6 +187,9 @@ def test_spans_hold_no_content_unless_asked_and_a_refusal_is_an_error(project, c
     assert [it["id"] for it in again] == [it["id"] for it in spans] and SECRET.encode() not in collector.bytes
     assert "[secret:DEPLOY_TOKEN]" in again[1]["gen_ai.tool.call.result"]
     assert json.loads(again[0]["gen_ai.input.messages"])[0]["parts"] == [{"type": "text", "content": "Do the task"}]
+    [asked] = json.loads(again[0]["gen_ai.output.messages"])[0]["parts"]
+    assert asked["arguments"] == json.loads(again[1]["gen_ai.tool.call.arguments"])
+    assert asked["arguments"] == {"command": "echo [secret:DEPLOY_TOKEN]; false"}
 
     del project.env["OTEL_EXPORTER_OTLP_HEADERS"]
     refused = project.stride("export", "otel")

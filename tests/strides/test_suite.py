@@ -4,10 +4,12 @@ import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
 from longstride.errors import UsageError
+from longstride.settings import WorkClass
 from longstride.strides.evaluation import suite
 
 TASKS = suite.load()
@@ -66,7 +68,7 @@ def test_a_task_tells_the_reference_from_no_work_and_from_a_mistake(task, tmp_pa
 def test_the_shipped_suite_covers_every_class_and_capability_and_is_documented():
     classes = Counter(task.work_class for task in TASKS)
     probed = Counter(capability for task in TASKS for capability in task.probes)
-    assert min(classes[work_class] for work_class in suite.WorkClass) >= 6
+    assert min(classes[work_class] for work_class in get_args(WorkClass)) >= 6
     assert min(probed[capability] for capability in suite.Capability) >= 3
     assert sum(task.language == "zh" for task in TASKS) >= 6
     assert sum(any(part.after for part in task.parts) for task in TASKS) >= 6

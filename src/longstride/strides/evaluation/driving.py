@@ -10,7 +10,6 @@ from pathlib import Path
 import msgspec
 from msgspec import structs
 
-from longstride.agent.observer import Observer
 from longstride.agent.session import Session
 from longstride.agent.sitting import Sitting
 from longstride.goals import control, files, runner
@@ -19,17 +18,16 @@ from longstride.goals.site import Watcher
 from longstride.journal import events as ev
 from longstride.journal import goal_events as ge
 from longstride.journal.eval_events import Arm, Control
-from longstride.journal.records import Decision, Outcome
+from longstride.journal.records import Outcome
 from longstride.journal.store import Journal, Kind, Stream, new_id
-from longstride.policy.gates import Gate
 from longstride.settings import CEILINGS, Check, Settings
+from longstride.strides.absence import Absence
 from longstride.strides.evaluation import suite
 from longstride.strides.evaluation.suite import Task
 from longstride.workspace.files import remove
 from longstride.workspace.git import git, only
 from longstride.workspace.place import Place
 
-NOBODY = "Nobody is here to answer. Go on without that, or end and say why the task cannot be done."
 _SETTLED = (Outcome.VERIFIED, Outcome.UNVERIFIED, Outcome.FAILED)
 
 
@@ -43,8 +41,8 @@ class Ending:
     reports: int = 0
 
 
-class Nobody(Observer, Watcher):
-    """Answers every gate of every arm alike, and counts the time that the provider has cost."""
+class Timekeeper(Absence, Watcher):
+    """Counts the time that the provider has cost."""
 
     def __init__(self) -> None:
         self.outage = False
@@ -69,9 +67,6 @@ class Nobody(Observer, Watcher):
             self.outage = True
             self._lose()
 
-    async def ask(self, gate: Gate) -> ev.GateAnswered:
-        return ev.GateAnswered(Decision.DENY if gate.opened.permissions else Decision.TEXT, NOBODY)
-
     def _lose(self) -> None:
         now = time.monotonic()
         self.lost, self._since = self.lost + now - self._since, now
@@ -88,7 +83,7 @@ def streams_of(journal: Journal, root: Path) -> list[Stream]:
     return [it for it in reversed(journal.streams(root=root)) if it.kind in (Kind.SESSION, Kind.AGENT)]
 
 
-async def drive(journal: Journal, root: Path, task: Task, arm: Arm, settings: Settings, nobody: Nobody) -> Ending:
+async def drive(journal: Journal, root: Path, task: Task, arm: Arm, settings: Settings, keeper: Timekeeper) -> Ending:
     """It goes on from wherever it stopped. Afterwards `root` holds the result."""
     kind = Kind.SESSION if arm.control is Control.RUN else Kind.GOAL
     stream = next(reversed(journal.streams(kind, root)), None)
@@ -98,7 +93,7 @@ async def drive(journal: Journal, root: Path, task: Task, arm: Arm, settings: Se
     checks = tuple(map(Check, task.checks))
     if kind is Kind.SESSION:
         settings = structs.replace(settings, checks=checks, no_check=not checks)
-        return await _session(journal, stream or Stream(new_id(), kind, str(root)), place, task, settings, nobody)
+        return await _session(journal, stream or Stream(new_id(), kind, str(root)), place, task, settings, keeper)
     budget = ge.Budget(**{name: getattr(settings, name) for name in CEILINGS})
     if stream:
         ledger = Ledger(journal, stream)
@@ -109,7 +104,7 @@ async def drive(journal: Journal, root: Path, task: Task, arm: Arm, settings: Se
         flags = {"base_url": None} | msgspec.json.decode(msgspec.json.encode(settings))
         options = ge.Options({name: it for name, it in flags.items() if name not in CEILINGS})
         ledger = control.create(journal, place, draft, options)
-    return await _goal(ledger, nobody)
+    return await _goal(ledger, keeper)
 
 
 def check_out(task: Task, root: Path) -> None:
@@ -131,9 +126,9 @@ def _todos(task: Task, control: Control) -> tuple[ge.Todo, ...]:
 
 
 async def _session(
-    journal: Journal, stream: Stream, place: Place, task: Task, settings: Settings, nobody: Nobody
+    journal: Journal, stream: Stream, place: Place, task: Task, settings: Settings, keeper: Timekeeper
 ) -> Ending:
-    async with Sitting(journal, stream, place, settings, nobody) as sitting:
+    async with Sitting(journal, stream, place, settings, keeper) as sitting:
         session = sitting.session
         outcome, reason = (session.ended.outcome, session.ended.reason) if session.ended else (None, None)
         if outcome is None or outcome not in _SETTLED:
@@ -143,9 +138,9 @@ async def _session(
     return Ending(stream, outcome, reason, _answer(session), spend)
 
 
-async def _goal(ledger: Ledger, nobody: Nobody) -> Ending:
+async def _goal(ledger: Ledger, keeper: Timekeeper) -> Ending:
     """What has landed is the result, and the answers of those who landed it are the answer."""
-    async with runner.opened(ledger, nobody) as its:
+    async with runner.opened(ledger, keeper) as its:
         await its.prepare(trial=False)
         stop = await its.run()
     journal, goal = ledger.journal, ledger.refresh()

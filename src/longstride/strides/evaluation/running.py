@@ -160,18 +160,18 @@ class Runner:
     async def _one(self, lab: Journal, trial: Trial, task: Task) -> TrialScored:
         evaluation, root = self.evaluation, checkout(self.evaluation, trial.number)
         while True:
-            settings, nobody = evaluation.began.settings, driving.Nobody()
+            settings, keeper = evaluation.began.settings, driving.Timekeeper()
             credit = evaluation.delays[trial.number]
             settings = structs.replace(settings, max_time=settings.max_time and settings.max_time + credit)
             try:
-                ending = await driving.drive(lab, root, task, trial.arm, settings, nobody)
+                ending = await driving.drive(lab, root, task, trial.arm, settings, keeper)
             finally:
-                if nobody.lost:
-                    evaluation.add(TrialDelayed(trial.number, nobody.lost))
+                if keeper.lost:
+                    evaluation.add(TrialDelayed(trial.number, keeper.lost))
             timed_out = driving.timed_out(ending, settings)
-            if nobody.outage and (timed_out or ending.outcome is Outcome.ERROR):
+            if keeper.outage and (timed_out or ending.outcome is Outcome.ERROR):
                 raise Outage("The time ran out while the provider was failing." if timed_out else ending.reason)
-            if not (timed_out and nobody.lost):
+            if not (timed_out and keeper.lost):
                 break
         graded = None
         if ending.outcome is not Outcome.ERROR:

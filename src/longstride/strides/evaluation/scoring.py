@@ -56,7 +56,7 @@ class Receipts:
     def read(self, session: Sequence[ev.Event]) -> None:
         """What a fork has from its parent is counted there."""
         pending: dict[str, Call] = {}
-        started, inner = set[str](), list[str]()
+        started, inner = set[str](), Counter[str]()
         failing: str | None = None
         slipped = recovering = handing_off = False
         for event in session[ev.copied(session) :]:
@@ -67,7 +67,7 @@ class Receipts:
                     self.recoveries += [False] * slipped
                     slipped, recovering = False, slipped
                 case ev.Called(program=program):
-                    inner.append(program)
+                    inner[program] += 1
                 case ev.EffectStarted(id):
                     started.add(id)
                 case ev.EffectEnded(id, seen) if id in pending and seen.status is not Status.UNKNOWN:
@@ -76,7 +76,7 @@ class Receipts:
                     good = seen.status is Status.OK or (id in started and name in _REPORTING)
                     self.calls.append((call, good))
                     self.malformed += name is None
-                    self.programs += [good and inner.count(id) > 1] * (name == "program")
+                    self.programs += [good and inner[id] > 1] * (name == "program")
                     slipped |= not good
                     if recovering and good:
                         self.recoveries[-1] = True
@@ -142,7 +142,7 @@ def strides_of(report: Report) -> dict[str, Any]:
         "changes_per_settlement": delivery["per_settlement"]["count"],
         "control_plane_share": delivery["control_plane_share"]["tokens"],
         "interventions": authority["interventions"]["count"],
-        "signals": dict(Counter(str(it.fields["kind"]) for it in report.signals)),
+        "signals": dict(Counter(it.kind for it in report.signals)),
     }
 
 

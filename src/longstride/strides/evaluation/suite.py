@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from longstride.errors import StrideError, UsageError
+from longstride.settings import WorkClass
 from longstride.text import clip
 
 SHIPPED = Path(__file__).with_name("tasks")
@@ -22,13 +23,6 @@ GENERATE_SECONDS = 120
 
 Id = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*\Z", max_length=64)]
 Text = Annotated[str, Meta(pattern=r"\S")]  # an empty command would always pass
-
-
-class WorkClass(StrEnum):
-    INVESTIGATION = "investigation"
-    CHANGE = "change"
-    RESEARCH = "research"
-    OPERATIONS = "operations"
 
 
 class Capability(StrEnum):

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -92,10 +91,9 @@ class _Writer:
 class _Goal(_Writer):
     def read(self) -> None:
         moments: list[tuple[float, Any]] = [it[1:] for it in self.journal.read_goal(self.stream.id, sparing=ge.Tallied)]
-        for stream, ours in subjects.sessions_of(self.journal, self.stream).items():
-            if ours:
-                [(at, started)] = self.journal.read(stream.id, ev.SessionStarted)
-                moments.append((at, (stream, started)))
+        for stream in subjects.sessions_of(self.journal, self.stream):
+            [(at, started)] = self.journal.read(stream.id, ev.SessionStarted)
+            moments.append((at, (stream, started)))
         for self.at, event in sorted(moments, key=lambda moment: moment[0]):
             match event:
                 case ge.GoalCreated(terms=terms):
@@ -251,13 +249,7 @@ def _extra(it: Json) -> Json:
 
 
 def _call(call: Call) -> Json:
-    return {"tool_call_id": call.id, "function_name": call.name, "arguments": _arguments(call)}
-
-
-def _arguments(call: Call) -> Json:
-    with suppress(msgspec.DecodeError, RecursionError):
-        return msgspec.json.decode(call.arguments, type=dict[str, Any])
-    return {"unparsed": call.arguments}
+    return {"tool_call_id": call.id, "function_name": call.name, "arguments": subjects.arguments(call)}
 
 
 def _proof(proof: Proof) -> Json:

@@ -101,7 +101,8 @@ class _Sender(IdGenerator):
             context = trace.set_span_in_context(trace.NonRecordingSpan(parent), context)
         attributes = subjects.masked(span.attributes | {"error.type": span.error}, self._mask)
         for name, value in span.content.items() if self._content else ():
-            if value := subjects.masked(value, lambda text: clip(self._mask(text), LONGEST_TEXT)):
+            if value not in (None, "", []):
+                value = subjects.masked(value, lambda text: clip(self._mask(text), LONGEST_TEXT))
                 attributes[name] = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         kind = trace.SpanKind.CLIENT if span.client else trace.SpanKind.INTERNAL
         made = self._tracer.start_span(self._mask(span.name), context, kind, _set(attributes), None, _nanos(span.start))

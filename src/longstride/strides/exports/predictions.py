@@ -40,7 +40,7 @@ def predict(
 ) -> Prediction:
     if stream.kind is Kind.GOAL:
         patch = control.patch(Ledger(journal, stream))
-        first = next((it for it, ours in subjects.sessions_of(journal, stream).items() if ours), None)
+        first = next(iter(subjects.sessions_of(journal, stream)), None)
     else:
         patch, first = rewind.patch(journal, stream), stream
     text = ""

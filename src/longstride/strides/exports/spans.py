@@ -15,7 +15,7 @@ from longstride.strides.exports import subjects
 from longstride.text import one_line
 from longstride.tools.registry import render
 
-_PROVIDERS = {"azure": "azure.ai.openai", "gemini": "gcp.gemini"}
+_PROVIDERS = {"azure": "azure.ai.openai", "gemini": "gcp.gemini", "kimi": "moonshot_ai"}
 _FAILURES = (Outcome.FAILED, Outcome.ERROR, Outcome.OUT_OF_BUDGET)
 _DURING_A_REQUEST = (ev.Snapshotted, ev.HostDecided, ev.Charged, ev.Reported, ev.Changed)
 
@@ -52,16 +52,14 @@ class Trace:
         self._journal, self._stream = journal, stream
         self._goal = _Goal(journal, stream) if stream.kind is Kind.GOAL else None
         self._folds = {} if self._goal else {stream.id: _Fold(stream.id, None)}
-        self._seen: set[str] = set()
         self.over = False
         """It has an outcome, and `more` has given all that came before."""
 
     def more(self) -> Iterator[Span]:
         if self._goal:
             self.over = self._goal.read()
-            for stream, ours in subjects.sessions_of(self._journal, self._stream, skipping=self._seen).items():
-                self._seen.add(stream.id)
-                if ours:
+            for stream in subjects.sessions_of(self._journal, self._stream):
+                if stream.id not in self._folds:
                     self._folds[stream.id] = _Fold(stream.id, self._stream.id)
         queue = list(self._folds.values())
         for fold in queue:  # parents come before their agents
@@ -217,6 +215,7 @@ class _Fold:
         finish = "length" if reply.cut else "tool_call" if reply.calls else "stop"
         attributes = _asked_for(reply.model) | {
             "gen_ai.operation.name": "chat",
+            "gen_ai.request.stream": True,
             "gen_ai.response.model": reply.served or None,
             "gen_ai.response.finish_reasons": [finish],
             "gen_ai.usage.input_tokens": reply.usage.input_tokens,
@@ -228,7 +227,8 @@ class _Fold:
         span = self._span(f"chat {attributes['gen_ai.request.model']}", self._asked_at, attributes)
         parts = [_text(reply.text)] * bool(reply.text)
         parts += [
-            {"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments} for call in reply.calls
+            {"type": "tool_call", "id": call.id, "name": call.name, "arguments": subjects.arguments(call)}
+            for call in reply.calls
         ]
         span.content["gen_ai.output.messages"] = [_message("assistant", *parts) | {"finish_reason": finish}]
         span.content["gen_ai.input.messages"], self._news, span.client = self._news, [], True
@@ -240,7 +240,7 @@ class _Fold:
         attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name, "gen_ai.tool.call.id": id}
         span = self._span(f"execute_tool {name}", self.at, attributes | {"gen_ai.tool.type": "function"})
         span.key, span.parent = self._key(id), self._key(program) if program else span.parent
-        span.content["gen_ai.tool.call.arguments"] = call.arguments
+        span.content["gen_ai.tool.call.arguments"] = subjects.arguments(call)
         return span
 
     def _span(self, name: str, start: float, attributes: dict[str, Any]) -> Span:

@@ -1,12 +1,13 @@
 """What can be exported: a session, an agent, a workflow run or a goal, with the sessions under it."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from longstride.agent import catalogue
-from longstride.journal import events as ev
+from longstride.journal.records import Call
 from longstride.journal.store import Journal, Kind, Stream
+from longstride.models.draft import arguments_of
 
 Mask = Callable[[str], str]
 
@@ -17,16 +18,15 @@ def find(journal: Journal, name: str | None, cwd: catalogue.Folder) -> Stream:
     return catalogue.find(journal, name, cwd)
 
 
-def sessions_of(journal: Journal, goal: Stream, *, skipping: Collection[str] = ()) -> dict[Stream, bool]:
-    """The workspace's sessions, the oldest first, and whether each is the goal's. The goal names no reviewer's."""
-    return {
-        stream: any(
-            isinstance(event, ev.SessionStarted) and event.goal == goal.id
-            for _, event in journal.read(stream.id, ev.SessionStarted)
-        )
-        for stream in reversed(journal.streams(Kind.SESSION, Path(goal.root)))
-        if stream.id not in skipping
-    }
+def sessions_of(journal: Journal, goal: Stream) -> list[Stream]:
+    """The oldest first. They name the goal, which does not name its reviewers."""
+    ids = journal.sessions_by_goal(Path(goal.root)).get(goal.id, [])
+    return [Stream(id, Kind.SESSION, goal.root) for id in reversed(ids)]
+
+
+def arguments(call: Call) -> dict[str, Any]:
+    found = arguments_of(call)
+    return {"unparsed": call.arguments} if found is None else found
 
 
 def masked(value: Any, mask: Mask) -> Any:

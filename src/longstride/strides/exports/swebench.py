@@ -21,8 +21,8 @@ from longstride.home import Home
 from longstride.journal.events import RunEnded
 from longstride.journal.records import Outcome
 from longstride.journal.store import Journal, Kind, Stream, new_id
+from longstride.strides.absence import Absence
 from longstride.strides.exports import predictions, subjects
-from longstride.strides.exports.absence import Absence
 from longstride.text import some
 
 MOST_FAULTS_IN_A_ROW = 3

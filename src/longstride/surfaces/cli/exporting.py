@@ -168,8 +168,8 @@ def swebench(
 @options.of_a_session
 def harbor_trial(gates: str, cwd: str | None, as_json: bool, **flags: Any) -> None:
     """What the Harbor adapter runs in a task's container: `stride run - --json`, with no sandbox and no gate open."""
+    from longstride.strides.absence import Absence
     from longstride.strides.exports import trials
-    from longstride.strides.exports.absence import Absence
     from longstride.surfaces.cli import running
     from longstride.surfaces.cli.lines import Lines
 

@@ -1,4 +1,4 @@
-"""A benchmark has nobody to answer a gate, so whoever starts it says beforehand what the answer is."""
+"""An evaluation or a benchmark has nobody to answer a gate, so whoever starts it says beforehand what the answer is."""
 
 from longstride.agent.observer import Observer
 from longstride.journal.events import GateAnswered
@@ -6,8 +6,7 @@ from longstride.journal.records import Decision
 from longstride.policy.gates import Gate
 from longstride.policy.permissions import Need
 
-NOBODY = "Nobody is here to ask. Decide for yourself, and go on."
-REFUSED = "Nobody is here to allow this. Do without it."
+NOBODY = "Nobody is here to answer. Go on without that, or end and say why the task cannot be done."
 
 
 class Absence(Observer):
@@ -19,4 +18,4 @@ class Absence(Observer):
         # Only a person can vouch for a changed test, or `verified` would mean nothing.
         if self.allows and permissions[0].kind != Need.TESTS:
             return GateAnswered(Decision.ONCE, "beforehand, for the benchmark")
-        return GateAnswered(Decision.DENY, REFUSED)
+        return GateAnswered(Decision.DENY, NOBODY)
