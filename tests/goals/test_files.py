@@ -106,6 +106,13 @@ def test_bad_input_is_refused_by_name(read):
         ('title = "x"'.encode("utf-16"), "not UTF-8"),
         (f"title = '{'x' * 1_000_001}'", "`title` is wrong. Expected `str` of length <= 1000000"),
         (b"#" * (files.LARGEST_FILE + 1), "larger than 16,777,216 bytes"),
+        ("a" + ".a" * 100_000 + " = 1", "more than 50 parts"),
+        ("[a" + """ . 'a'."\\"".a""" * 100_000 + "]", "more than 50 parts"),
+        (todo("a", f'check = "{"x" * 100_001}"'), "more than 100,000 bytes"),
+        (todo("a", f'at = "{"0-59," * 100_000}1 * * * *"'), "is no time"),
+        (f"scope = {[str(n) for n in range(1001)]}", "a scope has 1,001 lines"),
+        (f"scope = '{'x' * 1001}'", "1,000 characters or 6 wildcards"),
+        (f"scope = '{'*a' * 7}'", "1,000 characters or 6 wildcards"),
         ("[[todo]]\n" * 20_001, "there are 20,001 todos"),
     ]:
         with pytest.raises(UsageError) as refusal:

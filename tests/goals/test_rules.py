@@ -273,7 +273,7 @@ class Night:
         if self.books.done and self.chance(0.2):
             events.append(ge.Retired(self.rng.choice(sorted(self.books.todos))))  # it was done when the user was asked
         self.under(lease, rules.fenced(self.goal, lease, *events))
-        while (free := rules.joinable(self.goal, lease)) and self.chance(0.7):
+        while (free := list(rules.joinable(self.goal, lease))) and self.chance(0.7):
             self.under(lease, rules.fenced(self.goal, lease, ge.Joined(free[-1].id, lease.todo)))
 
     def give_up(self, id):

@@ -110,3 +110,10 @@ def test_programs_and_agents_in_every_view(project):
     progress = project.stride("run", "PARENT", "--no-check").err
     assert "✓ program Look twice (4 lines)  ran 1 read, 1 shell\n  ▸ a1 implement  MENDS\n    a1  ✓ read" in progress
     assert progress.count("✓ read") == 1 and "✓ a1  finished, changed calc.py" in progress
+
+
+def test_a_banner_of_comments_does_not_hold_up_the_list(project):
+    banner = f"{'#' * 100}\n# \n" * 20
+    project.write({".stride/workflows/bare.py": f"{banner}1", ".stride/workflows/told.py": f'{banner}"""It tells."""'})
+    listed = project.stride("workflow", "list").out
+    assert "bare" in listed and "It tells." in listed

@@ -15,6 +15,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import partial
+from itertools import compress
 from typing import Any, TypeVar
 
 import pydantic_monty as monty
@@ -192,10 +193,11 @@ class _Interpreter:
         state = await self.turn(partial(self._session.feed_start, self._code, print_callback=self._print))
         while not isinstance(state, monty.MontyComplete):
             if isinstance(state, monty.FutureSnapshot):
-                awaited = {id: self._futures[id] for id in sorted(state.pending_call_ids)}
-                ready = await self._host.next_of(set(awaited.values()))
-                results = {id: _settled(self._futures.pop(id)) for id, future in awaited.items() if future in ready}
-                state = await self.turn(partial(state.resume, results))
+                # Thousands may be pending for each that is ready, so no loop of ours goes over them.
+                futures = list(map(self._futures.__getitem__, ids := state.pending_call_ids))
+                ready = await self._host.next_of(set(futures))
+                ids = sorted(compress(ids, map(ready.__contains__, futures)))
+                state = await self.turn(partial(state.resume, {id: _settled(self._futures.pop(id)) for id in ids}))
             elif isinstance(state, monty.NameLookupSnapshot):
                 known = self._host.knows(name := state.variable_name)
                 state = await self.turn(partial(state.resume, value=_named(name)) if known else state.resume)

@@ -20,7 +20,11 @@ from longstride.settings import Check, converted, nearest, seconds, spelt
 from longstride.text import clip, one_line, valid
 
 LARGEST_FILE = 16 * 2**20
+LONGEST_COMMAND = 100_000
 MOST_LABELS = 10
+MOST_SCOPE_LINES, LONGEST_SCOPE_LINE, MOST_WILDCARDS = 1000, 1000, 6
+# The time and memory that tomllib takes grow with the square of a key's parts.
+_LONG_KEY = re.compile(r"""\.(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.){50}""", re.ASCII)
 _PLANNERS = ("drop", "retire", "more", "blocked")
 _ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t"}
 
@@ -69,6 +73,8 @@ def read(path: str, known: Collection[str] = ()) -> Draft:
 
 def parse(text: str, known: Collection[str] = (), over: Goal | None = None) -> Draft:
     """Raises a ValueError that names what is wrong. A plan is laid `over` its goal, and may say more than a file."""
+    if found := _LONG_KEY.search(text):
+        raise ValueError(f"`{one_line(found[0], 40)}` has more than 50 parts with dots between them; shorten it")
     try:
         return _draft(tomllib.loads(text), known, over)
     except tomllib.TOMLDecodeError as error:
@@ -121,8 +127,11 @@ def checked(draft: Draft) -> Draft:
             raise ValueError("`every` needs `checks`, which tell each round whether there is anything to do")
     for check in draft.checks:
         list(map(hosts.tidy, check.allow_hosts))
-    if any("\0" in it for it in (terms.setup or "", *(check.command for check in draft.checks))):
-        raise ValueError("a command holds a NUL character; take it out")
+    for command in (terms.setup or "", *(check.command for check in draft.checks)):
+        if "\0" in command:
+            raise ValueError("a command holds a NUL character; take it out")
+        if len(command.encode()) > LONGEST_COMMAND:
+            raise ValueError(f"a command has more than {LONGEST_COMMAND:,} bytes; put it in a script")
     list(map(matcher, {terms.scope, *(todo.scope for todo in draft.todos)} - {()}))
     return draft
 
@@ -141,6 +150,12 @@ def matcher(scope: tuple[str, ...]) -> Any:
     """Scopes are written as `.gitignore` lines are."""
     from pathspec import GitIgnoreSpec
 
+    if len(scope) > MOST_SCOPE_LINES:
+        raise ValueError(f"a scope has {len(scope):,} lines, and may have {MOST_SCOPE_LINES:,}; name folders")
+    for line in scope:  # each wildcard multiplies the time of a match that fails
+        if len(line) > LONGEST_SCOPE_LINE or len(re.findall(r"\*+", line)) > MOST_WILDCARDS:
+            limits = f"{LONGEST_SCOPE_LINE:,} characters or {MOST_WILDCARDS} wildcards"
+            raise ValueError(f"the scope `{one_line(line, 60)}` has more than {limits}; simplify it")
     try:
         return GitIgnoreSpec.from_lines(re.sub(r"^\.(/|$)", lambda it: it[1] or "*", line) for line in scope)
     except (ValueError, re.error) as error:

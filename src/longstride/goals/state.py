@@ -153,8 +153,8 @@ class Goal:
     @property
     def landed_checks(self) -> list[Check]:
         """What all later work must keep passing."""
-        done = (it for it in self.todos.values() if it.settled is State.DONE and not it.retired)
-        return [it.todo.check for it in done if it.todo.check]
+        done = State.DONE
+        return [it.todo.check for it in self.todos.values() if it.settled is done and it.todo.check and not it.retired]
 
     @property
     def gates(self) -> list[str]:

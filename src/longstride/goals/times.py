@@ -9,7 +9,7 @@ from longstride.settings import seconds
 from longstride.text import one_line
 
 _NAMED = {"hourly": "0 * * * *", "daily": "0 0 * * *", "weekly": "0 0 * * 0", "monthly": "0 0 1 * *"}
-_LATEST = 2**35
+_LATEST, _LONGEST = 2**35, 500
 # Numbers side by side are a schedule, and 0900, 20300131 or a Unix time is not meant as so many seconds.
 _NO_DELAY = re.compile(r"\d\s+\d|^(0\d+|\d{7,})$")
 
@@ -17,7 +17,7 @@ _NO_DELAY = re.compile(r"\d\s+\d|^(0\d+|\d{7,})$")
 @functools.lru_cache(1024)
 def due(when: str, since: float, zone: str = "") -> float:
     """`when` is a date and time, a delay from `since`, or a cron schedule. Raises a ValueError if it is none."""
-    text, tz = when.strip(), _named(zone)
+    text, tz = when.strip() if len(when) <= _LONGEST else "", _named(zone)
     with suppress(ValueError):
         if not _NO_DELAY.search(text):
             return min(since + seconds(text), _LATEST)

@@ -85,7 +85,7 @@ def briefing(goal: Goal, item: Item, *, tools: bool, fine: bool) -> str:
     built_on = [goal.todos[id] for id in item.todo.after]
     results = [_result(it, 6000 // min(len(built_on), 20)) for it in built_on[:20]]
     lessons = [f"- {clip(it, 3000)}" for it in item.lessons[-3:]]
-    small = item.lease and tools and not fine and rules.joinable(goal, item.lease)
+    small = item.lease and tools and not fine and any(rules.joinable(goal, item.lease))
     parts = [
         _goal(goal, item.attempt.briefed),
         PART + f"\n{TOOLS}" * tools,

@@ -85,6 +85,8 @@ class Functions(interpreter.Host):
         self.promised: dict[str, None] = {}
         """The checks of the agents whose work is in the files."""
         self._keys: dict[asyncio.Future[Any], str] = {}
+        self._turns: dict[int, set[asyncio.Future[Any]]] = {}
+        """The calls whose results an earlier run was given, and this one has yet to be; by when."""
         self._sleeps = 0
         self.failed: list[dict[str, Any]] = []
         self.reports: list[ev.Reported] = []
@@ -116,16 +118,17 @@ class Functions(interpreter.Host):
 
     async def next_of(self, awaited: "set[asyncio.Future[Any]]") -> "set[asyncio.Future[Any]]":
         """In the order of the earlier runs. Equal calls are told apart only by the order in which they are made."""
-        turns = self._past.turns
-        if known := {it: turns[key] for it in awaited if (key := self._keys[it]) in turns}:
-            first = min(known.values())
-            ready = {it for it, turn in known.items() if turn == first}
+        turn = next((it for it in sorted(self._turns) if not awaited.isdisjoint(self._turns[it])), None)
+        if turn is not None:
+            ready = awaited & self._turns[turn]
+            if left := self._turns.pop(turn) - ready:
+                self._turns[turn] = left
             await self.until(lambda: ready.isdisjoint(self.outstanding))
         else:
             await self.until(lambda: not awaited <= self.outstanding)
             ready = awaited - self.outstanding
         self._team.insist_on_no_fault()
-        if not known:
+        if turn is None:
             self._run.append(ev.Delivered(tuple(sorted(self._keys[it] for it in ready))))
         return ready
 
@@ -361,6 +364,8 @@ class Functions(interpreter.Host):
 
         self.outstanding.add(task := self._team.beside(guarded()))
         self._keys[task] = key
+        if key in self._past.turns:
+            self._turns.setdefault(self._past.turns[key], set()).add(task)
         task.add_done_callback(self.outstanding.discard)
         task.add_done_callback(lambda it: it.cancelled() or it.exception())  # the script may never ask for it
         task.add_done_callback(lambda _: work.close())  # if it was cancelled before it began

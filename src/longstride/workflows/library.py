@@ -17,7 +17,7 @@ from longstride.workspace.files import replace_file
 from longstride.workspace.place import Place
 
 LARGEST = 200_000
-_ABOUT = re.compile(r'(?s)\s*(?:#[^\n]*\s*)*?"""(.*?)"""')
+_ABOUT = re.compile(r'(?s)\s*+(?:#[^\n]*+\s*+)*+"""(.*?)"""')
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
+from itertools import chain
 from typing import NamedTuple
 
 from longstride.goals import times
@@ -118,9 +119,10 @@ def _wanted(goal: Goal, world: World) -> Next:
         return Next(Verb.BEGIN, "Take the working tree as the start.")
     if goal.probing:
         return _verdict(goal, world)
-    ready = [it for it in goal.todos.values() if is_ready(goal, it) and not is_held(goal, it, world)]
+    left = [it for it in goal.todos.values() if not it.settled]
+    in_turn = chain([it for it in left if it.attempt], (it for it in left if not it.attempt))
     waits: dict[str, Wait] = {}
-    for item in sorted(ready, key=lambda it: not it.attempt):  # work in progress comes first
+    for item in (it for it in in_turn if is_ready(goal, it) and not is_held(goal, it, world)):
         if not (wait := wait_of(goal, item, world)):
             return Next(Verb.WORK, f"Work on {item.id}.", item.id)
         if wait.when and world.runner and world.unmet.get(item.id, 0) <= world.now:
@@ -181,7 +183,7 @@ def _publication(goal: Goal, world: World, accepted: Next) -> Next:
 
 
 def _busy(goal: Goal, world: World) -> Next | None:
-    at_work = [it.id for it in goal.items if is_held(goal, it, world)]
+    at_work = [it.id for it in goal.items if (it.lease or world.queued) and is_held(goal, it, world)]
     return Next(Verb.BUSY, f"At work on {some(at_work)}.") if at_work else None
 
 

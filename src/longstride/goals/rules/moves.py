@@ -1,7 +1,7 @@
 """What a runner or the user may do to a goal. Each move gives the events to store, or none if it is too late."""
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from msgspec import structs
@@ -95,17 +95,16 @@ def wake(goal: Goal, world: World, id: str, passed: Check) -> Events:
     return [ge.Woke(id)] if wait and wait.when == passed else []
 
 
-def joinable(goal: Goal, lease: Lease) -> list[Item]:
+def joinable(goal: Goal, lease: Lease) -> Iterator[Item]:
     """The todos that this agent could take on beside its own."""
-    attempt = goal.item(lease.todo).attempt
-    ours = {lease.todo, *(attempt.riders if attempt else ())}
-    return [
+    ours, labels = {lease.todo, *riders_of(goal, lease)}, set(goal.item(lease.todo).todo.labels)
+    return (
         item
         for item in goal.todos.values()
         if not (item.settled or item.attempt or item.leader or item.tries or item.todo.at or item.todo.when)
-        and set(item.todo.labels) <= set(goal.item(lease.todo).todo.labels)
+        and labels.issuperset(item.todo.labels)
         and all(id in ours or goal.todos[id].settled is State.DONE for id in item.todo.after)
-    ]
+    )
 
 
 def land(
