@@ -12,7 +12,7 @@ import longstride
 from longstride.settings import Backend
 from longstride.testing import call, shell
 from longstride.workspace.sandbox import backends
-from longstride.workspace.sandbox.inside import landlock
+from longstride.workspace.sandbox.inside import executor, landlock
 
 
 def python(code):
@@ -107,6 +107,20 @@ print(asyncio.run(echo()))
     project.run(python(code), shell("diff <(echo a) <(echo a) && mkdir d && touch f && mv f d/ && yes | head -1"))
     assert project.told(1).startswith("[ok] exit 0") and "b'hi\\n'" in project.told(1)
     assert project.told(2) == "[ok] exit 0\ny"
+
+
+def test_a_python_that_cannot_spawn_a_session_still_runs_commands(monkeypatch, tmp_path):
+    def as_conda_s(*_, **__):
+        raise NotImplementedError("posix_spawn: setsid unavailable on this platform")
+
+    monkeypatch.setattr(os, "posix_spawn", as_conda_s)
+    monkeypatch.chdir(tmp_path)
+    with open(os.devnull) as stdin, open("log", "w") as log:
+        how = (str(tmp_path), {"WORD": "ran"}, 1, stdin.fileno(), log.fileno())
+        pids = [executor._spawn(shutil.which("bash"), f"echo $WORD; exit {code}", *how) for code in (3, 4)]
+    assert [os.getsid(it) for it in pids] == pids
+    assert [os.waitstatus_to_exitcode(os.waitpid(it, 0)[1]) for it in pids] == [3, 4]
+    assert (tmp_path / "log").read_text() == "ran\nran\n"
 
 
 def test_a_server_from_one_command_answers_the_next(project, backend):

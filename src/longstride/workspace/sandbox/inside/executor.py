@@ -69,14 +69,17 @@ def _obey(
 
 def _spawn(shell: str, command: str, cwd: str, environ: dict[str, str], job: int, stdin: int, output: int) -> int:
     os.chdir(cwd)
-    return os.posix_spawn(
-        shell,
-        ["bash", "-c", command],
-        environ | {"PWD": cwd, family.JOB_VARIABLE: str(job)},
-        file_actions=[(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate((stdin, output, output))],
-        setsid=True,
-        setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT),
-    )
+    words, environ = ["bash", "-c", command], environ | {"PWD": cwd, family.JOB_VARIABLE: str(job)}
+    streams = [(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate((stdin, output, output))]
+    usual = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT)
+    try:
+        return os.posix_spawn(shell, words, environ, file_actions=streams, setsid=True, setsigdef=usual)
+    except NotImplementedError:  # a Python built for an old C library, as conda's is, has no `setsid`
+        from subprocess import Popen
+
+        process = Popen(words, 0, shell, stdin, output, output, env=environ, start_new_session=True)
+        process.returncode = 0  # or it would reap the process, and the exit code would be lost
+        return process.pid
 
 
 def _reap(channel: _socket.socket, running: dict[int, int]) -> None:
