@@ -202,3 +202,11 @@ def test_a_planned_goal_says_what_it_lacks_and_goes_on_without_the_command_that_
     eventually(lambda: fleet.events("ended"))
     assert fleet.status["outcome"] == "verified" and "+a" in fleet.do("diff").out
     assert json.dumps(fleet.events("placed")).count("w1/state") == 2
+
+
+def test_the_longest_id_and_labels_fit_temporal_s_names(fleet):
+    labels = [f"{n}{'机' * 39}" for n in range(10)]
+    fleet.worker(*(f"--label={it}" for it in labels))
+    fleet.new(todo("a", id="务" * 100, labels=labels))
+    fleet.script(a=[makes("a")])
+    assert fleet.run(*fleet.flags).result["counts"] == {"done": 1}

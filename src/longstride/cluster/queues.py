@@ -22,6 +22,7 @@ from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from longstride.errors import StrideError, UsageError
+from longstride.journal.blobs import digest
 from longstride.text import one_line
 
 ACTIVITY = "stride"
@@ -29,6 +30,8 @@ PATIENCE = 600
 """Seconds for which we wait for a Temporal that has answered before."""
 _RECOVERED = 120
 """A wait that lasts so long has been answered meanwhile."""
+_LONGEST_NAME = 200
+"""In bytes. Temporal takes 1,000, or 255 in its own example for SQL, and lengthens a queue's name for partitions."""
 _REFUSALS = (
     RPCStatusCode.UNAUTHENTICATED,
     RPCStatusCode.PERMISSION_DENIED,
@@ -67,7 +70,7 @@ class Order:
         """While a job is under way, to order it again is to wait for that one. With other labels it is another job,
         since the first may be in a queue that nobody serves."""
         what = (self.subject and f"({self.subject})") or self.blob[:16] or self.task
-        return " ".join(["stride", self.owner, what, *self.labels])
+        return _fitted(" ".join(["stride", self.owner, what, *self.labels]))
 
 
 @workflow.defn(name="stride", sandboxed=False)
@@ -116,7 +119,7 @@ class Queues:
         return cls(client, address, team)
 
     def name(self, labels: Sequence[str], *, seats: bool) -> str:
-        return "/".join([self.base, "agents" if seats else "chores", *sorted(labels)])
+        return _fitted("/".join([self.base, "agents" if seats else "chores", *sorted(labels)]))
 
     async def do(
         self,
@@ -157,6 +160,12 @@ class Queues:
         """A worker that has the job hears of it with its next heartbeat."""
         with suppress(RPCError):
             await self.client.get_workflow_handle(order.id).terminate(rpc_timeout=timedelta(seconds=5))
+
+
+def _fitted(name: str) -> str:
+    if len(whole := name.encode()) <= _LONGEST_NAME:
+        return name
+    return f"{whole[: _LONGEST_NAME - 33].decode(errors='ignore')}~{digest(whole)[:32]}"
 
 
 def _unreachable(address: str, error: Exception) -> StrideError:
