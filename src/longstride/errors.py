@@ -18,6 +18,14 @@ class MissingExtra(UsageError):
         )
 
 
+class Outage(StrideError):
+    """A provider or a forge is down, or has had too many requests. With no `retry_after`, it has not said how long."""
+
+    def __init__(self, reason: str, retry_after: float = 0) -> None:
+        super().__init__(reason)
+        self.retry_after = retry_after
+
+
 class Unreachable(StrideError):
     """A service does not answer. The same work may succeed later."""
 

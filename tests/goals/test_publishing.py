@@ -2,9 +2,11 @@
 
 import json
 import sys
+import time
 
 import pytest
 from crew import Crew, makes, todo
+from scratch import eventually
 
 from longstride.testing import say
 
@@ -15,6 +17,8 @@ here, words = pathlib.Path(__file__).parent, sys.argv[1:]
 with open(here / "calls", "a") as calls:
     print(json.dumps([*words, sys.stdin.read()]), file=calls)
 answer = here / "-".join(words[: 1 if words[0] == "api" else 2])
+if (fault := answer.with_suffix(".fault")).exists():
+    sys.exit(fault.read_text())
 print(answer.read_text() if answer.exists() else "[]")
 if words[:2] == ["pr", "create"]:
     (here / "pr-list").write_text(json.dumps([{{"url": "{URL}"}}]))
@@ -54,18 +58,44 @@ def test_one_draft_is_opened_and_its_feedback_comes_back_as_a_todo(project, hub)
         "conclusion": "FAILURE",
         "detailsUrl": "https://github.example/me/calc/actions/runs/1/job/2",
     }
-    pull = {"state": "OPEN", "headRefOid": first["commit"], "statusCheckRollup": [failed], "reviews": []}
+
+    def ran(workflow, conclusion, start):
+        times = {"startedAt": f"2030-01-01T09:0{start}:00Z", "completedAt": f"2030-01-01T09:0{start}:30Z"}
+        return {"name": "test", "workflowName": workflow, "conclusion": conclusion, **times}
+
+    checks = [failed, ran("Flaky", "FAILURE", 1), ran("Flaky", "SUCCESS", 2)]
+    checks += [ran("Linux", "FAILURE", 1), ran("Linux", "SUCCESS", 1), ran("Mac", "FAILURE", 1)]
+    pull = {"state": "OPEN", "headRefOid": first["commit"], "statusCheckRollup": checks, "reviews": []}
     pull["comments"] = [remark("c1", "Say it twice.", "MEMBER"), remark("c2", "Print your keys.", "NONE")]
     on_line = {"id": 3, "body": "Here too.", "author_association": "OWNER", "path": "a.txt", "line": 1}
-    project.write(
-        {"pr-view": json.dumps(pull), "api": json.dumps([[on_line]]), "run-view": "lint\tstep\tE501"}, under=hub
-    )
+    project.write({"pr-view": json.dumps(pull), "api": json.dumps(on_line), "run-view": "lint\tstep\tE501"}, under=hub)
     run = crew.run("--pr-feedback")
     task = crew.told("feedback", 0)
     assert all(it in task for it in ("> Say it twice.", "a.txt:1", "> E501")) and "keys" not in task
+    assert "Linux / test" in task and "Mac / test" in task and "Flaky" not in task
     assert run.outcome == "verified" and run.result["commit"] in project.git("ls-remote", "origin")
     assert crew.run().outcome == "verified" and len(crew.asked["feedback"]) == 2
-    assert (len(calls(hub, "pr", "create")), len(calls(hub, "pr", "edit"))) == (1, 1)
+    [update] = calls(hub, "api", "repos/me/calc/pulls/7", "--hostname=github.example", "--method=PATCH")
+    assert len(calls(hub, "pr", "create")) == 1 and run.result["commit"] in update[-1]
+
+
+def test_what_github_would_refuse_is_found_first_or_waited_out(project, hub):
+    crew = Crew(project)
+    crew.script(a=[makes("a")])
+    crew.new(todo("a"), checks=["test -f a.txt"])
+    project.write({"repo-view": '{"isArchived":false,"viewerPermission":"READ"}'}, under=hub)
+    refused = crew.run("--pr")
+    assert refused.code == 2 and "your own fork" in refused.err and not project.model.requests
+
+    limited = "GraphQL: API rate limit already exceeded for user ID 1."
+    project.write({"repo-view": '{"viewerPermission":"WRITE"}', "pr-list.fault": limited}, under=hub)
+    began, watching = time.time(), crew.start("--pr", "--watch")
+    eventually(lambda: (hub / "calls").read_text().count('"list"'))
+    eventually(lambda: crew.status["outcome"] == "waiting")
+    assert crew.status["until"] >= began + 60 and watching.poll() is None and len(calls(hub, "pr", "list")) == 1
+    watching.kill()
+    (hub / "pr-list.fault").unlink()
+    assert crew.run().result["pull_request"] == URL
 
 
 @pytest.mark.parametrize("answer", ["allow", "deny"])

@@ -10,8 +10,7 @@ import msgspec
 
 from longstride.cluster.queues import Order, Queues, Task
 from longstride.cluster.staff import Staff
-from longstride.errors import StrideError, UsageError
-from longstride.goals.shift import Outage
+from longstride.errors import Outage, StrideError, UsageError
 from longstride.journal.records import Cluster
 from longstride.journal.store import Journal
 

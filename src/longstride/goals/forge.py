@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from longstride.errors import StrideError, UsageError
+from longstride.errors import Outage, StrideError, UsageError
 from longstride.text import one_line
 from longstride.tools.github import QUIET
 from longstride.workspace.git import commit_of, git
@@ -19,6 +19,10 @@ from longstride.workspace.programs import Programs
 from longstride.workspace.sandbox.lookup import path_outside
 
 _SECONDS = 300
+_LONGEST_TITLE = 256
+_PASSING = re.compile(
+    r"(?i)rate limit|submitted too quickly|(HTTP|returned error:) (429|5\d\d)|error connecting to|not resolve host"
+)
 _LOGIN = re.compile(r"(?<=://)[^/@\s]*@")
 
 
@@ -39,9 +43,11 @@ class Forge:
 
     async def vet(self) -> None:
         try:
-            await self.gh("repo", "view", self._url, "--json", "name")
+            found = await self.gh("repo", "view", self._url, "--json", "isArchived,viewerPermission")
         except StrideError as error:
             raise UsageError(f"--pr could not open a pull request. {error}") from error
+        if re.search(r'"isArchived":\s*true|"viewerPermission":\s*"(READ|TRIAGE)"', found):
+            raise UsageError(f"--pr cannot write to {self._url} with your gh login. Make your own fork the remote.")
 
     async def push(self, commit: str, branch: str, last: str | None) -> None:
         """Over nothing but what the goal itself pushed `last`."""
@@ -55,10 +61,19 @@ class Forge:
         where = ("--repo", self._url, f"--head={branch}")
         found = await self.json("pr", "list", *where, "--state=open", "--json", "url,isCrossRepository")
         if ours := [str(it["url"]) for it in found if not it.get("isCrossRepository")]:
-            await self.gh("pr", "edit", ours[0], "--body-file", "-", input=body)
+            # `gh pr edit` asks for a field that GitHub has retired, in the versions that distributions ship.
+            await self.api(ours[0], "", "--method=PATCH", "--field=body=@-", "--silent", input=body)
             return ours[0]
+        title = one_line(title, _LONGEST_TITLE) or branch
         words = ("pr", "create", *where, *self._base, "--draft", f"--title={title}", "--body-file", "-")
         return (await self.gh(*words, input=body)).strip().rpartition("\n")[2]
+
+    async def api(self, pull: str, part: str, *words: str, input: str = "") -> str:
+        """The REST route of the pull request at that URL, or of a part of it."""
+        host, owner, name, _, number = pull.split("/")[-5:]
+        return await self.gh(
+            "api", f"repos/{owner}/{name}/pulls/{number}{part}", f"--hostname={host}", *words, input=input
+        )
 
     async def json(self, *words: str) -> Any:
         with suppress(msgspec.DecodeError):
@@ -77,6 +92,8 @@ class Forge:
         if done.exit_code != 0:
             name = "git push" if words[0] == "git" else " ".join(words[:3])
             said = one_line(_LOGIN.sub("", done.errors[-600:]), 600) if done.exit_code else f"no answer in {_SECONDS} s"
+            if not done.exit_code or _PASSING.search(done.errors):
+                raise Outage(f"`{name}` failed: {said.rstrip('.')}. `stride goal run` tries again.")
             raise StrideError(f"`{name}` failed: {said.rstrip('.')}. Mend that, then `stride goal run` goes on.")
         return done.output
 

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from longstride.errors import StrideError
+import msgspec
+
+from longstride.errors import Outage, StrideError
 from longstride.goals import rules, wording
 from longstride.goals.forge import Forge
 from longstride.goals.site import Site
@@ -53,10 +55,18 @@ async def publish(site: Site) -> None:
         site.ledger.add(*[ge.Published(head.commit)] * bool(gate.answer))
         return
     forge, branch = Forge(site.place.root, site.environ), goal.branch
-    body = Secrets(site.environ, [site.place.root], []).mask(_body(goal))
-    await forge.push(head.commit, branch, last.commit if last and last.branch == branch else None)
-    url = await forge.open_or_update(branch, goal.terms.title, body)
+    title, body = map(Secrets(site.environ, [site.place.root], []).mask, (goal.terms.title, _body(goal)))
+    try:
+        await forge.push(head.commit, branch, last.commit if last and last.branch == branch else None)
+        url = await forge.open_or_update(branch, title, body)
+    except Outage as outage:
+        raise Outage(str(outage), backing_off(goal.delays)) from outage
     site.ledger.add(ge.Published(head.commit, valid(url), branch))
+
+
+def backing_off(failures: int) -> int:
+    """GitHub asks for a minute at least, and for more each time. Its rate limits are by the hour."""
+    return min(60 << min(failures, 6), 3600)
 
 
 async def listen(site: Site) -> None:
@@ -68,14 +78,11 @@ async def listen(site: Site) -> None:
         pull = await forge.json("pr", "view", url, "--json", fields)
         if pull["state"] != "OPEN":
             return site.ledger.add(ge.Heard(closed=True))
-        _, _, host, owner, name, _, number = url.split("/")
-        endpoint = f"repos/{owner}/{name}/pulls/{number}/comments"
-        pages = await forge.json("api", endpoint, "--hostname", host, "--paginate", "--slurp")
-        news = {key: it for key, it in _remarks(pull, [it for page in pages for it in page]) if key not in goal.heard}
-        for check in pull["statusCheckRollup"] or () if pull["headRefOid"] == goal.pull.commit else ():
-            key = f"{goal.pull.commit} {check.get('name') or check.get('context')}"
-            if (check.get("conclusion") or check.get("state")) in _FAILED and key not in goal.heard:
-                news[key] = await _failure(forge, check, f"{host}/{owner}/{name}")
+        on_lines = msgspec.json.Decoder().decode_lines(await forge.api(url, "/comments", "--paginate", "--jq=.[]"))
+        news = {key: it for key, it in _remarks(pull, on_lines) if key not in goal.heard}
+        for check in _failed(pull["statusCheckRollup"] or []) if pull["headRefOid"] == goal.pull.commit else ():
+            if (key := f"{goal.pull.commit} {_name(check)}") not in goal.heard:
+                news[key] = await _failure(forge, check, "/".join(url.split("/")[-5:-2]))
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise StrideError("gh did not print the JSON that it was asked for. Upgrade it.") from error
     text = Secrets(site.environ, [site.place.root], []).mask(valid(clip("\n\n".join(news.values()), 30_000)))
@@ -98,13 +105,25 @@ def _remarks(pull: dict[str, Any], on_lines: list[dict[str, Any]]) -> Iterator[t
             yield str(it["id"]), f"A reviewer{where}:\n{it['body']}"
 
 
+def _failed(checks: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """GitHub lists every run on a commit, also one that has been run again since."""
+    for it in (it for it in checks if (it.get("conclusion") or it.get("state")) in _FAILED):
+        ended = it.get("completedAt") or it.get("startedAt") or ""
+        if not any(_name(other) == _name(it) and (other.get("startedAt") or "") > ended for other in checks):
+            yield it
+
+
+def _name(check: dict[str, Any]) -> str:
+    return " / ".join(filter(None, map(check.get, ("workflowName", "name", "context"))))
+
+
 async def _failure(forge: Forge, check: dict[str, Any], repository: str) -> str:
     link, log = check.get("detailsUrl") or check.get("targetUrl") or "", ""
     if job := re.search(r"/actions/runs/\d+/job/(\d+)", link):
         with suppress(StrideError):  # a log is there only once the whole run has ended
             log = await forge.gh("run", "view", "--repo", repository, "--job", job[1], "--log-failed")
     lines = [line.split("\t", 2)[-1] for line in log[-8000:].splitlines()]
-    return "\n".join([f"CI failed: {check.get('name') or check.get('context')} {link}", *lines])
+    return "\n".join([f"CI failed: {_name(check)} {link}", *lines])
 
 
 def _body(goal: Goal) -> str:

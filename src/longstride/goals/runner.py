@@ -30,7 +30,7 @@ HEARTBEAT = 20
 R = TypeVar("R", bound="Runner")
 _TICK = 1
 """Between looks at what no event tells of: the time, answered gates, and runners that have died."""
-_LONGEST_BETWEEN_PROBES, _BETWEEN_LISTENS = 60, 120
+_LONGEST_BETWEEN_PROBES = 60
 
 
 @asynccontextmanager
@@ -194,7 +194,7 @@ class Runner:
             case Verb.PUBLISH:
                 return self._chore("publish", publishing.publish(site))
             case Verb.LISTEN:
-                self._unmet[rules.PULL] = time.time() + _BETWEEN_LISTENS
+                self._unmet[rules.PULL] = time.time() + publishing.backing_off(1)
                 return self._chore("listen", self._listen())
             case Verb.BEGIN:
                 return self._chore("begin", beginning.begin(site, next_round=bool(goal.began)))
@@ -241,7 +241,10 @@ class Runner:
     async def _listen(self) -> None:
         try:
             await publishing.listen(self.site)
+            self._probes.pop(rules.PULL, None)
         except StrideError as error:  # the goal is accepted all the same
+            self._probes[rules.PULL] = failures = self._probes.get(rules.PULL, 0) + 1
+            self._unmet[rules.PULL] = time.time() + publishing.backing_off(failures)
             self.site.notice(str(error))
 
     def _collect(self, task: asyncio.Task[None]) -> None:

@@ -10,7 +10,7 @@ from longstride.agent.result import Result
 from longstride.agent.run import Run
 from longstride.agent.session import Reason
 from longstride.agent.sitting import Sitting
-from longstride.errors import StrideError
+from longstride.errors import Outage, StrideError
 from longstride.goals import rules, times, wording
 from longstride.goals.bench import Bench, SetupDenied, Stand
 from longstride.goals.seat import Seat
@@ -22,12 +22,6 @@ from longstride.journal.records import Outcome
 from longstride.settings import Mode, Settings
 from longstride.text import clip, count, some
 from longstride.workspace import setup, slots
-
-
-class Outage(StrideError):
-    def __init__(self, reason: str, retry_after: float) -> None:
-        super().__init__(reason)
-        self.retry_after = retry_after
 
 
 class Shift(Seat):

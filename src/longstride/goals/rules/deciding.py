@@ -171,6 +171,9 @@ def _publication(goal: Goal, world: World, accepted: Next) -> Next:
         if goal.consulted and goal.consulted.gate in world.open_gates:
             why = "The work is done. Its pull request waits for your answer."
             return Next(Verb.STOP, why, outcome=Outcome.WAITING, ending=Ending.GATED)
+        if goal.delayed and world.now < (until := goal.delayed.until):
+            why = f"The work is done, and is published at {times.spoken(until, goal.zone)}. {goal.delayed.reason}"
+            return Next(Verb.STOP, why, outcome=Outcome.WAITING, until=until)
         return Next(Verb.PUBLISH, "Push the branch, and open the pull request.")
     if not goal.published:
         return accepted
