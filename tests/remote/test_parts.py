@@ -1,16 +1,21 @@
 import asyncio
+import json
 import os
 import socket
 import struct
+from contextlib import closing
 from itertools import product
 from random import Random
+from types import SimpleNamespace
 
 import pytest
-from fuzzing import torn
+from fuzzing import bent, torn
 
-from longstride.workspace.remote import gitignore, link
+from longstride.errors import StrideError
+from longstride.workspace.remote import gitignore, link, sync
 from longstride.workspace.remote.far.clock import Clock
 from longstride.workspace.remote.far.mirror import Mirror
+from longstride.workspace.remote.machine import Machine
 
 RULES = "\n".join(
     [
@@ -125,5 +130,30 @@ def test_damaged_frames_end_the_link_or_do_no_harm():
     async def play(random):
         assert not await is_lost_after(sound)
         assert {await is_lost_after(torn(sound, random)) for _ in range(150)} == {True, False}
+
+    asyncio.run(play(Random(1)))
+
+
+def test_damaged_files_from_a_machine_arrive_whole_or_not_at_all(tmp_path):
+    def arrived(machine, sent):
+        ours, theirs = socket.socketpair()
+        with closing(theirs):
+            theirs.sendall(sent)
+            theirs.shutdown(socket.SHUT_WR)
+            machine._link = SimpleNamespace(open=lambda _: ours, close=lambda: None)
+            try:
+                with machine.talk() as talk:
+                    files = list(sync.receive(machine, talk, tmp_path))
+            except StrideError as error:
+                return str(error).partition(" was")[0]
+        assert all(path.stat().st_size == file.size for file, path in files if path)
+        return len(files)
+
+    async def play(random):
+        machine, header = Machine("box"), {"name": "a", "mode": "100644", "size": 2}
+        rest = b"\0\0\0\2ab\0\0\0\0" + link.record()
+        streams = [torn(link.record(**header) + rest, random) for _ in range(200)]
+        streams += [json.dumps(bent(header, random)).encode() + b"\n" + rest for _ in range(200)]
+        assert {arrived(machine, it) for it in streams} >= {1, "The connection to box"}
 
     asyncio.run(play(Random(1)))

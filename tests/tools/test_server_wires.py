@@ -30,7 +30,9 @@ for request in map(json.loads, sys.stdin):
     about = request.get("params", {})
     if "id" in request:
         answer = json.loads(sys.argv[1])[f"{request['method']} {about.get('name', about.get('cursor'))}"]
-        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer}), flush=True)
+        answer and print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer}), flush=True)
+    elif request["method"] == "notifications/cancelled":
+        open("cancelled", "w")
 """
 REFUSAL = {"error": {"code": -32602, "message": "No"}}
 
@@ -55,8 +57,8 @@ async def connected(project, **declared):
         await programs.close()
 
 
-def by_table(project, table):
-    return connected(project, command=sys.executable, args=["-IS", "-c", BY_TABLE, json.dumps(table)])
+def by_table(project, table, **more):
+    return connected(project, command=sys.executable, args=["-IS", "-c", BY_TABLE, json.dumps(table)], **more)
 
 
 async def outcome(connection, tool):
@@ -102,6 +104,17 @@ def test_an_answer_that_the_sdk_cannot_read_is_not_waited_for(project):
             assert told.startswith("Lost: The MCP server `it` gave an answer that is not") and "plain words" in told
 
     asyncio.run(story())
+
+
+def test_a_call_that_runs_out_of_time_is_cancelled_at_the_server(project):
+    table = {"initialize None": {"result": HELLO}, "tools/list None": page("slow"), "tools/call slow": None}
+
+    async def story():
+        async with by_table(project, table, timeout=0.1) as (_, connection):
+            assert "gave no answer in 0.1 s" in await outcome(connection, "slow")
+
+    asyncio.run(story())
+    assert project.has("cancelled")
 
 
 def test_any_line_is_a_message_a_fault_or_skipped():

@@ -23,7 +23,8 @@ from longstride.workspace.remote import bundle, transports
 from longstride.workspace.remote.link import GREETING, Link, Order, Talk, parsed
 
 T = TypeVar("T")
-Folder = Annotated[str, msgspec.Meta(pattern=r"^(/[^/\0]+){3,}\Z", max_length=4096)]
+# No name of a file decodes to these surrogates.
+Folder = Annotated[str, msgspec.Meta(pattern=r"^(/[^/\0\ud800-\udc7f\udd00-\udfff]+){3,}\Z", max_length=4096)]
 _START_SECONDS = 60
 _LEAVING_SECONDS = 10
 _LONGEST_BANNER = 2**16

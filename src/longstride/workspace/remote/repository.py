@@ -1,5 +1,6 @@
 """Giving the other machine the commit that is checked out, so that `git diff` and the like work there."""
 
+import re
 import tempfile
 from functools import partial
 
@@ -17,7 +18,8 @@ def send_head(machine: Machine, place: Place, theirs: list[str]) -> list[str]:
     )
     if head == theirs or len(head) != 2 or head[0] == "HEAD":
         return theirs
-    known = [f"^{commit}^{{tree}}" for name in theirs[:1] if (commit := commit_of(root, name))]
+    named = [name for name in theirs[:1] if re.fullmatch(r"[0-9a-f]{40,64}", name)]
+    known = [f"^{commit}^{{tree}}" for name in named if (commit := commit_of(root, name))]
     with tempfile.TemporaryFile() as wanted:
         wanted.write(f"{head[0]}\n".encode())
         wanted.write(git("rev-list", "--objects", f"{head[0]}^{{tree}}", *known, cwd=root, ok=any_code))
