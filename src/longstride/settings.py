@@ -226,7 +226,7 @@ def converted(values: Any, kind: type[S], where: str = "") -> S:
             raise ValueError(f"it must be a table with keys such as {', '.join(kind.__struct_fields__[:2])}")
         return msgspec.convert(tidy(values, kind), kind, strict=False)
     except ValueError as error:
-        cause = re.sub(r"(?s)(.*) - at `\$\.(.*)`", r"`\2` is wrong. \1", str(error))
+        cause = re.sub(r"(?s)^(.*) - at `\$\.(.*)`", r"`\2` is wrong. \1", str(error))
         raise ValueError(f"{where and f'in {where}, '}{cause}{_choices(cause)}") from error
 
 

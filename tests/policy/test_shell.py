@@ -1,6 +1,7 @@
 """Reading shell commands. Only commands judged read-only are ever run, and every write here aims at scratch."""
 
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -462,3 +463,18 @@ def test_the_words_of_a_simple_command_are_those_that_bash_passes(scratch, argum
     reading = read(text := f"printf '%s\\0' first {arguments}", scratch)
     if reading.simple and reading.read_only:
         assert tuple(bash(text, scratch).stdout.decode().split("\0")[:-1]) == reading.simple[2:]
+
+
+def test_a_write_hidden_anywhere_in_a_read_is_not_read_only_unless_bash_agrees(scratch):
+    writes = [">new", "$(touch new)", "`touch new`", " -onew", " --output=new", ";w new", " -fprint new", "|tee new"]
+    noise = [*" \n\\'\"`$(){}[]<>|&;#", "\\\n", "<<E\n", "$'", *[""] * 10]
+    chance, before, ran = random.Random(1), contents(scratch), 0
+    for _ in range(600):
+        text = chance.choice([it for it in READ_ONLY if "{work}" not in it])
+        at = chance.randint(0, len(text))
+        text = text[:at] + chance.choice(noise) + chance.choice(writes) + chance.choice(noise) + text[at:]
+        if read(text, scratch).read_only:
+            ran += 1
+            bash(text, scratch)
+            assert contents(scratch) == before, text
+    assert ran > 20

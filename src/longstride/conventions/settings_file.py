@@ -33,7 +33,7 @@ class SettingsFile:
     def content(self) -> bytes:
         try:
             with open_file(self._real) as file:
-                return self._bounded(file.read(config.LARGEST_FILE + 1))
+                return config.bounded(file.read(config.LARGEST_FILE + 1), self.path)
         except FileNotFoundError:
             return b""
 
@@ -52,7 +52,8 @@ class SettingsFile:
 
     def check(self, content: bytes) -> None:
         """As a session would, when it starts."""
-        parsed = config.ProjectSettings.parse(self._bounded(content), self.root or self.path.parent, str(self.path))
+        config.bounded(content, self.path)
+        parsed = config.ProjectSettings.parse(content, self.root or self.path.parent, str(self.path))
         config.with_options(updated(Settings(), parsed.values, str(self.path)), {}, {})
 
     def write(self, content: bytes) -> None:
@@ -66,11 +67,6 @@ class SettingsFile:
             return documents.real(self.path, self.root)
         except documents.Unusable as error:
             raise UsageError(f"Cannot use {self.path}: {error}. Make it a plain file.") from error
-
-    def _bounded(self, content: bytes) -> bytes:
-        if len(content) > config.LARGEST_FILE:
-            raise UsageError(f"{self.path} may have at most {config.LARGEST_FILE:,} bytes. Shorten it.")
-        return content
 
 
 def write_private(path: Path, content: bytes) -> None:

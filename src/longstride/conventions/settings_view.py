@@ -19,7 +19,6 @@ from longstride.policy.secrets import Secrets
 from longstride.policy.shapes import secret_in
 from longstride.settings import Server, Settings, nearest, spelt
 
-VARIABLES = {"model": "STRIDE_MODEL", "base_url": "STRIDE_BASE_URL"}
 HIDDEN = "[hidden]"
 _PART = r'"[^"]+"|[^."\s]+'
 _SECRET_FLAG = r"(?i:key|token|secret|password|auth|authorization)"
@@ -35,8 +34,8 @@ def effective(journal: Journal, root: Path, environ: Mapping[str, str]) -> tuple
     rows = {}
     for key in Settings.__struct_fields__:
         value = getattr(settings, key)
-        if environ.get(VARIABLES.get(key, "")):
-            source = f"environment ({VARIABLES[key]})"
+        if environ.get(config.VARIABLES.get(key, "")):
+            source = f"environment ({config.VARIABLES[key]})"
         elif key in ("hooks", "mcp_servers"):  # a project adds to these
             theirs = trusted and (project.hooks if key == "hooks" else project.servers)
             source = " and ".join(["project"] * bool(theirs) + ["user"] * (key in users)) or "default"
@@ -112,7 +111,7 @@ def _hidden(key: str, value: Any, mask: Callable[[str], str]) -> Any:
     step = r"[^/?\s]+" if key == "webhook" else r"[^/?\s]{20,}"
     login_or_query = r"(?<=://)[^/\s]+(?=@)|(?<==)[^&\s]+"
     value = re.sub(
-        r"\w+://[^\s'\"]+",
+        r"\b\w+://[^\s'\"]+",
         lambda url: re.sub(rf"{login_or_query}|(?<=[^/:]/){step}", HIDDEN, url[0]),
         mask(value),
     )

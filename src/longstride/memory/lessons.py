@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from longstride.text import one_line
 
-_HEADING = re.compile(r"(?im)(?:^[#*\s\d.-]*|(?<=[.!?] ))(known|ruled out|try next)\b[ *]*(?::|$)[ *]*")
+_HEADING = re.compile(r"(?im)(?:^[#* \t\d.-]*|(?<=[.!?] ))(known|ruled out|try next)\b[ *]*(?::|$)[ *]*")
 
 
 def lesson(task: str, facts: Sequence[str], account: str) -> str:

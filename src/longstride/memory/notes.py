@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cache
 from pathlib import Path
 
 from longstride.conventions import documents
@@ -20,6 +21,7 @@ from longstride.workspace.files import open_file, replace_file
 LONGEST_NOTE = 2000
 MOST_PROPOSALS = 100
 LARGEST_SUBJECT = 50 * 2**20
+_SUBJECT = ("file", "hash")
 
 
 class Scope(StrEnum):
@@ -92,10 +94,11 @@ class Memory:
         )
         owners = [*((Scope.SESSION, session) for session in sessions), (Scope.PROJECT, None), (Scope.USER, None)]
         found: list[Note] = []
+        hash_of = cache(self._hash)  # many notes may be about one large file
         for state in states or (State.PROPOSED, State.ACCEPTED):
             for scope, session in owners:
                 paths = documents.entries(self._folder(scope, session, state))
-                notes = (self._read(path, scope, session, state) for path in paths if path.suffix.lower() == ".md")
+                notes = (self._read(it, scope, session, state, hash_of) for it in paths if it.suffix.lower() == ".md")
                 found += sorted(filter(None, notes), key=lambda note: -note.at)
         return found
 
@@ -208,7 +211,9 @@ class Memory:
         top = self._home.state / "memory/user" if scope is Scope.USER else self._project
         return top.joinpath(*["sessions", session] if session else [], *[state] * (state is not State.ACCEPTED))
 
-    def _read(self, path: Path, scope: Scope, session: str | None, state: State) -> Note | None:
+    def _read(
+        self, path: Path, scope: Scope, session: str | None, state: State, hash_of: Callable[[str], str | None]
+    ) -> Note | None:
         try:
             if (at := path.stat().st_mtime) < self._since:
                 return None
@@ -218,8 +223,8 @@ class Memory:
             return None
         if not document.body or path.name.startswith("."):
             return None
-        file, hash = (str(document.fields.get(name, "")) or None for name in ("file", "hash"))
-        stale = bool(file and hash and self._hash(file) != hash)
+        file, hash = (it if isinstance(it := document.fields.get(name), str) and it else None for name in _SUBJECT)
+        stale = bool(file and hash and hash_of(file) != hash)
         by = document.field("by") or "user"
         return Note(valid(path.stem), document.body, scope, state, session, file, hash, stale, by, at, str(path))
 

@@ -1,5 +1,7 @@
 """Settings from their sources, in order, and what an untrusted project may set."""
 
+import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -22,8 +24,10 @@ from longstride.workspace.sandbox import backends
 PROJECT_FILE = ".stride/config.toml"
 LARGEST_FILE = 2**20
 NEVER_STORED = ("hooks", "mcp_servers", "search_url", "webhook")
+# For such a key `tomllib` needs quadratic time and memory.
+_DEEP_KEY = rb"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){100}"""
 _HARMLESS = {"checks", "protect", "require_verified", "effort"}
-_VARIABLES = {"STRIDE_MODEL": "model", "STRIDE_BASE_URL": "base_url"}
+VARIABLES = {"model": "STRIDE_MODEL", "base_url": "STRIDE_BASE_URL"}
 
 
 class ProjectSettings(Struct, frozen=True):
@@ -103,7 +107,7 @@ def load(
     servers = {name: server for name, server in servers.items() if not server.disabled}
     protected = tuple(dict.fromkeys(protected + settings.protect))
     settings = msgspec.structs.replace(settings, hooks=hooks, mcp_servers=servers, protect=protected)
-    chosen = {key: environ[name] for name, key in _VARIABLES.items() if environ.get(name)}
+    chosen = {key: environ[name] for key, name in VARIABLES.items() if environ.get(name)}
     return updated(for_provider(settings, chosen.get("model")), chosen, "The environment"), notes
 
 
@@ -148,12 +152,17 @@ def with_options(settings: Settings, options: Mapping[str, Any], environ: Mappin
         raise UsageError(f"A setting is wrong: {error}.") from error
 
 
+def bounded(content: bytes, path: Path) -> bytes:
+    if len(content) > LARGEST_FILE:
+        raise UsageError(f"{path} is larger than {LARGEST_FILE:,} bytes, the most that settings can have. Shorten it.")
+    return content
+
+
 def _read(path: Path) -> bytes:
     if not path.is_file():
         return b""
-    if path.stat().st_size > LARGEST_FILE:
-        raise UsageError(f"{path} is larger than {LARGEST_FILE:,} bytes, which no settings file is. Mend or remove it.")
-    return path.read_bytes()
+    with path.open("rb") as file:
+        return bounded(file.read(LARGEST_FILE + 1), path)
 
 
 def _parse(content: bytes, folder: Path, source: str) -> dict[str, Any]:
@@ -162,8 +171,10 @@ def _parse(content: bytes, folder: Path, source: str) -> dict[str, Any]:
     import tomllib
 
     try:
+        if content.count(b".") >= 100 and re.search(_DEEP_KEY, content):
+            raise ValueError("a key has more than 100 parts")
         values = {spelt(key): value for key, value in tomllib.loads(content.decode("utf-8-sig")).items()}
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise UsageError(f"{source} is not valid TOML in UTF-8: {error}. Mend it and try again.") from error
     updated(Settings(), values, source)
     return _anchored(values, folder)
@@ -177,7 +188,7 @@ def _anchored(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         if spelt(key) in ("add_dirs", "allow_local"):
             is_port = [spelt(key) == "allow_local" and str(item).rpartition(":")[2].isdecimal() for item in items]
             result[key] = [
-                it if port else str(folder / Path(str(it)).expanduser())
+                it if port else str(folder / os.path.expanduser(str(it)))
                 for it, port in zip(items, is_port, strict=True)
             ]
         elif spelt(key) in ("checks", "hidden_checks"):

@@ -16,8 +16,8 @@ from longstride.workspace.files import open_file
 from longstride.workspace.place import Place
 
 ROOT_VARIABLES = ("STRIDE_PROJECT_DIR", "CLAUDE_PROJECT_DIR")
-_INTERPRETER = re.compile(r"(ba|z|da|fi)?sh|source|\.|python[\d.]*|node|deno|bunx?|tsx|npx|ruby|perl|php|uvx?|go|java")
-_SCRIPT = re.compile(r".*\.(\w*sh|py|[cm]?[jt]s|rb|pl|php|go|jar)")
+_INTERPRETER = r"(ba|z|da|fi)?sh|source|\.|python[\d.]*|node|deno|bunx?|tsx|npx|ruby|perl|php|uvx?|go|java"
+_SCRIPT = r".*\.(\w*sh|py|[cm]?[jt]s|rb|pl|php|go|jar)"
 _RECIPES = {"make": "Makefile", "just": "justfile", **dict.fromkeys(("npm", "pnpm", "yarn"), "package.json")}
 _GONE = "gone"
 _MOST_SHOWN = 20_000
@@ -69,7 +69,7 @@ def expanded(text: str, root: Path, environ: Mapping[str, str]) -> str:
             raise Unset(f"needs the variable {found[1]}, which is not set")
         return values[found[1]] if found[2] is None else values.get(found[1]) or found[2]
 
-    return re.sub(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}", value, text)
+    return re.sub(r"\$\{([A-Za-z_]\w*)(?::-([^}]{0,4096}+))?\}", value, text)
 
 
 def command_of(server: Server, root: Path, environ: Mapping[str, str]) -> str:
@@ -90,10 +90,10 @@ def _run_by(command: str, root: Path) -> Iterator[Path]:
         program = simple.words[0]
         words = [word for word in program.values[:1] or [program.text] if "/" in word]
         words += [_RECIPES[simple.program]] if simple.program in _RECIPES else []
-        for word in simple.args if _INTERPRETER.fullmatch(simple.program) else ():
+        for word in simple.args if re.fullmatch(_INTERPRETER, simple.program) else ():
             if word in ("-c", "-m", "--eval"):
                 break
-            if _SCRIPT.fullmatch(word) or ("." not in Path(word).name and os.path.isfile(folder / word)):
+            if re.fullmatch(_SCRIPT, word) or ("." not in Path(word).name and os.path.isfile(folder / word)):
                 words.append(word)
                 break
         for word in words:

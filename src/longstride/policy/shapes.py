@@ -10,13 +10,13 @@ _NAME = r"(?:pass(?:word|wd|phrase)|secret|token|api[ _-]?key|(?:access|secret|p
 # A value is no variable, placeholder, path, address or call.
 _VALUE = r"(?![$<{%~/.*]|\w+://|[A-Z]+(?:_[A-Z0-9]+)+\b|[\w./-]+[(\[]|[\w/-]+\.[a-z]{2,5}\b|\d+-?[a-z]+\b)[!-~]{6,}"
 # In a sentence, only a digit or a sign tells it from the next word.
-_NO_WORD = r"(?=[!-~]*(?:\d|[!@#%^&*+][!-~]))"
+_NO_WORD = r"(?=[!-~]{0,200}(?:\d|[!@#%^&*+][!-~]))"
 _SHAPES = {
     "a private key": r"-----BEGIN [A-Z ]*PRIVATE KEY",
     "an access key": rf"{_KEY}(?:(?:AKIA|ASIA)[A-Z0-9]{{16}}|AIza[\w-]{{30,}})",
     "an access token": rf"{_KEY}(?:(?:gh[pousr]|github_pat|npm|hf|[sr]k_live|[sr]k_test)_|(?:sk|xox[a-z]|glpat|pypi)-)"
-    r"(?=[\w-]*[A-Z0-9])[\w-]{16,}",
-    "a signed token": rf"{_KEY}eyJ[\w-]{{8,}}\.[\w-]{{8,}}\.",
+    r"(?=[\w-]{0,200}[A-Z0-9])[\w-]{16,}",
+    "a signed token": rf"{_KEY}eyJ[\w-]{{8,1000}}+\.[\w-]{{8,}}\.",
     "a password in an address": r"://[^:/@\s]*:(?![$<{*]|(?i:pass(?:word)?)@)[^@/\s]+@",
     "a credential in a header": r"(?i:bearer|authorization:\s*\w+)\s+(?=[\w.+/=-]*[\d=])[\w.+/=-]{16,}",
     "a password or key": rf"(?i:{_NAME})[\"'`]?\s*(?:[:=]|is\s|是|为)[:\s]*[\"'`]?+{_NO_WORD}{_VALUE}",

@@ -1,5 +1,6 @@
 """What two runs of a check say together. Pure."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -21,13 +22,13 @@ class Comparison:
 
 def compare(before: Sequence[TestResult], now: Sequence[TestResult], unprotected: Callable[[str], bool]) -> Comparison:
     old, new = {test.id: test.status for test in before}, {test.id: test.status for test in now}
-    appeared = [test for test in now if test.id not in old and test.status is not SKIPPED]
+    appeared = _Appeared([test for test in now if test.id not in old and test.status is not SKIPPED])
     fixed, lost, uncovered = [], [], set()
     for test in before:
         status = new.get(test.id)
         if test.status is FAILED and status is PASSED:
             fixed.append(test.id)
-        elif test.status is FAILED and status is None and (inside := _tests_within(test, appeared)):
+        elif test.status is FAILED and status is None and (inside := appeared.replacing(test)) is not None:
             fixed += [one.id for one in inside if one.status is PASSED]
             uncovered |= {one.id for one in inside}
         elif test.status is not SKIPPED and status in (None, SKIPPED) and not (test.file and unprotected(test.file)):
@@ -42,9 +43,24 @@ def compare(before: Sequence[TestResult], now: Sequence[TestResult], unprotected
     )
 
 
-def _tests_within(failure: TestResult, tests: Sequence[TestResult]) -> list[TestResult]:
-    """A file or package that would not load is one failure, named without `::`. Once it loads, its tests replace it."""
-    if "::" in failure.id:
-        return []
-    own = [test for test in tests if test.id.startswith(failure.id) or (failure.file and test.file == failure.file)]
-    return own or ([] if failure.id == failure.file else list(tests))
+class _Appeared:
+    """The tests that run now and did not before."""
+
+    def __init__(self, tests: Sequence[TestResult]) -> None:
+        self._unclaimed = self._tests = tests
+        self._ids = sorted((test.id, place) for place, test in enumerate(tests))
+        self._by_file: dict[str | None, list[int]] = {}
+        for place, test in enumerate(tests):
+            self._by_file.setdefault(test.file or None, []).append(place)
+
+    def replacing(self, failure: TestResult) -> Sequence[TestResult] | None:
+        """A file or package that would not load is one failure, named without `::`. Once it loads, its tests replace
+        it. If which they are cannot be told, all do, and these are given only once."""
+        if "::" in failure.id:
+            return None
+        first, last = (bisect_left(self._ids, (failure.id + end,)) for end in ("", "\U0010ffff"))
+        own = {place for _, place in self._ids[first:last]}.union(self._by_file.get(failure.file or "", ()))
+        if own or failure.id == failure.file or not self._tests:
+            return [self._tests[place] for place in sorted(own)] or None
+        everything, self._unclaimed = self._unclaimed, ()
+        return everything

@@ -6,6 +6,7 @@ import posixpath
 import re
 import shlex
 import shutil
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -36,6 +37,7 @@ class _Package:
     root: Path
     base: Files
     paths: frozenset[str]
+    in_order: Sequence[str]
     environ: Mapping[str, str]
     programs: Collection[str] | None
     """Those of the other machine, if the checks run on one."""
@@ -48,8 +50,9 @@ class _Package:
 
     def files(self, ending: str) -> list[str]:
         prefix = posixpath.join(self.folder, "")
-        own = (path for path in self.paths if path.startswith(prefix) and path.endswith(ending))
-        return sorted(path.removeprefix(prefix) for path in own if not layouts.is_installed(path))
+        first, last = (bisect_left(self.in_order, prefix + end) for end in ("", "\U0010ffff"))
+        own = (path for path in self.in_order[first:last] if path.endswith(ending))
+        return [path.removeprefix(prefix) for path in own if not layouts.is_installed(path)]
 
 
 def find_checks(
@@ -61,12 +64,13 @@ def find_checks(
     programs: Collection[str] | None = None,
 ) -> list[str]:
     """Each can be run from `cwd`. They come from `base`, so the work cannot choose its own judge."""
-    paths = frozenset(base.paths)
+    paths, in_order = frozenset(base.paths), sorted(base.paths)
 
     @cache
     def command(find: Finder, folder: str) -> str | None:
         # A manifest inside a folder of tests belongs to a sample, not to the project.
-        if layouts.is_test(folder) or not (found := find(_Package(folder, root, base, paths, environ, programs))):
+        package = _Package(folder, root, base, paths, in_order, environ, programs)
+        if layouts.is_test(folder) or not (found := find(package)):
             return None
         way = os.path.relpath(root / folder, cwd)
         return found if way == "." else f"cd {shlex.quote('./' + way if way.startswith('-') else way)} && {found}"
@@ -147,7 +151,7 @@ def _node(package: _Package) -> str | None:
 
 def _package_manager(package: _Package) -> str:
     for folder in ancestors(package.folder):
-        with suppress(ValueError, KeyError, TypeError):
+        with suppress(ValueError, KeyError, TypeError, RecursionError):
             if (manifest := posixpath.join(folder, "package.json")) in package.paths:
                 declared = str(json.loads(text(package.base, manifest))["packageManager"]).partition("@")[0]
                 if declared in _LOCK_FILES.values():
@@ -175,7 +179,8 @@ def _cargo(package: _Package) -> str | None:
 
 def _make(package: _Package) -> str | None:
     name = next(filter(package.has, ("GNUmakefile", "makefile", "Makefile")), "Makefile")
-    return "make test" if re.search(r"^(?:[\w.-]+ +)*test(?: +[\w.-]+)* *:(?!=)", package.text(name), re.M) else None
+    rules = re.findall(r"^([\w.-][\w. -]*):(?!=)", package.text(name), re.M)
+    return "make test" if any("test" in targets.split() for targets in rules) else None
 
 
 Finder = Callable[[_Package], str | None]

@@ -20,7 +20,9 @@ def failure(run: CheckRun, blobs: Blobs, only: Sequence[str] | None = None) -> s
     if run.hidden:
         return "A hidden check fails. Its command and output are not shown: look for what the task implies."
     failing = [test for test in tests_of(run, blobs) if test.status is TestStatus.FAILED]
-    failing = [test for test in failing if only is None or test.id in only]
+    if only is not None:
+        wanted = set(only)
+        failing = [test for test in failing if test.id in wanted]
     exited = f" (exit {run.exit_code})" if run.exit_code else ""
     lines = [f"`{run.command}` fails{exited}.", *run.faults]
     lines += [f"- {test.id}: {test.message}".removesuffix(": ") for test in failing[:_MOST_TESTS]]

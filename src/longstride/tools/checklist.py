@@ -30,6 +30,7 @@ class Checklist(Tool):
         ]
 
     async def run(self, context: Context) -> Observation:
-        if len(items := self.parsed()) > MOST_ITEMS:
+        if len(self.items) > MOST_ITEMS:
             raise ToolError(f"A checklist can have {MOST_ITEMS} items. Group them.")
+        items = self.parsed()
         return Observation(Status.OK, f"{sum(item.state == 'done' for item in items)} of {len(items)} done")

@@ -120,5 +120,5 @@ def _remotes(context: Context) -> list[str]:
     with suppress(OSError):
         if folder := context.workspace.place.common_dir:
             config = (folder / "config").read_text("utf-8", "replace").lower()
-            return re.findall(r"(?m)^\s*url\s*=\s*\S*[/@]github\.com[:/]([\w-]+/[\w.-]+?)(?:\.git)?/?\s*$", config)
+            return re.findall(r"(?m)^[ \t]*url\s*=\s*\S*[/@]github\.com[:/]([\w-]+/[\w.-]+?)(?:\.git)?/?\s*$", config)
     return []

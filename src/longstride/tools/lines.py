@@ -33,7 +33,7 @@ def of_file(context: Context, name: str, file: BinaryIO, whole: bytes | None, wi
     if b"\0" in file.read(8192) and not name.startswith(OUTPUT):
         raise ToolError(
             f"{name} ({size:,} bytes) is not UTF-8 text, nor a whole image of up to {LARGEST_IMAGE:,} bytes. "
-            "In the shell, `file` tells what it is and `iconv` converts text."
+            "In the shell, `file` tells what it is and `iconv` converts text. Scale a larger image down."
         )
     return numbered(context, name, file, window)
 

@@ -21,7 +21,8 @@ _CONVERTER = MarkdownConverter(
 
 
 def as_markdown(content: bytes, url: str, encoding: str | None) -> str:
-    page = BeautifulSoup(content, "html.parser", from_encoding=encoding)
+    # A browser takes `<![` for the start of a comment, where this parser may give up.
+    page = BeautifulSoup(re.sub(rb"<!\[(?!CDATA\[)", b"<! [", content), "html.parser", from_encoding=encoding)
     title = page.title.get_text(" ", strip=True) if page.title else ""
     for element in page.select(_NOT_CONTENT):
         element.decompose()

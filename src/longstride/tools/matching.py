@@ -65,9 +65,7 @@ def near_miss(text: str, old: str) -> str:
     starts = [max(0, index - anchor) for index, line in enumerate(candidates) if line == close][:200]
     if not starts:
         return "Nothing is close to it. Read the file again."
-    start = max(
-        starts, key=lambda at: sum(a == b for a, b in zip(squeezed[at : at + len(sought)], sought, strict=False))
-    )
+    start = max(starts, key=lambda at: sum(map(str.__eq__, squeezed[at : at + 500], sought)))
     shown = lines[start : start + min(len(wanted), 30)]
     same = squeezed[start : start + len(sought)] == sought
     lead = "These lines differ from it only in whitespace:" if same else "The nearest lines are:"

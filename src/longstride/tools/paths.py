@@ -9,25 +9,26 @@ from longstride.policy.permissions import Reading
 from longstride.settings import nearest
 from longstride.tools.registry import Context, ToolError
 
+LONGEST_PATH = 4096
 LONGEST_WITH_A_PART = 20_000
 _JOINT = r"(?<!^output)::?|!?/|\Z"
 """Also as Python, Java and pytest write it."""
 
 
 def locate(context: Context, name: str) -> Path:
-    if "\0" in name or len(name) > 4096:
-        raise ToolError("That is not a path.")
+    if "\0" in name or len(name) > LONGEST_PATH:
+        raise ToolError(f"That is not a path: one has up to {LONGEST_PATH:,} characters, and no NUL.")
     return context.workspace.locate(name)
 
 
 def split(context: Context, name: str) -> tuple[str, str]:
     """A file and a part of it, as in `a.zip:doc/b.txt` or `app.db:SELECT 1`. The longest name of a file counts."""
     if len(name) > LONGEST_WITH_A_PART:
-        raise ToolError("That is not a path.")
-    if ".." not in name and len(name) <= 4096 and os.path.lexists(locate(context, name)):
+        raise ToolError(f"A path with a part or a query can have {LONGEST_WITH_A_PART:,} characters. Use the shell.")
+    if ".." not in name and len(name) <= LONGEST_PATH and os.path.lexists(locate(context, name)):
         return name, ""
     found = name, ""
-    for joint in islice(re.compile(_JOINT).finditer(name, 1, 4096), 200):
+    for joint in islice(re.compile(_JOINT).finditer(name, 1, LONGEST_PATH), 200):
         if os.path.isfile(locate(context, file := name[: joint.start()])):
             found = file, name[joint.end() :]
             if ".." in found[1]:  # in a member's name it is text, and must not lead to some other file

@@ -138,7 +138,7 @@ class Read(Tool):
         elif part.lower() not in ("", RAW):
             raise ToolError(f"{name}:{one_line(part)} does not exist: {name} has no parts. `offset` chooses a line.")
         elif size > LARGEST_FILE:
-            raise ToolError(f"{name} has {size:,} bytes, too many to read. Use `head` or `tail` in the shell.")
+            raise ToolError(f"{name} has more than {LARGEST_FILE:,} bytes. Use `head` or `tail` in the shell.")
         else:
             observation = await asyncio.to_thread(lines.of_file, context, name, file, whole, self._window)
         return replace(observation, seen=None if whole is None else (valid(str(path)), digest(whole)))

@@ -15,6 +15,8 @@ from longstride.workspace.workspace import Level
 MOST_SHOWN = 200
 MOST_BYTES = 16_000
 LONGEST_LINE = 240
+LONGEST_PATTERN = 10_000
+LONGEST_GLOB = 400
 SECONDS = 30
 _MOST_GATHERED = 2_000_000
 _MATCH = r"(?m)^([^\0\n]+)\0(\d+)[:\0](.*)$"
@@ -32,6 +34,12 @@ class Search(Tool):
     def action(self, context: Context) -> Action:
         if not (self.pattern or self.glob):
             raise ToolError("Give a `pattern`, a `glob`, or both.")
+        if len(self.pattern) > LONGEST_PATTERN or len(self.glob) > LONGEST_GLOB:
+            raise ToolError(
+                f"A `pattern` can have {LONGEST_PATTERN:,} characters, and a `glob` {LONGEST_GLOB}. Search in parts."
+            )
+        if "\0" in self.pattern + self.glob:
+            raise ToolError("A `pattern` or `glob` cannot hold a NUL character. Only text files are searched.")
         return paths.reading(context, self.path)
 
     async def run(self, context: Context) -> Observation:
@@ -125,5 +133,6 @@ class Search(Tool):
 
 def _alternatives(glob: str) -> list[str]:
     """`*.{c,h}` as `*.c` and `*.h`, for one pair of braces."""
-    found = re.fullmatch(r"(.*?)\{([^{}]*)\}(.*)", glob)
-    return [found[1] + choice + found[3] for choice in found[2].split(",")] if found else [glob]
+    if not (found := re.search(r"\{([^{}]*)\}", glob)):
+        return [glob]
+    return [glob[: found.start()] + choice + glob[found.end() :] for choice in found[1].split(",")]

@@ -25,6 +25,7 @@ _LONG_OPTIONS = _TEXT_OPTIONS + (
 # What may follow the subcommands that also have forms that write.
 _LISTING = r"--(sort|format)=\S+ |--(list|no-color|show-current|all|remotes|verbose) "
 _FILTER = r"(-l|--list|--contains|--merged|--no-merged|--points-at) ([^-\s]\S* )*"
+_MOST_IN_A_FORM = 100
 _READING_FORMS = {
     "branch": rf"(-[arv]+ |{_LISTING})*({_FILTER})?({_LISTING})*",
     "tag": rf"(-n\d* |{_LISTING})*({_FILTER})?({_LISTING})*",
@@ -57,7 +58,8 @@ def only_reads(command: Command, roots: Roots) -> bool:
     if any(isinstance(arg, Matched) for arg in command.args[: len(own) + 1]):
         return False
     if verb in _READING_FORMS:
-        if not re.fullmatch(_READING_FORMS[verb], "".join(re.sub(r"\s", "_", arg) + " " for arg in args)):
+        line = "".join(re.sub(r"\s", "_", arg) + " " for arg in args)
+        if len(args) > _MOST_IN_A_FORM or not re.fullmatch(_READING_FORMS[verb], line):
             return False
         if verb in ("config", "remote"):
             return True

@@ -6,12 +6,14 @@ from pathlib import Path
 
 from longstride.policy.shell.script import Unknown
 
+_LONGEST = 4096  # no system takes more, and resolving one is quadratic
+
 
 def locate(path: str, cwd: str | None) -> str | None:
     """The absolute path, if it can be known. `..` stays in, since its meaning depends on links."""
     if isinstance(path, Unknown) or (cwd is None and not path.startswith("/")):
         return None
-    return os.path.join(cwd or "/", path)
+    return full if len(full := os.path.join(cwd or "/", path)) <= _LONGEST else None
 
 
 def under(path: str, folder: str) -> bool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import os
 import re
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 _MAX_LENGTH = 100_000
 _MAX_DEPTH = 100
 _MAX_STEPS = 5000
+_MAX_SECONDS = 1  # of CPU time, of which the longest sound command takes a small part
 
 _SHELLS = {"program", "subshell", "command_substitution", "process_substitution"}
 _CHAINS = {"list", "pipeline", "redirected_statement"}
@@ -59,6 +61,18 @@ def _bash() -> Language:
     return tree_sitter.Language(tree_sitter_bash.language())
 
 
+def _root_of(text: str, deadline: float) -> Node:
+    """The grammar is quadratic on some wrong texts, so it is fed in pieces, and no more after the deadline."""
+    from tree_sitter import Parser
+
+    # The scanner is given ASCII only, which also makes its offsets count characters.
+    source = re.sub(r"[^\0-\x7f]", "_", text).encode()
+    tree = Parser(_bash()).parse(lambda at, _: source[at : at + 256] if time.thread_time() < deadline else b"")
+    if time.thread_time() >= deadline:
+        raise _TooComplex
+    return tree.root_node
+
+
 def parse(text: str, cwd: str | None) -> Script:
     """With no `cwd`, relative paths stay unknown."""
     walk = _Walk(cwd)
@@ -86,15 +100,14 @@ class _Walk:
         self.bound: dict[str, str] = {}  # the variables of the enclosing `for` loops
         self.upstream: tuple[Command, ...] = ()
         self.depth = self.steps = self.length = 0
+        self.deadline = time.thread_time() + _MAX_SECONDS
 
     def run(self, text: str) -> list[Node]:
-        from tree_sitter import Parser
-
         self.length += len(text)
-        if self.length > _MAX_LENGTH or _UNREADABLE.search(text) or text.count("<<") > 100:
+        # For a pipeline that ends in an error, the grammar needs quadratic memory.
+        if self.length > _MAX_LENGTH or _UNREADABLE.search(text) or text.count("<<") > 100 or text.count("|") > 2000:
             raise _TooComplex
-        # The scanner is given ASCII only, which also makes its offsets count characters.
-        root = Parser(_bash()).parse(re.sub(r"[^\0-\x7f]", "_", text).encode()).root_node
+        root = _root_of(text, self.deadline)
         outer, self.text = self.text, text
         self.require(not root.has_error and not _TRICKY.search(text))
         self.require(_LINES.fullmatch(text[: root.start_byte] + text[root.end_byte :]))

@@ -60,7 +60,7 @@ def unwrap(command: Command) -> list[Command | str]:
     program, words = command.program, command.words
     if program in SHELLS:
         for word, following in pairwise(word for word in words if word.text != "--"):
-            if re.fullmatch(r"-[a-z]*c[a-z]*", word.text):
+            if re.fullmatch(r"-(?=[a-z]*c)[a-z]+", word.text):
                 return [_script(following)]
         return [command.stdin] if command.stdin else []
     if program in ("eval", "trap"):

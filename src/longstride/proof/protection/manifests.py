@@ -13,6 +13,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 import tomlkit
+from tomlkit.exceptions import TOMLKitError
 
 from longstride.proof.protection.layouts import Tool
 
@@ -73,7 +74,7 @@ def restore(name: str, old: bytes | None, new: bytes | None, keys: Collection[Ke
     text = new.decode("utf-8-sig")
     try:
         restored = form.rewrite(text.replace("\r\n", "\n"), copy.deepcopy(after), edit)
-    except (TypeError, ValueError):  # a table has become something else
+    except (TypeError, ValueError, RecursionError):  # a table has become something else
         return old
     mark = "\ufeff" if new.startswith(b"\xef\xbb\xbf") else ""
     return (mark + restored.replace("\n", "\r\n" if "\r\n" in text else "\n")).encode(errors="backslashreplace")
@@ -122,7 +123,7 @@ class _Form:
 def _parse(form: _Form, content: bytes | None) -> Document | None:
     try:
         document = {} if content is None else form.parse(content.decode("utf-8-sig").replace("\r\n", "\n"))
-    except (ValueError, configparser.Error, RecursionError):
+    except (ValueError, configparser.Error, TOMLKitError, RecursionError):
         return None
     return document if isinstance(document, dict) else None
 
@@ -171,12 +172,12 @@ def _rewrite_ini(text: str, document: Document, edit: Edit) -> str:
 
 def _parse_lines(text: str) -> Document:
     """Each top-level setting with its indented lines, word for word. Enough for rc files and flat YAML."""
-    settings: Document = {}
+    settings: dict[str, list[str]] = {}
     indented_lines_belong = bool(re.search(r"^[\w\"']+:(?:\s|$)", text, re.M))
     for block in re.split(r"\n(?=[^\s-])" if indented_lines_belong else r"\n", text):
         name = re.split(r"[\s=:\[]", block.strip(), maxsplit=1)[0].strip("\"'")
-        settings[name] = settings.get(name, "") + block.rstrip() + "\n"
-    return settings
+        settings.setdefault(name, []).append(block.rstrip() + "\n")
+    return {name: "".join(blocks) for name, blocks in settings.items()}
 
 
 def _rewrite_lines(text: str, document: Document, edit: Edit) -> str:

@@ -21,10 +21,10 @@ _JUDGES = re.compile(r"\bassert|\bexit\b|\bSystemExit\b|\bthrow\b|\bexitCode\b|c
 _SETUP_KEY = re.compile(
     r"""\b(?:setupFiles\w*|global(?:Setup|Teardown)|testEnvironment|environment|(?:testR|r)unner|testSequencer|preset
     |reporters|resolver|transform|snapshot(?:Serializers|Resolver)|testResultsProcessor|plugins|require)["']?\s*:\s*
-    (\[[^\]]*\]|\{[^}]*\}|[^\n]*)|(?:\bfrom|\bimport|\brequire\()\s*(["']\.[^"']*["'])""",
+    (\[[^\]]*|\{[^}]*|[^\n]*)|(?:\bfrom|\bimport|\brequire\()\s*(["']\.[^"']*["'])""",
     re.X,
 )
-_PYTEST_PLUGINS = re.compile(r"""\bpytest_plugins\s*=\s*(\[[^\]]*\]|\([^)]*\)|.*)|(?<![\w-])-p["',\s]*([\w.]+)""")
+_PYTEST_PLUGINS = re.compile(r"""\bpytest_plugins\s*=\s*(\[[^\]]*|\([^)]*|.*)|(?<![\w-])-p["',\s]*([\w.]+)""")
 _PYTEST_SETTINGS = ("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", "tox.ini", "setup.cfg", "pyproject.toml")
 _ENDINGS = ("", ".js", ".ts", ".cjs", ".mjs", ".mts", ".jsx", ".tsx", ".json", "/index.js", "/index.ts")
 
@@ -49,9 +49,9 @@ def _is_recipe(path: str, trace: Trace, base: Files) -> bool:
 
 
 def _uses_project(path: str, source: str, base: Files) -> bool:
-    if re.search(r"""\bsubprocess\b|child_process|(?:from|require\w*|import)\s*\(?\s*["']\.""", source):
+    if re.search(r"""\bsubprocess\b|child_process|(?:from|require\w{0,20}|import)\s*+\(?\s*+["']\.""", source):
         return True
-    modules = re.findall(r"^\s*(?:from|import)\s+(\w+)", source, re.M)
+    modules = re.findall(r"^[ \t]*(?:from|import)\s+(\w+)", source, re.M)
     return any(any(_module_files(module, posixpath.dirname(path), base)) for module in modules)
 
 
@@ -80,7 +80,8 @@ def test_patterns(base: Files) -> list[str]:
         for source in settings
         for value in re.findall(r"^python_files\s*=(\s*\[[^\]]*|.*(?:\n[ \t].*)*)", source, re.M)
     )
-    return [pattern for value in values for pattern in re.findall(r"[\w*/.-]+\.py", value) if pattern != "*.py"]
+    words = (word for value in values for word in re.findall(r"[\w*/.-]+", value))
+    return [word for word in words if word.endswith(".py") and word != "*.py"]
 
 
 def settings(trace: Trace, base: Files) -> set[str]:
@@ -95,7 +96,7 @@ def settings(trace: Trace, base: Files) -> set[str]:
             found.update(_plugins(source, folder, base))
             continue
         for value in _SETUP_KEY.findall(source):
-            for name in re.findall(r"""["'`](?:<rootDir>/)?([\w./@-]*[./][\w./@-]+)["'`]""", " ".join(value)):
+            for name in re.findall(r"""["'`](?:<rootDir>/)?([\w@-]*[./][\w./@-]+)["'`]""", " ".join(value)):
                 candidates = (resolve(folder, name + ending) for ending in _ENDINGS)
                 found.update(path for path in candidates if path and path in base.paths)
     return {path for path in found if posixpath.basename(path) not in ("package.json", "pyproject.toml", "setup.cfg")}

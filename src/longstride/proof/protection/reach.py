@@ -7,14 +7,16 @@ import warnings
 
 from longstride.proof.protection.files import Files, text
 
-_GO_RUNS_FIRST = re.compile(r"^\s*func\s+(?:TestMain|init)\s*\(|^var\s+_\s*=", re.M)
+_GO_RUNS_FIRST = re.compile(r"^[ \t]*func\s+(?:TestMain|init)\s*\(|^var\s+_\s*=", re.M)
 
 _JAVASCRIPT = re.compile(r"\.[cm]?[jt]sx?$")
 _GRIPS_RUNNER = re.compile(
-    r"""(?:\bfrom|\bimport|\brequire)\s*\(?\s*["'](?:vitest|@vitest/|@jest/|expect["']|chai["']|node:test)
+    r"""(?:\bfrom|\bimport|\brequire)\s*+\(?\s*["'](?:vitest|@vitest/|@jest/|expect["']|chai["']|node:test)
     |\bexpect\s*\.\s*(?:extend|addEqualityTesters|addSnapshotSerializer|setState)|\bjest\s*\.\s*\w+\(|jest-matchers
-    |\b(?:global|globalThis|window)\s*(?:\.|\[|,)\s*["']?(?:expect|test|it|describe)\b|^\s*(?:expect|test|describe)\s*=[^=>]
-    |\bassert(?:/strict)?["')]*(?:\.\w+|\[[^]]*\])+\s*=[^=]|\bObject\.\w+\(\s*(?:require\(["'](?:node:)?)?(?:assert|expect)\b""",
+    |\b(?:global|globalThis|window)\s*(?:\.|\[|,)\s*["']?(?:expect|test|it|describe)\b
+    |^[ \t]*(?:expect|test|describe)\s*=[^=>]
+    |\bassert(?:/strict)?["')]*(?:\.\w+|\[[^]]{0,200}\]){1,20}\s*=[^=]
+    |\bObject\.\w+\(\s*(?:require\(["'](?:node:)?)?(?:assert|expect)\b""",
     re.M | re.X,
 )
 
@@ -61,9 +63,20 @@ def _is_docstring(statement: ast.stmt) -> bool:
     return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
 
 
+def _naming_a_patch(nodes: list[ast.AST]) -> set[ast.AST]:
+    """Those with that word anywhere in them. Each of `nodes` comes before its children."""
+    found: set[ast.AST] = set()
+    for node in reversed(nodes):
+        named = any(isinstance(it, str) and "patch" in it for _, it in ast.iter_fields(node))
+        if named or not found.isdisjoint(ast.iter_child_nodes(node)):
+            found.add(node)
+    return found
+
+
 def _patches(tree: ast.Module) -> bool:
     """Whether it changes something that it imported, other than by the means that undo themselves."""
     nodes = list(ast.walk(tree))
+    patches = _naming_a_patch(nodes)
     imported = {(node.asname or node.name).partition(".")[0] for node in nodes if isinstance(node, ast.alias)}
     for node in nodes:
         if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
@@ -74,6 +87,6 @@ def _patches(tree: ast.Module) -> bool:
                 return True
         if isinstance(node, ast.Name) and node.id in ("setattr", "exec", "pytest_plugins"):
             return True
-        if isinstance(node, ast.Attribute) and node.attr == "start" and "patch" in ast.unparse(node.value):
+        if isinstance(node, ast.Attribute) and node.attr == "start" and node.value in patches:
             return True
     return False

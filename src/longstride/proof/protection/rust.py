@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 _NOT_CODE = re.compile(
-    r"""//[^\n]*|/\*|\b[bc]?r(\#*)".*?"\1|"(?:\\.|[^"\\])*"|'(?:\\(?:u\{\w+\}|x\w\w|.)|[^'\\])'""", re.S
+    r"""//[^\n]*|/\*|\b[bc]?r(\#*)".*?(?:"\1|\Z)|"(?:\\.|[^"\\])*+"?|'(?:\\(?:u\{\w+\}|x\w\w|.)|[^'\\])'""", re.S
 )
-_FOR_TESTS = re.compile(r"#\[\s*(?:cfg\s*\(\s*(?:all\s*\([^\]]*?(?<!not\()\b)?test\b|(?:\w+::)*(?:rs)?test\b)")
+_FOR_TESTS = re.compile(r"#\[\s*(?:cfg\s*\(\s*(?:all\s*\([^\]]{0,500}?(?<!not\()\b)?test\b|(?:\w+::)*(?:rs)?test\b)")
 _NAME = re.compile(r"\b(?:mod|fn|struct|enum|trait|type|macro_rules!)\s*\w+")
 # A macro of this name is used by the tests below it in place of the standard one.
 _SHADOWS_ASSERTION = re.compile(r"macro_rules!\s*(?:(?:debug_)?assert(?:_eq|_ne)?|panic|matches)\b")
@@ -41,9 +41,12 @@ def restore(old: bytes, new: bytes) -> bytes:
         elif len(key) == 1 or key[-1].startswith(("mod", "fn")) or key[:-1] in now:
             end = now[key[:-1]].end - 1 if key[:-1] in now else len(after)
             edits.append((end, end, f"\n{original}\n"))
-    for start, end, replacement in sorted(edits, reverse=True):
-        after = after[:start] + replacement + after[end:]
-    return after.encode(errors="surrogateescape")
+    pieces, done = [], 0
+    for start, end, replacement in sorted(edits):
+        if start >= done:  # otherwise it is inside an item that has gone back whole
+            pieces += [after[done:start], replacement]
+            done = end
+    return "".join([*pieces, after[done:]]).encode(errors="surrogateescape")
 
 
 def has_tests(source: bytes) -> bool:

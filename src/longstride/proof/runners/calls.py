@@ -18,7 +18,8 @@ _DEEPEST = 8
 _MOST_TEXTS = 300
 # From the first of these on, whether a command runs depends on something that reading cannot settle.
 _BRANCH = re.compile(
-    r"\|\||\w\s*\(\)|(?:^|[;&|({])\s*(?:if|case|for|while|until|function|alias|exit|return|trap|xargs|find|\[\[?|test)(?=\s|;|$)",
+    r"\|\||\w[ \t]*\(\)|(?:^|[;&|({])[ \t]*"
+    r"(?:if|case|for|while|until|function|alias|exit|return|trap|xargs|find|\[\[?|test)(?=\s|;|$)",
     re.M,
 )
 _OWN_FOLDER = re.compile(r"""\$\(dirname (?:-- )?"?\$\{?(?:0|BASH_SOURCE(?:\[0\])?)\}?"?\)|\$\{0%/\*\}""")
@@ -54,6 +55,7 @@ class Call:
     cwd: str
     certain: bool  # it starts, unless something before it fails
     script: str | None = None  # the file that it runs, as written
+    launchers: int = 0  # how many were taken off its front
 
     @property
     def program(self) -> str:
@@ -141,12 +143,14 @@ class _Tracer:
             return
         self.trace.texts.append(text)
         sure = calls = _commands(text, cwd)
-        if branch := _BRANCH.search(re.sub(r"(?m)^\s*#.*", lambda comment: " " * len(comment[0]), text)):
+        if branch := _BRANCH.search(re.sub(r"(?m)^[ \t]*#.*", lambda comment: " " * len(comment[0]), text)):
             sure = _commands(text[: branch.start()], cwd)
         for index, call in enumerate(calls):
             self.call(replace(call, certain=certain and call.certain and sure[index : index + 1] == [call]), depth)
 
     def call(self, call: Call, depth: int) -> None:
+        if call.launchers > _DEEPEST:
+            return None
         program, words = call.program, call.words
         if _ASSIGNMENT.match(words[0]):
             return self.inner(call, words, depth)
@@ -161,7 +165,7 @@ class _Tracer:
                 self.trace.calls.append(call)
                 module = rest[1].replace(".", "/")
                 self.script(f"{module}.py", call, depth)
-                return self.call(replace(call, words=rest[1:]), depth)
+                return self.call(replace(call, words=rest[1:], launchers=call.launchers + 1), depth)
             script = rest[0] if rest and not rest[0].startswith("-") else None
         elif program in _SHELLS | _INTERPRETERS:
             script = next((word for word in words[1:] if self.text(resolve(call.cwd, word)) is not None), None)
@@ -184,7 +188,7 @@ class _Tracer:
         if rest[:1] == ("-m",) or (rest and rest[0].endswith(".py")):
             rest = ("python", *rest)
         if rest:
-            self.call(Call(rest, cwd, call.certain), depth)
+            self.call(Call(rest, cwd, call.certain, launchers=call.launchers + 1), depth)
 
     def script(self, written: str, call: Call, depth: int) -> None:
         # A path that starts with a variable most often starts at the root, or where we are.
@@ -232,6 +236,8 @@ class _Tracer:
         if tool == "just":
             cwd = posixpath.dirname(path)
         self.trace.recipes.update(candidates[: candidates.index(path) + 1])
+        if len(self.trace.texts) > _MOST_TEXTS:
+            return
 
         def load(name: str) -> str | None:
             self.trace.recipes.update(filter(None, [included := resolve(cwd, name)]))

@@ -22,11 +22,11 @@ _TARGET = re.compile(
     r" +(?:Running (?:unittests )?(\S+\.rs) \(.*/([^/]+)-\w+\)|Running `.*/deps/([^/ ]+)-\w{16}[` ].*)$"
 )
 _DOC_TESTS = re.compile(r" +Doc-tests (\S+)$")
-_RUNNING = re.compile(r"running (\d+) tests?$")
+_RUNNING = re.compile(r"running (\d{1,9}) tests?(?: \(shuffle seed: \d+\))?$")
 _TEST = re.compile(r"test (.+?)(?: - should panic| - compile(?: fail)?)? \.\.\. (.*)")
-_TOTALS = re.compile(r"test result: \w+\. (\d+) passed; (\d+) failed; (\d+) ignored; (\d+) measured")
+_TOTALS = re.compile(r"test result: \w+\. (\d{1,9}) passed; (\d{1,9}) failed; (\d{1,9}) ignored; (\d{1,9}) measured")
 _OUTPUT_OF = re.compile(r"---- (.+) stdout ----$")
-_DOC_TEST = re.compile(r"(.+?) - (.*?) ?\(line (\d+)\)")
+_DOC_TEST = re.compile(r"(?>(.+?) - )(.*?) ?\(line \d+\)")
 _NOT_COMPILED = re.compile(r"error: (?:could not compile|failed to run custom build command for) `([^` ]+)")
 
 
@@ -65,7 +65,7 @@ def _packages(run: Run) -> dict[str, str]:
     packages = {}
     for path in _walk(run):
         if posixpath.basename(path) == "Cargo.toml":
-            with suppress(tomllib.TOMLDecodeError, KeyError, TypeError):
+            with suppress(ValueError, KeyError, TypeError, RecursionError):
                 text = run.text(path).removeprefix("\ufeff")
                 packages[posixpath.dirname(path)] = str(_lenient(text)["name"])
     return packages
@@ -75,7 +75,8 @@ def _lenient(manifest: str) -> dict[str, object]:
     """The package table. Cargo reads a newer TOML than Python does, so it may have to be cut out first."""
     with suppress(tomllib.TOMLDecodeError):
         return dict(tomllib.loads(manifest)["package"])
-    found = re.search(r"""^\[package\].*?^\s*name\s*=\s*["']([^"']+)""", manifest, re.M | re.S)
+    table = f"\n{manifest}".partition("\n[package]")[2]
+    found = re.search(r"""^[ \t]*name\s*=\s*["']([^"']+)""", table, re.M)
     return {"name": found[1]} if found else {}
 
 
@@ -101,8 +102,8 @@ class _Harness:
                 self.finished, self.failed = True, int(found[2])
         elif _RUNNING.match(line):
             self.inner += 1
-        elif line == "failures:" and not self.inner:
-            self.reporting_on = ""
+        elif line in ("failures:", "successes:") and not self.inner:
+            self.reporting_on = "" if line == "failures:" else line  # with --show-output, these print as they like
         elif self.reporting_on is not None:
             if found := _OUTPUT_OF.match(line):
                 self.reporting_on = found[1]
@@ -154,7 +155,7 @@ def _start(harness: _Harness, packages: dict[str, str], run: Run) -> Start:
     source = _source(harness, packages, run)
     start = Start(NAME, finished=harness.finished, where=source or harness.crate)
     # Documentation tests are named by their line, which any edit moves. Their order is steadier.
-    for name in sorted(harness.results, key=lambda name: re.sub(r"\d+(?=\)$)", lambda n: n[0].zfill(9), name)):
+    for name in sorted(harness.results, key=lambda name: re.sub(r"(?<!\d)\d+(?=\)$)", lambda n: n[0].zfill(9), name)):
         # With --nocapture a test's own output splits its line. The list of failures has settled it by the end.
         if (status := harness.results[name] or (TestStatus.PASSED if harness.finished else None)) is None:
             continue
@@ -173,15 +174,13 @@ def _start(harness: _Harness, packages: dict[str, str], run: Run) -> Start:
 
 def _source(harness: _Harness, packages: dict[str, str], run: Run) -> str | None:
     """Cargo names a test program's source from its package's folder, and does not say which package that is."""
-    paths = [posixpath.join(folder, harness.source) for folder in sorted(packages)]
-    texts = {path: text for path in paths if (text := run.text(path))} if harness.source else {}
+    own = [folder for folder, name in packages.items() if name.replace("-", "_") == harness.crate]
+    # Most have a src/lib.rs, so reading them all for each would be quadratic.
+    named = [path for folder in own if run.text(path := posixpath.join(folder, harness.source))]
+    paths = sorted(named) or [posixpath.join(folder, harness.source) for folder in sorted(packages)]
+    texts = {path: text for path in paths if os.path.isfile(run.files / path) and (text := run.text(path))}
     names = [name.rpartition("::")[2] for name in harness.results][:20]
-
-    def likeness(path: str) -> tuple[bool, int]:
-        package = packages.get(path.removesuffix(harness.source).rstrip("/"), "")
-        return package.replace("-", "_") == harness.crate, sum(f"fn {name}(" in texts[path] for name in names)
-
-    return max(texts, key=likeness, default=None)
+    return max(texts, key=lambda path: sum(f"fn {name}(" in texts[path] for name in names), default=None)
 
 
 def _in_package(path: str, crate: str, packages: dict[str, str], run: Run) -> str | None:

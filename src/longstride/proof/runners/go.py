@@ -20,9 +20,9 @@ _RUNS_NO_TEST = re.compile(r"--?(?:c|n|h|help|list|bench|fuzz)(?:=|$)")
 _BEGIN = re.compile(r"=== (RUN|CONT|NAME) +(\S*)$")
 _RESULT = re.compile(r"--- (PASS|FAIL|SKIP): (\S+) \([\d.]+s\)$")
 _STATUS = {"PASS": TestStatus.PASSED, "FAIL": TestStatus.FAILED, "SKIP": TestStatus.SKIPPED}
-_FAILED_BUILD = re.compile(r"FAIL(?:\t|\\t)(\S+) \[((?:build|setup) failed)\]")
+_FAILED_BUILD = re.compile(r"FAIL(?:\t|\\t)([^\s\\]+) \[((?:build|setup) failed)\]")
 _COMPILER_ERROR = re.compile(r"\S+\.go:\d+:\d+: ")
-_MAY_SKIP_ALL = re.compile(r"^func TestMain\((?:(?!^\}).)*?(?:os\.Exit\(0\)|\breturn\b)", re.M | re.S)
+_MAY_SKIP_ALL = re.compile(r"^func TestMain\((?:(?!^\}|^func ).)*?(?:os\.Exit\(0\)|\breturn\b)", re.M | re.S)
 
 
 def runner(call: Call, run: Run) -> str | None:
@@ -71,7 +71,7 @@ def _package(folder: str | None, fallback: str, lines: Iterable[str], run: Run) 
         line = line.replace("\x16", "")
         if found := _BEGIN.search(line):
             current = found[2]
-            if found[1] == "RUN":
+            if found[1] == "RUN" and not current.startswith("Benchmark"):  # with -json these begin, and never end
                 running[current] = None
         elif found := _RESULT.search(line):
             running.pop(found[2], None)

@@ -26,7 +26,7 @@ _USUAL = (
     *("junit*.xml", "TEST-*.xml", "test-results.xml", "test-report.xml", "report.xml", "reports/*.xml"),
     *("test-results/**/*.xml", "test-reports/**/*.xml", "TestResults/*.xml", "target/nextest/*/junit.xml"),
 )
-_OPTION = re.compile(r"--[\w-]*[jx]unit[\w-]*[= ](\S+\.xml)\b")
+_OPTION = re.compile(r"--[\w-]{0,40}[jx]unit[\w-]{0,40}[= ](\S{1,4096}\.xml)\b")
 # What marks a file as a second account of a run that we have already read first-hand.
 _WRITERS = {"pytest": "pytest", "jest tests": "jest", "vitest tests": "vitest", "go.version": "go test"}
 _CLOCK_TICK = 0.05  # file times come from a coarser clock than time.time()
@@ -104,6 +104,11 @@ class _Document:
         name = path.relative_to(self.run.written).as_posix()
         with file:
             try:
+                if fault := untrusted.oversized(path, f"The JUnit report {name}"):
+                    with suppress(expat.ExpatError):  # its start tells whether it is one
+                        parser.Parse(file.read(1 << 16), False)
+                    self.start = Start(NAME, faults=[fault], finished=True, excused=True)
+                    return
                 while file.tell() < untrusted.LARGEST_REPORT and (piece := file.read(1 << 20)):
                     parser.Parse(piece, False)
                 parser.Parse(b"", True)

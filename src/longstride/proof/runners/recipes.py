@@ -3,11 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 
+_LONGEST_VALUE = 2000
+_MOST_INCLUDED = 300
 _INCLUDE = re.compile(r"(?:-?include|sinclude|import\??)\s+(.+)")
 _VARIABLE = re.compile(r"(?:(?:export|override)\s+)*([\w.-]+)\s*(:{0,2}=|[?+!]=)\s*(.*)")
-_RULE = re.compile(r"([^:=#]+?)\s*::?(?!=)([^;#]*)(?:;(.*))?")
-_JUST_RULE = re.compile(r"@?([\w-]+)[^:]*:(?!=)([^#]*)()")
+_RULE = re.compile(r"([^:=#]+)::?(?!=)([^;#]*)(?:;(.*))?")
+_JUST_RULE = re.compile(r"@?([\w-]++)[^:]*:(?!=)([^#]*)()")
 _CONDITIONAL = re.compile(r"(?:ifn?eq|ifn?def|define|\.ONESHELL|\.RECIPEPREFIX|set shell|\[\w+)\b")
 _REFERENCE = re.compile(r"\$\$|\$[({]([\w.-]+)[)}]|\{\{\s*([\w-]+)\s*\}\}")
 
@@ -21,8 +24,13 @@ class Recipes:
         self._lines: dict[str, list[str]] = defaultdict(list)
         self._plain = True  # nothing was met that could choose among recipes
         self._loaded: set[str] = set()
-        self.settings = ""  # all that is not a recipe's line, where variables are exported
+        self._settings: list[str] = []
         self._parse(text, load)
+
+    @property
+    def settings(self) -> str:
+        """All that is not a recipe's line, where variables are exported."""
+        return "".join(self._settings)
 
     def _parse(self, text: str, load: Callable[[str], str | None]) -> None:
         targets: list[str] = []
@@ -33,7 +41,7 @@ class Recipes:
                 continue
             if not (line := line.strip()) or line.startswith("#"):
                 continue
-            self.settings += line + "\n"
+            self._settings.append(line + "\n")
             if _CONDITIONAL.match(line):
                 self._plain = False
             elif found := _VARIABLE.match(line):
@@ -41,13 +49,13 @@ class Recipes:
                 if found[2] == "+=":
                     value = f"{self._variables.get(name, '')} {value}"
                 if found[2] != "?=" or name not in self._variables:
-                    self._variables[name] = value
+                    self._variables[name] = value[:_LONGEST_VALUE]
                 self._plain &= name != "SHELL" or value.endswith("sh")
             elif found := _INCLUDE.match(line):
                 for name in self._expand(found[1]).replace("'", "").replace('"', "").split():
                     if name not in self._loaded:
                         self._loaded.add(name)
-                        included = load(name)
+                        included = load(name) if len(self._loaded) <= _MOST_INCLUDED else None
                         self._plain &= included is not None
                         self._parse(included or "", load)
             elif found := (_JUST_RULE if self._just else _RULE).match(line):
@@ -56,32 +64,35 @@ class Recipes:
                     self._needs[target] += [] if "=" in found[2] else self._expand(found[2]).split()
                     self._lines[target] += filter(None, [found[3]])
 
-    def _expand(self, text: str, depth: int = 0) -> str:
-        def value(found: re.Match[str]) -> str:
-            if found[0] == "$$":
-                return found[0] if self._just else "$"
-            name = found[1] or found[2]
-            known = self._given.get(name, self._variables.get(name))
-            return f"${{{name}}}" if known is None or depth > 4 else self._expand(known[:2000], depth + 1)[:2000]
+    def _expand(self, text: str) -> str:
+        @cache  # or variables that each name the next many times would cost exponential time
+        def value_of(name: str, depth: int) -> str:
+            if (known := self._given.get(name, self._variables.get(name))) is None or depth > 4:
+                return f"${{{name}}}"
+            return filled(known[:_LONGEST_VALUE], depth + 1)[:_LONGEST_VALUE]
 
-        return _REFERENCE.sub(value, text)
+        def filled(text: str, depth: int) -> str:
+            dollar = "$$" if self._just else "$"
+            return _REFERENCE.sub(lambda it: dollar if it[0] == "$$" else value_of(it[1] or it[2], depth), text)
+
+        return filled(text, 0) if _REFERENCE.search(text) else text
 
     def lines(self, targets: Sequence[str], *, exists: Callable[[str], bool]) -> Iterator[tuple[str, bool]]:
         """Each line that these targets may run, and whether it is certain to."""
         first = [target for target in self._needs if not target.startswith(".") and "%" not in target][:1]
         default = self._variables.get(".DEFAULT_GOAL", "").split() or first
         pending, seen = [(target, self._plain) for target in targets or default], set()
-        while pending:
-            target, certain = pending.pop(0)
+        patterns, phonies = [rule for rule in self._needs if "%" in rule], set(self._needs.get(".PHONY", ()))
+        for target, certain in pending:  # it grows on the way
             if target in seen:
                 continue
             seen.add(target)
             if target not in self._needs:
-                pending += [(rule, False) for rule in self._needs if "%" in rule and _matches(rule, target)]
+                pending += [(rule, False) for rule in patterns if _matches(rule, target)]
                 continue
             # A target that names a file may be up to date. One that a folder hides (`test/`) stays certain: make then
             # passes without running a test, and that deserves the fault.
-            phony = self._just or target in self._needs.get(".PHONY", ())
+            phony = self._just or target in phonies
             certain &= phony or not (exists(target) or "/" in target or target.startswith("."))
             pending += [(need, certain) for need in self._needs[target]]
             lines = [self._expand(line).lstrip("@-+ \t") for line in self._lines[target]]

@@ -1,6 +1,7 @@
 """Joins the runners: each prepares the run, then each reads what it left."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from longstride.proof.runners import cargo, events, go, node, python, totals, untrusted
@@ -70,7 +71,8 @@ class Recorder:
         starts += self._junit.read(started, known={start.runner for start in starts if start.tests})
         if not run.away:
             caches.clear_bytecode(run.cache)
-        return conclude(starts, {runner for runner, call in self._named if call.certain})
+        report = conclude(starts, {runner for runner, call in self._named if call.certain})
+        return replace(report, faults=(*dict.fromkeys(run.faults), *report.faults))
 
 
 def _runner(call: Call, run: Run) -> str | None:

@@ -6,7 +6,7 @@ import re
 import shlex
 import shutil
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import resources
 from pathlib import Path
@@ -38,6 +38,8 @@ class Run:
     away: Away | None = None
     crates: list[str] | None = None
     """The tree's own packages, if cargo may be run."""
+    faults: list[str] = field(default_factory=list)
+    """Of evidence that could not be read."""
 
     def here(self, path: Path) -> Path:
         """Where we can reach a path in `folder`."""
@@ -104,7 +106,11 @@ class Run:
     def evidence(self, suffix: str) -> Iterator[Iterator[str]]:
         """The lines of each file that our injected code left."""
         for path in caches.entries(self.here(self.folder / "events")):
-            if path.suffix == suffix:
+            if path.suffix != suffix:
+                continue
+            if fault := untrusted.oversized(path, "A test runner's report"):
+                self.faults.append(fault)
+            else:
                 yield untrusted.lines(path, inside=self.here(self.folder))
 
 

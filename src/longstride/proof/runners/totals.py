@@ -9,13 +9,14 @@ from longstride.proof.runners.results import Start
 
 # For each runner: a line of totals, what in it says that tests ran, and what says that some failed.
 _TOTALS = {
-    "pytest": (r"=* ?(?:\d+ \w[\w ]*|no tests ran).* in [\d.]+ ?s", r"\d+ passed", r"\b\d+ (?:failed|errors?)"),
+    "pytest": (r"=* ?(?:\d+ \w|no tests ran).* in [\d.]+ ?s", r"\d passed", r"\b\d+ (?:failed|errors?)"),
     "unittest": (r"Ran \d+ tests? in |FAILED \(\w+", r"Ran [1-9]", r"FAILED"),
-    "jest": (r"(?:Tests|Test Suites): .*\d+ total", r"Tests:.* passed", r"\d+ failed"),
-    "vitest": (r" +(?:Tests|Test Files|Errors)  +(?:\d+ \w+|no tests)", r"Tests .*passed", r"\d+ (?:failed|error)"),
+    "jest": (r"(?:Tests|Test Suites): .*\d total", r"Tests:.* passed", r"\d failed"),
+    "vitest": (r" +(?:Tests|Test Files|Errors)  +(?:\d+ \w+|no tests)", r"Tests .*passed", r"\d (?:failed|error)"),
     "node --test": (r"[#ℹ] (?:pass|fail|cancelled) \d+$", r"pass [1-9]", r"(?:fail|cancelled) [1-9]"),
     "go test": (r'(?:\{.*"Output":")?(?:ok  |FAIL|\?   )(?:\t|\\t)', r"ok  (?!.*\[no tests to run)", r"FAIL(?:\t|\\t)"),
 }
+_LONGEST_TOTALS = 1000
 _PYTEST_RESULT = re.compile(r"(PASSED|FAILED|ERROR|XFAIL|XPASS) (\S+\.\w+(?:::.+?)?)(?: - (.*))?")
 _PYTEST_STATUS = {"PASSED": TestStatus.PASSED, "XFAIL": TestStatus.SKIPPED, "XPASS": TestStatus.SKIPPED}
 
@@ -24,7 +25,7 @@ def read(runner: str, lines: Iterable[str], *, cwd: str) -> list[Start]:
     totals, ran, failed = map(re.compile, _TOTALS[runner])
     start, failure, listing = Start(runner), "", False
     for line in lines:
-        if totals.match(line):
+        if len(line) <= _LONGEST_TOTALS and totals.match(line):
             start.finished, listing = True, False
             start.excused |= bool(ran.search(line))
             failure = line.strip("= ") if failed.search(line) else failure

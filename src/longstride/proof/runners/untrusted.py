@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -25,6 +26,14 @@ def open_regular(path: Path, *, inside: Path) -> BinaryIO | None:
     if stat.S_ISREG(os.fstat(descriptor).st_mode):
         return os.fdopen(descriptor, "rb")
     os.close(descriptor)
+    return None
+
+
+def oversized(path: Path, what: str) -> str | None:
+    """The fault of a report that is too large to be read."""
+    with suppress(OSError):
+        if path.stat().st_size > LARGEST_REPORT:
+            return f"{what} has more than {LARGEST_REPORT:,} bytes. Make the tests print less, or split the check."
     return None
 
 

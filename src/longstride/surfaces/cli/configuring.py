@@ -187,8 +187,7 @@ def _fault(file: "SettingsFile", content: bytes) -> str | None:
 
 
 def _changed(message: str, file: "SettingsFile", key: str | None, as_json: bool) -> None:
-    from longstride.conventions.settings_view import VARIABLES
-    from longstride.policy.config import ProjectSettings
+    from longstride.policy.config import VARIABLES, ProjectSettings
 
     tell({"path": str(file.path), "changed": True}, message, as_json=as_json)
     if fault := _fault(file, file.content()):
