@@ -1,6 +1,6 @@
 import pytest
 
-from longstride.conventions import rules, skills
+from longstride.conventions import roles, rules, skills
 from longstride.home import Home
 from longstride.testing import call, shell
 from longstride.workspace.place import Place
@@ -149,3 +149,9 @@ def test_with_no_conventions_the_opening_has_and_imports_nothing_of_them(project
     }
     assert "longstride.agent.opening" in imported and not imported & {"yaml", "tomlkit", "longstride.memory"}
     assert project.told(0).startswith("# Setting")
+
+
+@pytest.mark.parametrize("line", ["Mode: Read-Only", "mode:\xa0read-only", "READ_ONLY: 1"])
+def test_a_role_is_read_only_however_that_was_saved(project, line):
+    project.write({".Stride/Agents/Audit.MD": f"\ufeff---\r\n{line}\r\n---\r\nAudit it.\r\n"})
+    assert roles.find(Place.find(project.root), Home.find(project.env), project.env, pytest.fail)["audit"].read_only

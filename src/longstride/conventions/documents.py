@@ -45,7 +45,7 @@ class Document(Struct, frozen=True):
         return " ".join(value.split()) if isinstance(value, str) else ""
 
     def flag(self, name: str, *, default: bool) -> bool:
-        return self.field(name).lower() in ("true", "yes", "on") if self.field(name) else default
+        return self.field(name).lower() in ("true", "yes", "on", "1") if self.field(name) else default
 
 
 def unreported(problem: str) -> None:
@@ -138,13 +138,14 @@ def parse(text: str) -> Document:
         raise Unusable(f"its front matter has more than {_MOST_NESTS} brackets or nested lists; simplify it")
     import yaml
 
+    source = re.sub(r"(?m)^([\w-]+:)\xa0", r"\1 ", front[1])  # as pasted from a web page; YAML would see no key
     loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)  # either makes only strings, lists and maps
     try:
         try:
-            fields = yaml.load(front[1], loader)
+            fields = yaml.load(source, loader)
         except yaml.YAMLError:
             # People write `description: Use when: ...` and `argument-hint: [a] [b]`, and other agents take it.
-            fields = yaml.load(re.sub(_BARE_VALUE, r"\1: >-\n ", front[1].expandtabs(2)), loader)
+            fields = yaml.load(re.sub(_BARE_VALUE, r"\1: >-\n ", source.expandtabs(2)), loader)
     except (yaml.YAMLError, RecursionError) as error:
         cause = one_line(getattr(error, "problem", None) or type(error).__name__)
         raise Unusable(f"its front matter is not valid YAML ({cause})") from error

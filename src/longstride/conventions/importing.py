@@ -168,12 +168,15 @@ class _Import:
         try:
             with open_file(documents.real(path, None)) as file:
                 if os.fstat(file.fileno()).st_size > LARGEST_SETTINGS:
-                    raise ValueError(f"it has more than {LARGEST_SETTINGS:,} bytes; copy its servers by hand")
+                    raise Unusable(f"it has more than {LARGEST_SETTINGS:,} bytes; copy its servers by hand")
                 return _as_table(parse(file.read().decode("utf-8-sig")))
         except (FileNotFoundError, NotADirectoryError):
             pass
-        except (OSError, ValueError, RecursionError) as error:
+        except (OSError, Unusable) as error:
             self._tell("settings", path.name, path, skipped=f"it cannot be read ({error})")
+        except (ValueError, RecursionError) as error:
+            why = f"it cannot be read as {path.suffix[1:].upper()} ({error}); mend it and import again"
+            self._tell("settings", path.name, path, skipped=why)
         return {}
 
     def _create(self, path: Path, content: bytes) -> None:
@@ -189,7 +192,7 @@ class _Import:
 def _translated(name: str, given: Any, project: str | None) -> tuple[dict[str, Any], str]:
     """Our settings for the server, and what the user should know of them."""
     try:
-        it = msgspec.convert(given, _Spelling)
+        it = msgspec.convert(given, _Spelling, strict=False)
         if given.get("disabled") or not it.enabled:
             raise Unusable("it is turned off")
         token = f"${{{it.bearer_token_env_var}}}" if it.bearer_token_env_var else it.bearer_token

@@ -1,6 +1,5 @@
 """The commands for public benchmarks and for telemetry."""
 
-import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +7,7 @@ import click
 
 from longstride.errors import MissingExtra, UsageError
 from longstride.surfaces.cli import options
-from longstride.surfaces.cli.inputs import open_journal
+from longstride.surfaces.cli.inputs import open_journal, text_of
 from longstride.surfaces.cli.options import flag
 from longstride.surfaces.cli.output import emit, say, tell
 from longstride.text import count, some
@@ -168,6 +167,7 @@ def swebench(
 @options.of_a_session
 def harbor_trial(gates: str, cwd: str | None, as_json: bool, **flags: Any) -> None:
     """What the Harbor adapter runs in a task's container: `stride run - --json`, with no sandbox and no gate open."""
+    from longstride.agent.sitting import LONGEST_TASK
     from longstride.strides.absence import Absence
     from longstride.strides.exports import trials
     from longstride.surfaces.cli import running
@@ -177,7 +177,7 @@ def harbor_trial(gates: str, cwd: str | None, as_json: bool, **flags: Any) -> No
         allows = gates == "allow"
 
     running.hide_arguments(flags["hidden_checks"])
-    running.finish(trials.run(sys.stdin.buffer.read().decode(errors="replace"), options.given(flags), cwd, View()))
+    running.finish(trials.run(text_of("-", LONGEST_TASK), options.given(flags), cwd, View()))
 
 
 COMMANDS = (export, swebench, harbor_trial)

@@ -77,14 +77,14 @@ def new(text: str | None, path: str | None, trust: bool, cwd: str | None, as_jso
     """
     import asyncio
 
-    from longstride.agent.sitting import LONGEST_TASK
+    from longstride.agent.sitting import LONGEST_TASK, checked
     from longstride.goals import control, files
     from longstride.surfaces import goal_views
     from longstride.workspace.place import Place
 
     if (text is None) == (path is None):
         raise click.UsageError('Give the goal as text or as a --file: `stride goal new "Add CSV export"`.')
-    text = text and text_of(text, LONGEST_TASK)
+    text = text and checked(text_of(text, LONGEST_TASK), "goal")
     place, given = Place.find(cwd), options.given(given)
     terms: dict[str, Any] = {key: given.pop(key) for key in ("checks", "scope", "setup", "every") if key in given}
     draft = files.with_terms(_trusted(files.read(path), trust) if path else files.Draft(), terms, text)
