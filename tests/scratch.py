@@ -220,6 +220,9 @@ def eventually(condition):
 
 
 def processes_with(marker):
+    if sys.platform == "darwin":
+        listed = subprocess.run(["ps", "-axww", "-o", "pid=,command="], capture_output=True, text=True).stdout
+        return [int(line.split()[0]) for line in listed.splitlines() if marker in line]
     found = []
     for path in Path("/proc").glob("[0-9]*/cmdline"):
         try:

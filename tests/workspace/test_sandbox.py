@@ -192,3 +192,13 @@ def test_with_no_sandbox_auto_asks_and_says_so(project, monkeypatch):
     assert longstride.run("Work", cwd=project.root).outcome == "waiting" and not project.has("made")
     project.model.script(shell("touch made"))
     assert longstride.run("Work", cwd=project.root, sandbox="none", no_check=True).changed == ["made"]
+
+
+def test_the_key_command_is_not_taken_from_the_workspace(project):
+    project.write({"bin/give-key": "#!/bin/sh\necho the-planted-key\n"})
+    project.write({"bin/give-key": "#!/bin/sh\necho the-real-key\n"}, under=project.home)
+    project.sh("chmod +x bin/give-key ~/bin/give-key")
+    project.env["PATH"] = f"{project.root}/bin:{project.home}/bin:{project.env['PATH']}"
+    project.configure('key_command = "give-key"\n')
+    assert project.run().outcome == "unverified"
+    assert project.model.requests[0].headers["authorization"] == "Bearer the-real-key"

@@ -33,6 +33,7 @@ from longstride.tools.registry import render
 from longstride.workspace.jobs import Job
 from longstride.workspace.place import Place
 from longstride.workspace.sandbox import backends
+from longstride.workspace.sandbox.lookup import path_outside
 from longstride.workspace.workspace import Level
 
 LONGEST_TASK = 1_000_000
@@ -282,7 +283,10 @@ class Sitting:
         fields = {name: getattr(settings, name) for name in OF_THE_MODEL}
         key = (choice.model, choice.base_url, fields)
         if not self._model or self._model[0] != key:
-            earlier, self._model = self._model, (key, Model(choice, environ=dict(os.environ), **fields))
+            environ = dict(os.environ)
+            if settings.key_command:  # it runs outside the sandbox
+                environ["PATH"] = path_outside([self.place.root, self.place.project], environ)
+            earlier, self._model = self._model, (key, Model(choice, environ=environ, **fields))
             if earlier:
                 await earlier[1].aclose()
         if settings.max_cost and not self._model[1].priced():

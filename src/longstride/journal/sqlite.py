@@ -42,6 +42,7 @@ class Sqlite(sqlite3.Connection):
             super().__init__(path, timeout=60, isolation_level=None, check_same_thread=False)
             self.execute("PRAGMA journal_mode = WAL")
             self.execute("PRAGMA synchronous = FULL")
+            self.execute("PRAGMA checkpoint_fullfsync = ON")  # a plain sync on macOS stops at the drive's cache
             self._synced = True
             migrate(self)
 
