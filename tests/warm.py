@@ -51,7 +51,7 @@ BY_COMMAND = {
 }
 APP = ("longstride.surfaces.tui.launch", "longstride.surfaces.tui.markdown")
 MCP = ("longstride.tools.servers.connection",)
-_SET_CHILD_SUBREAPER = 36
+_SET_CHILD_SUBREAPER, _PIDFD_OPEN = 36, 434
 _forking = threading.Lock()
 
 
@@ -99,7 +99,8 @@ def stride(args, *, input, timeout, **place):
             stdin.seek(0)
         process = Fork(args, stdin=stdin, stdout=out, stderr=err, **place)
         try:
-            with open(os.pidfd_open(process.pid), "rb", 0) as ended:  # `wait` would poll
+            # `wait` would poll, and conda's Python has no `os.pidfd_open`.
+            with open(ctypes.CDLL(None).syscall(_PIDFD_OPEN, process.pid, 0), "rb", 0) as ended:
                 assert select.select([ended], [], [], timeout)[0], "it never ended"
         finally:
             process.kill()
