@@ -53,7 +53,7 @@ def test_writers_side_by_side_lose_no_update(project):
         THREE=[begins(edit("list.txt", "a", "three")), once_landed, say("Done."), shell(RESOLVE)],
     )
     run = team.run()
-    assert "<<<<<<< and >>>>>>> in list.txt" in team.told("THREE", 2) and "list.txt" in team.told("THREE", 3)
+    assert "conflict markers in list.txt" in team.told("THREE", 2) and "list.txt" in team.told("THREE", 3)
     assert (
         project.read("list.txt") == "one three\n1\n2\n3\n4\ntwo\n"
         and project.read("copy.txt") == "not committed\nA=1\n"

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Self
 from msgspec import structs
 
 from longstride.agent import wording
+from longstride.agent.merging import Merge, unresolved
 from longstride.agent.overseer import sent_back
 from longstride.agent.result import Result
 from longstride.agent.roster import Member
@@ -96,21 +97,15 @@ class OwnFiles:
         """Merges in what has changed in the parent's files. Gives what the agent must settle first."""
         base, tree, onto = run.session.baseline, await project_files(run), await self.theirs()
         assert base
-        if marked := await run.workspace.with_snapshots(lambda it: undo.still_marked(it, base, tree)):
-            return wording.CONFLICTS.format(names=some(list(map(valid, marked)), 30))
-        if onto == base:
-            return ""
-        merged, marked, dropped = await run.workspace.with_snapshots(lambda it: undo.with_markers(it, base, tree, onto))
+        if (objection := await run.workspace.with_snapshots(lambda it: unresolved(it, base, tree))) or onto == base:
+            return objection
+        merge = await run.workspace.with_snapshots(lambda it: Merge.of(it, base, tree, onto))
         # In this order, since to merge twice does no harm, and to take old files for new work would.
-        await self._fill(merged)
+        await self._fill(merge.tree)
         run.append(ev.Snapshotted(await run.workspace.snapshot(), onto, checkout=True))
-        notes = [
-            wording.CONFLICTS.format(names=some(list(map(valid, marked)), 30)) * bool(marked),
-            wording.DROPPED.format(names=some(list(map(valid, dropped)), 30)) * bool(dropped),
-        ]
-        if not marked:
+        if not merge.marked:
             await setup.set_up(self._slot, run.workspace, run.session.settings.setup)
-        return " ".join(filter(None, notes))
+        return merge.told if merge.marked or merge.dropped else ""
 
     async def _fill(self, tree: str) -> None:
         await slots.uninterrupted(asyncio.to_thread(lambda: self._slot.fill(tree, self.head())))

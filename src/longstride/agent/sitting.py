@@ -20,7 +20,7 @@ from longstride.agent.session import Reason, Session
 from longstride.errors import UsageError
 from longstride.home import Home
 from longstride.journal import events as ev
-from longstride.journal.records import Image, Observation, Outcome, Proof, Status
+from longstride.journal.records import Image, Observation, Outcome, Proof, Status, on_workers
 from longstride.journal.store import Journal, Kind, Stream, new_id
 from longstride.models.choice import choose
 from longstride.models.client import Model
@@ -264,7 +264,7 @@ class Sitting:
 
     async def _worker(self) -> Model | None:
         """`None` when another agent does the work, or other machines, which alone need a key."""
-        if (script := self._overseer.script) and script.cluster and script.cluster.temporal:
+        if (script := self._overseer.script) and on_workers(script.cluster):
             return None
         if not self.settings.agent_command:
             return await self._chosen_model()

@@ -73,11 +73,11 @@ ISOLATED = (
 SCHEMA = "Your final answer must be JSON alone, and fit this schema:\n{schema}"
 BAD_FORM = "That answer does not fit the schema.\n{faults}\nAnswer again, with the JSON alone."
 MOVED = "Your workspace is now {root}."
-CONFLICTS = (
-    "Others have changed the files meanwhile, and their work was merged into your checkout. Settle the conflicts "
-    "between <<<<<<< and >>>>>>> in {names}, keeping what both meant, and finish again."
+MERGED = (
+    "Other work has landed since you began, and is now merged into your files. Read a file again before editing it."
 )
-DROPPED = "Others have changed {names} too, so your change there was dropped. Make it again if it is still needed."
+MARKERS = "Resolve the conflict markers in {names}. Keep the purpose of both sides."
+DROPPED = "Your change to {names} conflicted and was dropped. Make it again if it is still needed."
 NOW_READ_ONLY = "The user has made the session read-only, so your changes cannot be brought in."
 IN_THE_WAY = "Your work cannot be brought in: an ignored file is in the way of {names}. Choose another path."
 IN_THE_BACKGROUND = (

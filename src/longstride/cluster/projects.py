@@ -23,7 +23,7 @@ from longstride.cluster.staff import Staff
 from longstride.errors import StrideError, Unreachable, UsageError
 from longstride.goals import rules
 from longstride.goals.ledger import Ledger
-from longstride.journal.records import Cluster, Outcome
+from longstride.journal.records import Cluster, Outcome, on_workers
 from longstride.journal.store import Journal, Kind, Stream
 from longstride.text import valid
 from longstride.workspace.place import Place
@@ -61,7 +61,7 @@ class Projects:
             raise HandedBack
         try:
             request = errands.read(self._journal, order.blob, Request) if stream.kind is not Kind.GOAL else None
-            async with self._project(stream, request) as project:
+            async with self._project(stream, request, order.task) as project:
                 answer = Answer(await self._do(order, project, request, again=again))
         except (Unreachable, HandedBack):
             raise
@@ -102,15 +102,11 @@ class Projects:
             if not (delivery := await guest.work(project.place)):
                 raise HandedBack
             return delivery
-        if not project.cluster.temporal:  # the goal has been taken back
+        if not on_workers(project.cluster):  # the goal has been taken back
             return None
         if order.task is Task.PROOF:
             return await part.prove(order.blob)
         if order.task is Task.LEAD:
-            if began := part.site.goal.began:  # another goal may have had the clone meanwhile
-                await asyncio.to_thread(
-                    self._machine.clones.ready, project.depot, project.place.root, began.start.commit
-                )
             return await self._lead(Lead(Post(self._machine, part.site.ledger, project.depot)))
         await part.work_on(order.subject, taking_over=again)
         return None
@@ -131,7 +127,7 @@ class Projects:
         return leading.result().outcome, leading.result().why
 
     @asynccontextmanager
-    async def _project(self, stream: Stream, request: Request | None) -> AsyncIterator[_Project]:
+    async def _project(self, stream: Stream, request: Request | None, task: Task) -> AsyncIterator[_Project]:
         async with self._opening.setdefault(stream.id, asyncio.Lock()):  # a slow clone holds up no other goal
             project = next((it for it in reversed(self._open) if it.owner == stream.id), None)
             if request:
@@ -141,10 +137,13 @@ class Projects:
                 goal = known.refresh() if known else Ledger(self._journal, stream).goal
                 assert goal.options.cluster and goal.began
                 cluster, commit, cwd = goal.options.cluster, goal.began.start.commit, goal.created.cwd
+            kept = project
             if not project or project.cluster != cluster:
                 self._open.append(project := await self._set_up(stream, cluster, commit, Path(cwd)))
             project.jobs += 1
         try:
+            if project is kept and task is Task.LEAD and commit:  # another goal may have had the clone meanwhile
+                await asyncio.to_thread(self._machine.clones.ready, project.depot, project.place.root, commit)
             yield project
         finally:
             project.jobs, project.used = project.jobs - 1, time.monotonic()

@@ -14,7 +14,7 @@ from longstride.errors import UsageError
 from longstride.goals.files import labels_of
 from longstride.goals.ledger import Ledger
 from longstride.journal.goal_events import Options
-from longstride.journal.records import Cluster
+from longstride.journal.records import Cluster, on_workers
 from longstride.policy import config
 from longstride.settings import Settings, converted, seconds
 from longstride.workspace import remotes
@@ -31,7 +31,7 @@ def chosen(earlier: Cluster | None, flags: Mapping[str, Any], root: Path) -> Clu
         if flags.keys() - {"local"}:
             raise UsageError("--local is for work on this machine. Leave it out, or the flags of workers.")
         return earlier and structs.replace(earlier, temporal="")
-    if not (flags or (earlier and earlier.temporal)):
+    if not (flags or on_workers(earlier)):
         return earlier
     needs_its_extra()
     from longstride.cluster.queues import vetted
@@ -58,8 +58,8 @@ def for_a_goal(ledger: Ledger, flags: Mapping[str, Any], *, watch: bool, trial: 
     the same path, and none of the user's hidden checks."""
     earlier, root = ledger.goal.options.cluster, Path(ledger.goal.created.root)
     folder = root if root.is_dir() else Path.cwd()
-    if not (cluster := chosen(earlier, flags, folder)) or not cluster.temporal:
-        return cluster
+    if not (cluster := on_workers(wanted := chosen(earlier, flags, folder))):
+        return wanted
     if not earlier or earlier.remote != cluster.remote:  # once it is stored, even a run with --local pushes there
         remotes.Remote(cluster.remote, folder).refs("HEAD")
     machine = machine_of(ledger.journal.home)

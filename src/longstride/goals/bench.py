@@ -1,11 +1,9 @@
 """Where a goal's checks run: a checkout in which no agent ever works."""
 
 import asyncio
-import math
 import shutil
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from itertools import islice
 
 from longstride.agent.observer import Observer
 from longstride.agent.run import Run
@@ -13,18 +11,14 @@ from longstride.agent.session import Session
 from longstride.errors import StrideError
 from longstride.goals.site import Site
 from longstride.journal import events as ev
-from longstride.journal.records import CheckRun, Proof, Variant
+from longstride.journal.records import CheckRun
 from longstride.journal.store import Kind, Stream, new_id
 from longstride.policy import config, hosts
-from longstride.proof.prover import Prover
-from longstride.proof.scene import Scene, Work
-from longstride.proof.trials import Subject, Trials
+from longstride.proof.rig import Held, Rig, tried
+from longstride.proof.trials import Trials
 from longstride.settings import Check, Mode, Settings
 from longstride.workspace import slots
-from longstride.workspace.ignored import survey
 from longstride.workspace.setup import SetupFailed, set_up
-
-_RUNS_KEPT = 2000
 
 
 class SetupDenied(StrideError):
@@ -71,58 +65,28 @@ class Stand(Run):
         shutil.rmtree(self.workspace.folder, ignore_errors=True)
 
 
-class Bench:
-    """One thing at a time. It remembers results, so that a check runs once on a tree."""
+class Bench(Rig):
+    """One thing at a time."""
 
     def __init__(self, site: Site) -> None:
+        super().__init__(site.journal.blobs_of(site.place.root), site.watcher.busy)
         self._site, self._turn, self._held = site, asyncio.Lock(), AsyncExitStack()
         self._open: tuple[slots.Slot, Stand] | None = None
-        self._blobs = site.journal.blobs_of(site.place.root)
-        self._runs: dict[str, CheckRun] = {}
 
     async def close(self) -> None:
         self._open = None
         await self._held.aclose()
 
-    async def prove(
-        self, tree: str, baseline: str, settings: Settings, approvals: Mapping[str, str]
-    ) -> tuple[Proof, Scene]:
-        def announce(check: Check, variant: Variant) -> None:
-            self._site.watcher.busy(f"checking {check.name or check.command}")
-
-        def keep(run: CheckRun) -> None:
-            self._runs.pop(run.key, None)
-            self._runs[run.key] = run
-
-        async with self._holding(tree) as (slot, stand):
-            for key in list(islice(self._runs, max(len(self._runs) - _RUNS_KEPT - 4 * len(settings.checks), 0))):
-                del self._runs[key]
-            trials, blobs = self._trials(stand), self._blobs
-            prover = Prover(
-                stand.workspace, settings, blobs, trials, earlier=self._runs, record=keep, announce=announce
-            )
-            try:
-                return await prover.prove(Work(baseline, checking=[(slot.ready_at, math.inf)]), approvals)
-            finally:
-                for log in stand.workspace.outputs.iterdir():
-                    log.unlink()
-
     async def try_each(self, checks: Sequence[Check], tree: str) -> list[CheckRun]:
-        """Just run them: no result is reused or kept, and none is a proof."""
-        async with self._holding(tree) as (_, stand):
-            nothing = survey(stand.workspace.place.root, [], Work(tree).author)
+        async with self._holding(tree) as held:
             runs = []
             for check in checks:
-                self._site.watcher.busy(f"trying {check.name or check.command}")
-                subject = Subject(Variant.CURRENT, tree, nothing)
-                runs.append(await self._trials(stand).run(check, subject, "", hidden=False, only=()))
+                self._busy(f"trying {check.name or check.command}")
+                runs.append(await tried(held, check, tree))
             return runs
 
-    def _trials(self, stand: Stand) -> Trials:
-        return Trials(stand.workspace, stand.session.settings, self._blobs, stand.proxy)
-
     @asynccontextmanager
-    async def _holding(self, tree: str) -> AsyncIterator[tuple[slots.Slot, Stand]]:
+    async def _holding(self, tree: str) -> AsyncIterator[Held]:
         site = self._site
         async with self._turn:
             settings = site.settings(mode=Mode.AUTO)
@@ -135,4 +99,4 @@ class Bench:
             await site.bring(head := site.ledger.refresh().head)
             await stand.workspace.with_snapshots(lambda _: slot.fill(tree, head.commit if head else None))
             await stand.set_up()
-            yield slot, stand
+            yield slot, stand.workspace, Trials(stand.workspace, settings, self._blobs, stand.proxy)

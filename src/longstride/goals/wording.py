@@ -25,12 +25,7 @@ NEW_SLICE = (
 )
 CHECK_PASSES = "Your check passes on the files as they stand. If the task is done, finish."
 WOKEN = "You are awake again. It is {now}."
-MERGED = (
-    "Other work has landed since you began, and is now merged into your files. Read a file again before editing it."
-)
 WHOLE_MESSAGE = "When you finish again, give the commit message for all of your work, not only for this mending."
-MARKERS = "Resolve the conflict markers in {names}. Keep the purpose of both sides."
-DROPPED = "Your change to {names} conflicted and was dropped. Make it again if it is still needed."
 OUT_OF_SCOPE = "You changed {names}, which is outside {whose} scope ({scope}). Put that back, or call `replan`."
 IN_SUBMODULE = "You changed {names}, which is in a submodule and cannot be committed here. Put that back."
 LEFT_OUT = "The checks ran on a clean checkout. It lacks what git ignores or what is too large, such as {names}."

@@ -6,28 +6,26 @@ from collections.abc import Mapping
 from msgspec import structs
 
 from longstride.agent import authority
+from longstride.agent.isolation import Judgement
+from longstride.agent.merging import Merge, unresolved
 from longstride.agent.overseer import Halt, Stop, sent_back
 from longstride.agent.run import Run
 from longstride.agent.sitting import Sitting
 from longstride.goals import files, review, rules, wording
 from longstride.goals.bench import Bench, SetupDenied
-from longstride.goals.landing import Lander, Offer, Ruling
+from longstride.goals.landing import Lander, Offer
 from longstride.goals.shift import Shift
 from longstride.goals.site import Site
 from longstride.goals.state import Goal, Lease, State
 from longstride.journal import events as ev
 from longstride.journal import goal_events as ge
-from longstride.journal.records import Outcome, Permission, Proof, TestStatus, Variant, Verdict
+from longstride.journal.records import Outcome, Permission, TestStatus, Variant, Verdict
 from longstride.policy.permissions import Need
-from longstride.proof.scene import Scene
 from longstride.proof.trials import log_name
 from longstride.settings import Settings
 from longstride.text import clip, some, valid
 from longstride.workspace.setup import SetupFailed, set_up
 from longstride.workspace.snapshots import Snapshots
-from longstride.workspace.undo import still_marked, with_markers
-
-Judgement = tuple[Proof, Scene | None]
 
 
 class Work(Shift):
@@ -91,7 +89,7 @@ class Work(Shift):
         except SetupFailed as failure:
             return sent_back(whole, str(failure))
         if not (proof := ruling.proof):
-            return sent_back(whole, *await self._catch_up(ruling, tree))
+            return sent_back(whole, await self._catch_up(ruling.onto, tree))
         if proof.stands:
             return proof, None
         for it in (it for it in proof.runs if not it.passed):
@@ -99,7 +97,7 @@ class Work(Shift):
         if proof.verdict is Verdict.ALTERED:
             return structs.replace(proof, tree=whole, began=time.time()), ruling.scene
         # The agent can mend only what it can reproduce.
-        notes = await self._catch_up(ruling, tree) if ruling.onto.tree != base.tree else []
+        notes = [await self._catch_up(ruling.onto, tree)] if ruling.onto.tree != base.tree else []
         notes += [wording.LEFT_OUT.format(names=some(loose))] * bool(loose)
         problems = (*map(self._attributed, proof.problems), *notes)
         return structs.replace(proof, tree=whole, began=time.time(), verdict=Verdict.FAILING, problems=problems), None
@@ -117,8 +115,8 @@ class Work(Shift):
                 objections.append(wording.OUT_OF_SCOPE.format(names=some(outside), whose=whose, scope=", ".join(scope)))
         if inside := self.site.repository.in_submodules(attempt.base.commit, changed):
             objections.append(wording.IN_SUBMODULE.format(names=some(inside)))
-        if marked := still_marked(snapshots, attempt.base.tree, whole) if attempt.conflicts else []:
-            objections.append(wording.MARKERS.format(names=some(marked)))
+        if attempt.conflicts and (markers := unresolved(snapshots, attempt.base.tree, whole)):
+            objections.append(markers)
         left_out = sorted(map(valid, loose | snapshots.left_out))
         return snapshots.edited(whole, dict.fromkeys(loose)), left_out, valid("\n".join(objections))
 
@@ -133,29 +131,23 @@ class Work(Shift):
         async with run.workspace.paused():
             return await review.objections(self, self.todos, tree)
 
-    async def _catch_up(self, ruling: Ruling, tree: str) -> list[str]:
+    async def _catch_up(self, onto: ge.Head, tree: str) -> str:
         """Merges the head into the agent's checkout, and gives what the agent must be told of that."""
         site, run, attempt = self.site, self.run, self.attempt
         await run.workspace.end_commands()
-        merged, marked, dropped = await site.git(lambda it: with_markers(it, attempt.base.tree, tree, ruling.onto.tree))
-        marked, dropped = list(map(valid, marked)), list(map(valid, dropped))
+        merge = await site.git(lambda it: Merge.of(it, attempt.base.tree, tree, onto.tree))
         if depot := self.depot:
-            run.append(depot.pack([merged], beyond=[ruling.onto.tree], commit=ruling.onto.commit))
-        rebased = ge.Rebased(self.lease.todo, ruling.onto, merged, tuple(marked))
+            run.append(depot.pack([merge.tree], beyond=[onto.tree], commit=onto.commit))
+        rebased, told = ge.Rebased(self.lease.todo, onto, merge.tree, merge.marked), merge.told
         site.ledger.record(lambda goal: rules.fenced(goal, self.lease, rebased))
-        await run.workspace.with_snapshots(lambda _: self.slot.fill(merged, ruling.onto.commit, str(attempt.mark)))
-        notes = [
-            wording.MERGED,
-            wording.MARKERS.format(names=some(marked, 30)) * bool(marked),
-            wording.DROPPED.format(names=some(dropped, 30)) * bool(dropped),
-        ]
+        await run.workspace.with_snapshots(lambda _: self.slot.fill(merge.tree, onto.commit, str(attempt.mark)))
         try:
-            if not marked:
+            if not merge.marked:
                 await set_up(self.slot, run.workspace, site.setup)
         except SetupFailed as failure:
-            notes.append(str(failure))
-        run.append(ev.Snapshotted(await run.snapshot(), ruling.onto.tree))
-        return [" ".join(filter(None, notes))]
+            told += f" {failure}"
+        run.append(ev.Snapshotted(await run.snapshot(), onto.tree))
+        return told
 
     def _attributed(self, problem: str) -> str:
         for item in self.site.goal.todos.values():

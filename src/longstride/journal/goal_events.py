@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta, field
 
 from longstride.journal.events import Fact, Packed, Substituted
-from longstride.journal.records import Cluster, Outcome, Proof, Record, Usage
+from longstride.journal.records import Cluster, Outcome, Proof, Record, Usage, on_workers
 from longstride.settings import Amount, Check, Count
 
 Text = Annotated[str, Meta(max_length=1_000_000)]
@@ -61,8 +61,7 @@ class Options(Record, frozen=True):
 
     @property
     def on_workers(self) -> Cluster | None:
-        """`cluster` also outlasts a return to one machine."""
-        return self.cluster if self.cluster and self.cluster.temporal else None
+        return on_workers(self.cluster)
 
 
 class Spend(Record, frozen=True):

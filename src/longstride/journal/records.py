@@ -239,6 +239,11 @@ class Cluster(Record, frozen=True):
     """A goal's todos at once, over all workers."""
 
 
+def on_workers(cluster: Cluster | None) -> Cluster | None:
+    """A `Cluster` also outlasts a return to one machine."""
+    return cluster if cluster and cluster.temporal else None
+
+
 class Script(Record, frozen=True):
     """What drives a session in place of a model."""
 

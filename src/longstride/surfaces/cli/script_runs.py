@@ -15,7 +15,7 @@ from longstride.agent.overseer import Overseer
 from longstride.agent.result import Result
 from longstride.errors import UsageError
 from longstride.journal import events as ev
-from longstride.journal.records import Script
+from longstride.journal.records import Script, on_workers
 from longstride.surfaces.cli.inputs import open_journal
 from longstride.surfaces.cli.lines import Lines
 from longstride.surfaces.cli.output import Piece, say
@@ -184,9 +184,9 @@ def over(sending: Mapping[str, Any], given: Mapping[str, Any], cwd: str | None) 
             return runs.Scripted(script)
         from longstride.cluster import terms
 
-        cluster = terms.chosen(script.cluster, sending, Place.find(cwd).root)
-        if not (cluster and cluster.temporal):
-            return runs.Scripted(structs.replace(script, cluster=cluster))
+        chosen = terms.chosen(script.cluster, sending, Place.find(cwd).root)
+        if not (cluster := on_workers(chosen)):
+            return runs.Scripted(structs.replace(script, cluster=chosen))
         from longstride.cluster.runs import Dispatcher
 
         named = {key: given[key] for key in ("model", "base_url", "sandbox") if key in given}

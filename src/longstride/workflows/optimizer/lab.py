@@ -1,6 +1,5 @@
 """Where candidates are measured and proved: a checkout in which no agent works, laid out anew for every run."""
 
-import math
 import re
 import shutil
 from collections.abc import AsyncIterator
@@ -10,11 +9,10 @@ from typing import Self
 from msgspec import structs
 
 from longstride.agent.run import Run
-from longstride.journal.records import CheckRun, Proof, Variant
+from longstride.journal.records import Proof
 from longstride.journal.store import new_id
-from longstride.proof.prover import Prover
-from longstride.proof.scene import Work
-from longstride.proof.trials import Subject, Trials
+from longstride.proof.rig import Held, Rig, tried
+from longstride.proof.trials import Trials
 from longstride.settings import Check, Mode
 from longstride.text import valid
 from longstride.workflows.optimizer import numbers
@@ -22,22 +20,21 @@ from longstride.workflows.optimizer.numbers import NoScore, Reading
 from longstride.workspace import setup, slots
 from longstride.workspace.denials import denial
 from longstride.workspace.git import commit_of
-from longstride.workspace.ignored import survey
 from longstride.workspace.workspace import Workspace
 
 _TAIL = 600
 _DENIED = "It runs in a sandbox with no network, which only the user can widen: --allow-host, --allow-local, --add-dir."
 
 
-class Lab:
+class Lab(Rig):
     def __init__(self, run: Run, slot: slots.Slot, timeout: float) -> None:
-        self._run, self._slot, self._timeout = run, slot, timeout
+        super().__init__(run.journal.blobs_of(run.session.stream.root), run.observer.busy)
+        self._slot, self._timeout = slot, timeout
         self._settings = structs.replace(run.session.settings, mode=Mode.AUTO)
         self._workspace = Workspace(slot.place, run.journal.home, new_id(), run.workspace.environ, run.workspace.mask)
         self._workspace.gateway = run.proxy()
-        self._trials = Trials(self._workspace, self._settings, run.journal.blobs_of(run.session.stream.root), run.proxy)
+        self._trials = Trials(self._workspace, self._settings, self._blobs, run.proxy)
         self._head = commit_of(run.workspace.place.root, "HEAD") or None
-        self._checked: dict[str, CheckRun] = {}
 
     @classmethod
     @asynccontextmanager
@@ -52,7 +49,6 @@ class Lab:
                 shutil.rmtree(lab._workspace.folder, ignore_errors=True)
 
     async def read(self, command: str, tree: str, *, in_secret: str | None = None) -> Reading:
-        """With `in_secret`, it runs on that tree, in a copy of the checkout and with caches that nothing else sees."""
         output = await self.output(command, tree, in_secret=in_secret)
         try:
             return numbers.last_in(output)
@@ -60,16 +56,10 @@ class Lab:
             raise NoScore(_with_output(str(fault), output)) from None
 
     async def output(self, command: str, tree: str, *, in_secret: str | None = None) -> str:
-        workspace, place = self._workspace, self._workspace.place
-        await self._lay_out(tree)
-        ignored = await workspace.with_snapshots(
-            lambda it: survey(place.root, it.ignored() if in_secret else [], Work(tree).author)
-        )
-        subject = Subject(Variant.CURRENT, in_secret or tree, ignored)
-        run = await self._trials.run(
-            Check(command, timeout=self._timeout), subject, "", hidden=bool(in_secret), only=()
-        )
-        output = valid(self._run.journal.blobs.get(run.output).decode(errors="replace"))
+        async with self._holding(tree) as held:
+            run = await tried(held, Check(command, timeout=self._timeout), tree, in_secret=in_secret)
+        place = self._workspace.place
+        output = valid(self._blobs.get(run.output).decode(errors="replace"))
         output = output.replace(f"{place.root}/", "").replace(f"{place.project}/", "")
         if run.exit_code is None:
             raise NoScore(_with_output(f"did not finish in {self._timeout:g} s (--timeout)", output))
@@ -77,28 +67,20 @@ class Lab:
             raise NoScore(_with_output(f"exited with {run.exit_code}", output) + f"\n{_DENIED}" * bool(denial(output)))
         return output
 
-    async def prove(self, tree: str, baseline: str) -> Proof:
-        await self._lay_out(tree)
-        prover = Prover(
-            self._workspace,
-            self._settings,
-            self._run.journal.blobs_of(self._run.session.stream.root),
-            self._trials,
-            earlier=self._checked,
-            record=lambda run: self._checked.update({run.key: run}),
-            announce=lambda check, _: self._run.observer.busy(f"checking {check.name or check.command}"),
-        )
-        proof, _ = await prover.prove(Work(baseline, checking=[(self._slot.ready_at, math.inf)]), {})
+    async def proof_of(self, tree: str, baseline: str) -> Proof:
+        proof, _ = await self.prove(tree, baseline, self._settings, {})
         problems = tuple(map(without_pointers, proof.problems))
         return structs.replace(proof, problems=problems, passed_at_start=False)  # which here goes without saying
 
-    async def _lay_out(self, tree: str) -> None:
-        """Each time, so that no run finds what the one before it has stored or rewritten."""
+    @asynccontextmanager
+    async def _holding(self, tree: str) -> AsyncIterator[Held]:
+        """Anew each time, so that no run finds what the one before it has stored or rewritten."""
         await self._workspace.with_snapshots(lambda _: self._slot.fill(tree, self._head))
         try:
             await setup.set_up(self._slot, self._workspace, self._settings.setup)
         finally:
             await self._workspace.end_commands()
+        yield self._slot, self._workspace, self._trials
 
 
 def without_pointers(problem: str) -> str:

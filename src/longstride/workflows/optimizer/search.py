@@ -77,7 +77,7 @@ class Search:
             return Stop(Outcome.FAILED, f"Nothing beat the baseline in {count(history.rounds_done, 'round')}.")
         declared = {it.command for it in (*self._settings.checks, *self._settings.hidden_checks)}
         if not proof or declared - {it.command for it in proof.runs}:  # a resume has brought new checks
-            run.append(ev.Proved(proof := await self._lab.prove(history.kept[-1].tree or "", self._tree)))
+            run.append(ev.Proved(proof := await self._lab.proof_of(history.kept[-1].tree or "", self._tree)))
         if not proof.stands:
             return Stop(Outcome.FAILED, "\n".join(["The best does not pass the checks.", *proof.problems]))
         outcome = Outcome.VERIFIED if proof.verdict is Verdict.PROVEN else Outcome.UNVERIFIED
@@ -93,7 +93,7 @@ class Search:
         self._explain(hidden)
         proofs: list[ev.Event] = []
         if self._settings.checks or self._settings.hidden_checks:
-            proofs = [ev.Proved(proof := await self._lab.prove(tree, tree))]
+            proofs = [ev.Proved(proof := await self._lab.proof_of(tree, tree))]
             if not proof.stands:
                 run.append(*proofs)
                 raise _no_baseline("The checks must pass before any change. " + "\n".join(proof.problems))
@@ -243,7 +243,7 @@ class Search:
         if not noise.stands_out(scores, better):
             raise _Dropped(Fate.NO_GAIN, _verdict(scores, better))
         self._learn(why=_verdict(scores, better))
-        if not (proof := await self._lab.prove(tree, self._tree)).stands:
+        if not (proof := await self._lab.proof_of(tree, self._tree)).stands:
             raise _Dropped(Fate.FAILING, "\n".join(proof.problems))
         if terms.held_out and best.held_out:
             try:
