@@ -5,6 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 PUBLIC = Path(__file__).parent / "public"
+_KEYED_BY_DATA = ("args", "arguments", "counts", "failures", "freed", "kept", "skipped")
 
 
 def compare(name, found, *, record, folder=PUBLIC):
@@ -30,7 +31,8 @@ def fields(subject, value, found):
         subject += f"({value['type']})" if "type" in value else ""
         found.setdefault(subject.rstrip(": "), set()).update(key.replace(" ", "␣") for key in value)
         for key, it in value.items():
-            fields(f"{subject}.{key}", it, found)
+            if key not in _KEYED_BY_DATA:
+                fields(f"{subject}.{key}", it, found)
     return found
 
 

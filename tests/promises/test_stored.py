@@ -157,7 +157,7 @@ def test_every_reader_reads_it_and_unfinished_work_goes_on(project, example, kee
     project.model.script(by_another(edit("calc.py", "a - b", "a + b")))
     resumed = finished("resume", names["killed"])
     [first, *_] = project.model.requests
-    assert resumed["outcome"] == "verified" and "calc.py" in resumed["changed"]
+    assert resumed["outcome"] == "verified" and "calc.py" in resumed["changed"], resumed["handoff"] or resumed["reason"]
     assert "unknown" in first.last_message and "data:image/png" in first.text and "Prefer short names." in first.text
     assert first.headers["authorization"] == "Bearer made-up-key"
     assert finished("verify", "--check", "test -f begun")["outcome"] == "verified"
