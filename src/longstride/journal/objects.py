@@ -5,17 +5,18 @@ import os
 import tempfile
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any, TypeVar
 
 from longstride.errors import MissingExtra, StrideError, UsageError
 from longstride.home import Home, folder_in
 from longstride.journal.addresses import Address
-from longstride.journal.outages import Away, Patience
+from longstride.journal.outages import Away, Busy, Patience
 
 T = TypeVar("T")
 _EXAMPLE = "STRIDE_BLOBS must be like s3://BUCKET/PREFIX or file:///FOLDER."
 _REFUSALS = ("NoCredentialsError", "PartialCredentialsError", "ParamValidationError", "ProfileNotFound")
+_PASSING = ("RequestTimeout", "IncompleteBody", "XAmzContentSHA256Mismatch", "BadDigest")
+"""S3 gives these a 400, though they tell of a bad connection."""
 _stores: dict[object, "Objects"] = {}
 
 
@@ -59,10 +60,11 @@ class Objects:
 
     def read(self, key: str) -> bytes | None:
         def read() -> bytes | None:
-            with suppress(FileNotFoundError):
+            try:
                 return bytes(self._files.cat_file(f"{self._top}/{key}"))
-            self._insist_on_folder()
-            return None
+            except FileNotFoundError as error:
+                self._only_the_object_is_gone(error)
+                return None
 
         return self._call(read)
 
@@ -73,10 +75,15 @@ class Objects:
         def remove() -> None:
             try:
                 self._files.rm_file(f"{self._top}/{key}")
-            except FileNotFoundError:
-                self._insist_on_folder()
+            except FileNotFoundError as error:
+                self._only_the_object_is_gone(error)
 
         self._call(remove)
+
+    def _only_the_object_is_gone(self, error: FileNotFoundError) -> None:
+        if _s3_answer(error)[1] == "NoSuchBucket":
+            raise error
+        self._insist_on_folder()
 
     def _insist_on_folder(self) -> None:
         if self._folder and not self._folder.is_dir():
@@ -109,11 +116,10 @@ class Objects:
                 raise
             except Exception as error:  # each of fsspec's back ends has errors of its own
                 said = self._address.said(error, self._secrets).rstrip(".")
-                refused = isinstance(error, PermissionError | FileNotFoundError | ValueError)
-                if refused or type(error).__name__ in _REFUSALS:
+                if _is_refusal(error):
                     advice = "Check the folder" if self._folder else "Check the bucket and its keys"
                     raise StrideError(f"Cannot use {self._service}: {said}. {advice}, and try again.") from None
-                raise Away(said) from None
+                raise (Busy if _s3_answer(error)[0] else Away)(said) from None
 
         return self._patience.insist(attempt)
 
@@ -136,6 +142,22 @@ class Objects:
                 files.retries = 1
                 files.loop.set_exception_handler(_unless_a_cut)
             self._files, self._top = files, str(self._folder or top).rstrip("/")
+
+
+def _s3_answer(error: Exception) -> tuple[int, str]:
+    """Its status and code, if it is one. s3fs makes an `OSError` of most, whether or not they will pass."""
+    response = getattr(error.__cause__, "response", None)
+    if not isinstance(response, dict):
+        return 0, ""
+    return response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0), response.get("Error", {}).get("Code", "")
+
+
+def _is_refusal(error: Exception) -> bool:
+    """Whether the same request would only fail again."""
+    status, code = _s3_answer(error)
+    if status >= 300:
+        return (status < 500 or status == 501) and status not in (307, 408, 409, 429) and code not in _PASSING
+    return isinstance(error, PermissionError | FileNotFoundError | ValueError) or type(error).__name__ in _REFUSALS
 
 
 def _unless_a_cut(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

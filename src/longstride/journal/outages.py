@@ -13,6 +13,10 @@ class Away(Exception):
     """One attempt did not reach the service. The text holds no secret."""
 
 
+class Busy(Away):
+    """The service itself said so, and hence is not misnamed."""
+
+
 class Patience:
     """It is spent once an outage, and not once a call, so that the work that follows a failure does not wait too."""
 
@@ -32,6 +36,7 @@ class Patience:
             try:
                 result = attempt()
             except Away as away:
+                self._known |= isinstance(away, Busy)
                 since = began if self._since is None or began - self._last > self.seconds + 1 else self._since
                 self._since, self._last = since, time.monotonic()
                 # The first failure may be that of a connection which an earlier outage left dead.
