@@ -34,7 +34,7 @@ WorkClass = Literal["investigation", "change", "research", "operations"]
 Count = Annotated[int, Meta(gt=0, le=2**53)]
 Amount = Annotated[float, Meta(gt=0, le=1e12)]
 Port = Annotated[int, Meta(gt=0, lt=65536)]
-Command = Annotated[str, Meta(pattern=r"^[^\0]*[^\s\0][^\0]*$", max_length=10_000)]
+Command = Annotated[str, Meta(pattern=r"^\s*[^\s\0][^\0]*$", max_length=10_000)]
 
 
 class Check(Struct, frozen=True, omit_defaults=True):

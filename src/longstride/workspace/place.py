@@ -81,6 +81,8 @@ class Place:
             cwd = Path(folder or ".").expanduser().resolve(strict=True)
         except OSError as error:
             raise UsageError(f"Cannot work in {folder or 'this folder'}: {error.strerror}. Choose another.") from error
+        except RuntimeError as error:  # a loop of links, or the home folder of no user
+            raise UsageError(f"Cannot work in {folder}: {str(error).rstrip('.')}. Choose another.") from error
         if not cwd.is_dir():
             raise UsageError(f"{cwd} is not a folder. Name the folder to work in.")
         if valid(str(cwd)) != str(cwd):

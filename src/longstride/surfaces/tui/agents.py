@@ -3,7 +3,6 @@
 import shlex
 from typing import TYPE_CHECKING
 
-import msgspec
 from textual.strip import Strip
 
 from longstride.agent.result import Result
@@ -16,7 +15,6 @@ from longstride.surfaces.cli import script_runs
 from longstride.surfaces.transcript import masked, transcript
 from longstride.surfaces.tui import approvals, bars, paint, team
 from longstride.surfaces.tui.blocks import Drawn, Note, Verdict
-from longstride.surfaces.tui.goals import INHERITED
 from longstride.surfaces.tui.menu import Option, Question
 from longstride.text import one_line
 from longstride.workflows import library, runs
@@ -71,7 +69,7 @@ async def _show(desk: "Desk", node: Node) -> None:
 
 async def workflow(desk: "Desk", arguments: str) -> None:
     """It is a run of its own, with this session's model and mode."""
-    place, home, settings = desk.sitting.place, desk.journal.home, desk.sitting.settings
+    place, home = desk.sitting.place, desk.journal.home
     try:
         name, *words = shlex.split(arguments) or [""]
     except ValueError as error:
@@ -82,7 +80,7 @@ async def workflow(desk: "Desk", arguments: str) -> None:
         }
         desk.add(Drawn(lambda width: bars.table(width, known, paint.ACCENT)))
         return desk.note('/workflow NAME key="value" runs one, and /workflow resume goes on with the latest run.')
-    given = {name: msgspec.to_builtins(it) for name in (*INHERITED, "no_check") if (it := getattr(settings, name))}
+    given = desk.inherited("no_check")
     run = words.pop(0) if name == "resume" and words and "=" not in words[0] else None
     args, view = script_runs.args_of(words), _InTheApp(desk)
     if name == "resume":

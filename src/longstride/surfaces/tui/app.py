@@ -18,6 +18,7 @@ from textual.containers import Horizontal
 from textual.strip import Strip
 
 from longstride.errors import StrideError, UsageError
+from longstride.surfaces import talk
 from longstride.surfaces.tui import bars, clipboard, commands, completion, going_back, team
 from longstride.surfaces.tui.desk import Desk, Work
 from longstride.surfaces.tui.editor import Editor
@@ -348,9 +349,9 @@ class StrideApp(App[None], inherit_bindings=False):
                 self.exit() if again or (key == "ctrl+d" and not desk.work) else self.hint(f"Press {key} again to quit")
             case "shift+tab" if not dismiss:
                 order = ["auto", *["plan"] * (not desk.work), "ask"]
-                now = bars.mode_of(desk.sitting.settings)
+                now = talk.mode_of(desk.sitting.settings)
                 desk.set_mode(mode := order[(order.index(now) + 1) % len(order)] if now in order else "ask")
-                self.hint(bars.MODES[mode], "dim")
+                self.hint(talk.MODES[mode], "dim")
             case "ctrl+t":
                 self._whole_checklist = not self._whole_checklist
             case "ctrl+r" if not dismiss:

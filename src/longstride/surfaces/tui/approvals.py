@@ -64,9 +64,14 @@ async def review_plan(desk: "Desk", plan: str) -> None:
         if said != "edit":
             desk.set_mode(said)
             return desk.send(talk.APPROVED if final == plan else _EDITED.format(plan=final))
-        hint = "Edit the plan. Enter ends, ctrl+j adds a line, ctrl+g opens your editor."
-        final = await desk.app.ask(Question(hint, typed="The plan", initial=final)) or final
+        final = await edited(desk, final) or final
         final = plan if final.strip() == plan.strip() else final
+
+
+async def edited(desk: "Desk", plan: str) -> str:
+    """Empty if the user gave that up."""
+    hint = "Edit the plan. Enter ends, ctrl+j adds a line, ctrl+g opens your editor."
+    return await desk.app.ask(Question(hint, typed="The plan", initial=plan)) or ""
 
 
 def is_approval(message: str) -> bool:

@@ -58,8 +58,10 @@ class Attachments:
 
 def _image_at(name: str, cwd: Path) -> Path | None:
     name = unquote(name.removeprefix("file://")) if name.startswith("file://") else name
-    path = cwd / os.path.expanduser(name)
-    return path if name.lower().endswith(_SUFFIXES) and os.path.isfile(path) else None
+    with suppress(ValueError):  # no user can have such a name
+        if name.lower().endswith(_SUFFIXES) and os.path.isfile(path := cwd / os.path.expanduser(name)):
+            return path
+    return None
 
 
 def _content(path: Path) -> bytes:

@@ -9,8 +9,7 @@ from textual.widget import Widget
 
 from longstride.agent.session import Session
 from longstride.settings import Backend, Mode, Settings
-from longstride.surfaces.talk import MODES as MODES
-from longstride.surfaces.talk import mode_of as mode_of
+from longstride.surfaces.talk import MODES, mode_of
 from longstride.surfaces.tui.paint import ACCENT, BLANK, Piece, beside, fitted, prose, row, spread
 from longstride.text import one_line
 from longstride.tools.checklist import Item

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import msgspec
 
 from longstride.agent.session import Reason
+from longstride.agent.sitting import checked
 from longstride.conventions import prompts
 from longstride.errors import UsageError
 from longstride.journal import events as ev
@@ -76,6 +77,7 @@ def submit(desk: "Desk", text: str, *, may_go_on: bool = True) -> bool:
         return False
     if found := named(desk, text):
         command, arguments = found
+        checked(text, "command")
 
         async def run() -> None:
             await command.run(desk, arguments)
@@ -163,18 +165,18 @@ async def _status(desk: "Desk", arguments: str) -> None:
 
 
 async def _mode(desk: "Desk", name: str) -> None:
-    options = [Option(mode, mode, meaning) for mode, meaning in bars.MODES.items()]
-    index = list(bars.MODES).index(bars.mode_of(desk.sitting.settings))
+    options = [Option(mode, mode, meaning) for mode, meaning in talk.MODES.items()]
+    index = list(talk.MODES).index(talk.mode_of(desk.sitting.settings))
     if not (
         name := name.lower() or await desk.app.ask(Question("Which mode?", options, narrows=True, index=index)) or ""
     ):
         return
-    if name not in bars.MODES:
+    if name not in talk.MODES:
         raise UsageError(
-            f"There is no mode {name!r}{nearest(name, bars.MODES)}. The modes are {', '.join(bars.MODES)}."
+            f"There is no mode {name!r}{nearest(name, talk.MODES)}. The modes are {', '.join(talk.MODES)}."
         )
     desk.set_mode(name)
-    desk.note(f"Mode {name}: the agent {bars.MODES[name]}.")
+    desk.note(f"Mode {name}: the agent {talk.MODES[name]}.")
 
 
 async def _plan(desk: "Desk", task: str) -> None:

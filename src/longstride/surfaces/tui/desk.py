@@ -6,6 +6,8 @@ from collections.abc import Callable, Coroutine, Mapping
 from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import msgspec
+
 from longstride import workflows  # noqa: F401  (for its tool)
 from longstride.agent.observer import Observer
 from longstride.agent.result import Result
@@ -24,7 +26,7 @@ from longstride.surfaces.tui import approvals, bars, connecting
 from longstride.surfaces.tui.attachments import Attachments
 from longstride.surfaces.tui.blocks import Block, Command, Drawn, Note
 from longstride.surfaces.tui.story import Story, in_the_app
-from longstride.text import one_line
+from longstride.text import clip, one_line
 from longstride.tools.registry import render
 from longstride.workspace.place import Place
 
@@ -33,7 +35,10 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Work = Coroutine[Any, Any, object]
+_INHERITED = ("model", "base_url", "effort", "mode", "sandbox", "allow_hosts", "allow_local", "add_dirs", "lend")
 _RECENT_SESSIONS = 50
+_LONGEST_NOTE = 4000
+"""An error may quote all that was pasted."""
 
 
 class Desk(Observer):
@@ -125,6 +130,11 @@ class Desk(Observer):
         streams = self.journal.streams(Kind.SESSION, self.sitting.place.root)[:_RECENT_SESSIONS]
         entries = [entry for stream in streams for entry in reversed(self.journal.read(stream.id, *kinds))]
         return [entry.event for entry in sorted(entries, key=lambda entry: -entry.at)]
+
+    def inherited(self, *more: str) -> dict[str, Any]:
+        """The options of a goal or a workflow that is started from this session."""
+        settings = self.sitting.settings
+        return {name: msgspec.to_builtins(it) for name in (*_INHERITED, *more) if (it := getattr(settings, name))}
 
     def set_mode(self, name: str) -> None:
         settings = self.sitting.settings
@@ -273,7 +283,7 @@ class Desk(Observer):
         self._changed()
 
     def note(self, text: str, style: str = "dim") -> None:
-        self.add(Note(text, style))
+        self.add(Note(clip(text, _LONGEST_NOTE), style))
 
     def note_once(self, text: str) -> None:
         if text not in self._noted:

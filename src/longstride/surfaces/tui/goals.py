@@ -5,8 +5,6 @@ import re
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-import msgspec
-
 from longstride.errors import UsageError
 from longstride.goals import control, detaching, files, flags, runner, status
 from longstride.goals.ledger import Ledger
@@ -26,7 +24,6 @@ from longstride.text import count, one_line, some
 if TYPE_CHECKING:
     from longstride.surfaces.tui.desk import Desk
 
-INHERITED = ("model", "base_url", "effort", "mode", "sandbox", "allow_hosts", "allow_local", "add_dirs", "lend")
 _AS_A_COMMAND = re.compile(r"`stride (goal (?:run|diff|apply|steer))`")
 _POLL = 0.5
 
@@ -76,9 +73,8 @@ async def _new(desk: "Desk", text: str) -> None:
     settings, place = desk.sitting.settings, desk.sitting.place
     if settings.mode is Mode.READ_ONLY:
         raise UsageError("A goal's agents must change files, and this session is read-only. /mode changes that.")
-    given = {name: msgspec.to_builtins(it) for name in INHERITED if (it := getattr(settings, name))}
     control.vet(place, draft := files.with_terms(files.Draft(ge.Terms(checks=settings.checks)), {}, text))
-    options, draft = await flags.first(desk.journal, place, draft, given)
+    options, draft = await flags.first(desk.journal, place, draft, desk.inherited())
     ledger = control.create(desk.journal, place, draft, options)
     async with runner.opened(ledger, _InTheApp(desk)) as its:
         await its.prepare(trial=False)
@@ -98,8 +94,7 @@ async def _offer(desk: "Desk", ledger: Ledger) -> None:
         if picked != "edit":
             break
         seen, text = files.todos_of(ledger.goal), files.written(ledger.goal)
-        hint = "Edit the plan. Enter ends, ctrl+j adds a line, ctrl+g opens your editor."
-        while text := await desk.app.ask(Question(hint, typed="The plan", initial=text)) or "":
+        while text := await approvals.edited(desk, text):
             try:
                 control.edit(ledger, files.parse(text, ledger.goal.todos), seen=seen)
                 _show(desk, goal_views.plan_lines(ledger.goal))

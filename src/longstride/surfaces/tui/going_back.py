@@ -3,11 +3,13 @@
 import os
 from datetime import datetime
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from longstride.agent import rewind
 from longstride.agent.catalogue import find, listing
 from longstride.errors import UsageError
+from longstride.journal.store import Journal
 from longstride.surfaces.transcript import masked, transcript
 from longstride.surfaces.tui import paint
 from longstride.surfaces.tui.blocks import Drawn
@@ -24,15 +26,19 @@ async def new(desk: "Desk", arguments: str) -> None:
     desk.welcome.changed()
 
 
+def sessions(journal: Journal, root: Path, here: str) -> list[Option]:
+    options = []
+    for it in (it for it in listing(journal, root) if not it.goal):
+        state = "open here" if it.session == here else it.outcome or "not ended"
+        about = f"{datetime.fromtimestamp(it.started):%b %d %H:%M}  {state:<10}  {it.session}"
+        options.append(Option(it.session, one_line(it.task, 200), about))
+    return options
+
+
 async def resume(desk: "Desk", name: str) -> None:
     here = desk.sitting.session.id
     if not name:
-        options = []
-        for it in (it for it in listing(desk.journal, desk.sitting.place.root) if not it.goal):
-            state = "open here" if it.session == here else it.outcome or "not ended"
-            about = f"{datetime.fromtimestamp(it.started):%b %d %H:%M}  {state:<10}  {it.session}"
-            options.append(Option(it.session, one_line(it.task, 200), about))
-        if not options:
+        if not (options := await desk.in_thread(lambda journal, _: sessions(journal, desk.sitting.place.root, here))):
             raise UsageError("This workspace has no session yet. Your first message starts one.")
         index = int(options[0].value == here)
         name = await desk.app.ask(Question("Which session?", options, narrows=True, index=index)) or here
@@ -63,9 +69,10 @@ async def undo(desk: "Desk", which: str) -> None:
             which := await desk.app.ask(Question("Take back which changes to the files?", options, narrows=True)) or ""
         ):
             return
-    if not (which.isdecimal() or which.lower() in ("all", "redo")):
+    if not (_is_step(which) or which.lower() in ("all", "redo")):
         raise UsageError(
-            f"/undo takes a step's number, `all` or `redo`, not {which!r}. On its own, it offers the turns."
+            f"/undo takes a step's number, `all` or `redo`, not {one_line(which, 40)!r}. "
+            "On its own, it offers the turns."
         )
     await _take_back(desk, int(which) if which.isdecimal() else 0, redo=which.lower() == "redo")
 
@@ -79,8 +86,8 @@ async def fork(desk: "Desk", which: str) -> None:
         if said is None:
             return
         turn = turns[int(said)] if said else None
-    elif not which.isdecimal():
-        raise UsageError(f"/fork takes a step's number, not {which!r}. On its own, it offers the turns.")
+    elif not _is_step(which):
+        raise UsageError(f"/fork takes a step's number, not {one_line(which, 40)!r}. On its own, it offers the turns.")
     step, restored = turn.step if turn else int(which) if which else None, ""
     if step is not None and any(at > step for at, _, _ in desk.sitting.session.spans):
         options = [Option("keep", "Leave them as they are"), Option("back", "Take them back too")]
@@ -132,6 +139,10 @@ async def _take_back(desk: "Desk", step: int, *, redo: bool) -> str:
     for line in [f"Brought back {some(done.refs)}."] * bool(done.refs) + [f"Note: {it}." for it in done.caveats]:
         desk.note(line, "yellow")
     return restored * bool(done.restored)
+
+
+def _is_step(word: str) -> bool:
+    return word.isdecimal() and len(word) < 10
 
 
 def _begun(desk: "Desk") -> None:

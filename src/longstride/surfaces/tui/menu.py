@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from rich.cells import cell_len
@@ -39,14 +40,26 @@ class Question:
     """Typing narrows the options."""
     index: int = 0
     narrowed_by: str = ""
+    _shown: tuple[str, list[Option]] | None = None
     _quiet_since: float = math.inf
     _listening_since: float = math.inf
     answer: "asyncio.Future[str | None]" = field(default_factory=lambda: asyncio.get_running_loop().create_future())
 
     @property
     def shown(self) -> list[Option]:
-        words = self.narrowed_by.lower().split()
-        found = [it for it in self.options if all(word in f"{it.label} {it.meaning}".lower() for word in words)]
+        """Each frame asks for it, so it is worked out only when more is typed."""
+        if not self._shown or self._shown[0] != self.narrowed_by:
+            self._shown = self.narrowed_by, self._narrowed()
+        return self._shown[1]
+
+    @cached_property
+    def _column(self) -> int:
+        return max((cell_len(it.label) for it in self.options if it.meaning), default=0)
+
+    def _narrowed(self) -> list[Option]:
+        found = list(self.options)
+        for word in set(self.narrowed_by.lower().split()):
+            found = [it for it in found if word in f"{it.label} {it.meaning}".lower()]
         written = self.narrowed_by.strip()
         as_written = self.typed and "/" in written  # a name is not to be taken for a longer one that it begins
         return [Option(written, written), *(it for it in found if it.value != written)] if as_written else found
@@ -81,8 +94,8 @@ class Question:
         shown, live = self.shown, self.listening
         index = self.index % len(shown) if shown else 0
         first = max(0, min(index - most // 2, len(shown) - most))
-        window = list(enumerate(shown))[first : first + most]
-        column = min(max((cell_len(it.label) for it in shown if it.meaning), default=0), width * 2 // 3)
+        window = enumerate(shown[first : first + most], first)
+        column = min(self._column, width * 2 // 3)
         rows = beside("  ", prose(width - 2, (self.title, "bold"))) if self.title else []
         for number, option in window:
             here = live and number == index

@@ -25,7 +25,7 @@ PROOF = "magenta"
 BLANK = Strip([], 0)
 MOST_LINES = 5000
 _CONSOLE = Console(color_system="standard", force_terminal=True, markup=False, emoji=False, highlight=False)
-_HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)(?:,\d+)? @@")
+_HUNK = re.compile(r"@@ -(\d{1,12})(?:,\d+)? \+(\d{1,12})(?:,\d+)? @@")
 _ABOUT_THE_FILE = re.compile(r"\\ |(new|deleted) file mode \d+$")
 _FENCE = re.compile(r" *(`{3,}|~{3,})")
 _LONGEST_MARKDOWN, _LONGEST_STREAMED = 40_000, 4000

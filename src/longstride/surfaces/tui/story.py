@@ -78,7 +78,7 @@ class Story:
 
     def drop_stream(self) -> None:
         if self._streaming:
-            del self.blocks[self.blocks.index(self._streaming, max(len(self.blocks) - 1000, 0))]
+            del self.blocks[self._place_of(self._streaming)]
             self._streaming = None
 
     def of_agent(self, session: str, event: ev.Event) -> None:
@@ -185,10 +185,15 @@ class Story:
     def _delegated(self, agent: Node, number: int, call: str) -> None:
         """The agent takes the place of the call that asked."""
         self._delegations.setdefault(agent, []).append(block := Delegation(agent, number))
-        effect = self._effects.pop(call, None)
-        at = next((n for n in reversed(range(len(self.blocks))) if self.blocks[n] is effect), len(self.blocks))
-        self.blocks[at : at + 1] = [block]
+        if effect := self._effects.pop(call, None):
+            self.blocks[self._place_of(effect)] = block
+        else:
+            self.blocks.append(block)
         self.moved(agent)
+
+    def _place_of(self, block: Block) -> int:
+        """From the end, near which it is."""
+        return next(number for number in reversed(range(len(self.blocks))) if self.blocks[number] is block)
 
     def _changed_files(self) -> None:
         self._changed = True

@@ -117,7 +117,7 @@ class Start(Action, frozen=True):
     file: str | None = None
     workflow: Name | None = None
     args: dict[str, str] = {}
-    checks: tuple[Command, ...] = ()
+    checks: Annotated[tuple[Command, ...], Meta(max_length=1000)] = ()
     plan_only: bool = False
     settings: Terms = Terms()
 

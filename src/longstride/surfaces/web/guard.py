@@ -56,7 +56,7 @@ class Access:
     def let_in(self, device: Device, request: Request, response: Response) -> Response:
         """A browser sends a cookie to every port of a host, and so to the agent's own dev server. Hence this one opens
         only the page's own files. The token, which the page keeps, never goes into it."""
-        secure = self.tls or not is_loopback(request.url.hostname or "")
+        secure = self.tls or not is_loopback(_name_in(request.headers["host"].lower()))
         response.set_cookie(self.cookie, _pass_of(device), 400 * 86400, secure=secure, httponly=True)
         return response
 
@@ -88,9 +88,8 @@ class Access:
 
     def _is_ours(self, host: str) -> bool:
         """Rebinding needs a name, so any address will do where we listen beyond loopback. A tunnel changes ports."""
-        if not (found := re.fullmatch(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(:\d{1,5})?", host)):
+        if not (name := _name_in(host)):
             return False
-        name = found[1] or found[2]
         with suppress(ValueError):
             if ipaddress.ip_address(name) and self.names:
                 return True
@@ -133,6 +132,12 @@ def is_loopback(host: str) -> bool:
     with suppress(ValueError):
         return ipaddress.ip_address(host).is_loopback
     return host == "localhost"
+
+
+def _name_in(host: str) -> str:
+    """Empty if that is no host, with or without a port."""
+    found = re.fullmatch(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(:\d{1,5})?", host)
+    return found[1] or found[2] if found else ""
 
 
 def _pass_of(device: Device) -> str:

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -80,21 +81,23 @@ async def events(pulse: Pulse, admitted: Admitted, stream: Stream, after: int) -
     with suppress(Refusal, StrideError, OSError):  # the client comes back with its last id
         async for _ in pulse.beats(admitted):
             now = await with_journal(lambda journal: standing.of(journal, standing.find(journal, stream.id)))
-            while lines := await with_journal(lambda journal: _lines(journal, stream, after)):  # noqa: B023
-                after = lines[-1][0]
-                yield b"".join(_event(line, seq) for seq, line in lines if line) or b":\n\n"
+            after, lines = await with_journal(partial(lines_after, stream=stream, after=after))
+            for start in range(0, len(lines), _BATCH):
+                yield b"".join(lines[start : start + _BATCH])
             state = {"type": "state", **{key: now[key] for key in ("state", "outcome", "reason", "gates")}}
             yield b":\n\n" if state == told else _event(told := state)
 
 
-def _lines(journal: Journal, stream: Stream, after: int) -> list[tuple[int, Fields | None]]:
+def lines_after(journal: Journal, stream: Stream, after: int) -> tuple[int, list[bytes]]:
+    """And the place up to which the stream has been read."""
     if stream.kind is Kind.GOAL:
-        entries = journal.read_goal(stream.id, after=after, sparing=ge.Tallied)[:_BATCH]
+        entries = journal.read_goal(stream.id, after=after, sparing=ge.Tallied)
         lines = [(seq, at, goal_views.event_fields(event)) for seq, at, event in entries]
     else:
-        numbered = enumerate(journal.read(stream.id, after=after)[:_BATCH], after + 1)
+        numbered = enumerate(journal.read(stream.id, after=after), after + 1)
         lines = [(seq, at, line_of(event)) for seq, (at, event) in numbered]
-    return [(seq, line and shown(line | {"at": at}, stream.root)) for seq, at, line in lines]
+    told = [_event(shown(line | {"at": at}, stream.root), seq) for seq, at, line in lines if line]
+    return lines[-1][0] if lines else after, told
 
 
 def _event(data: Any, id: int | None = None) -> bytes:

@@ -224,7 +224,8 @@ async def _body(request: Request, kind: type[S], largest: int = LARGEST_BODY) ->
     try:
         async with asyncio.timeout(_PATIENCE):
             async for chunk in request.stream():
-                if len(body := body + chunk) > largest:
+                body += chunk
+                if len(body) > largest:
                     raise too_large
         return msgspec.json.decode(body.strip() or b"{}", type=kind)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:

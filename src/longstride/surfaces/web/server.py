@@ -62,6 +62,8 @@ async def serve(flags: Flags, announce: Callable[[str, list[str]], None]) -> int
     names = [] if near else [machine, f"{machine.partition('.')[0]}.local", flags.host.lower()]
     cert, notes = _certificate(flags, names) if tls else (None, [])
     with _listening(flags.host, flags.port) as listener:
+        # asyncio sets this only on sockets of its own making. Without it, each answer's body waits for a delayed ACK.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         port, token = listener.getsockname()[1], new_token()
         owner = None if flags.paired_only else Device(OWNER, "This computer", hashed(token))
         access, host, pulse = Access(owner, port, tls, names, origins), Host(), live.Pulse()
@@ -79,6 +81,8 @@ async def serve(flags: Flags, announce: Callable[[str, list[str]], None]) -> int
             ssl_certfile=cert,
             ssl_keyfile=flags.key,
             lifespan="off",
+            http="h11",  # which bounds a request's head, whatever else is installed
+            h11_max_incomplete_event_size=2**16,
             ws="none",
             proxy_headers=False,
             server_header=False,
