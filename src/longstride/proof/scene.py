@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from longstride.journal.blobs import digest
 from longstride.journal.records import Variant
-from longstride.proof.protection import Files, Protection
+from longstride.proof.protection import Files, Protection, layouts
 from longstride.proof.protection.alterations import Alteration
 from longstride.proof.trees import Tree
 from longstride.proof.trials import Subject
@@ -86,6 +86,7 @@ def examine(
     checks = checks_for(sorted(changes), base)
     protection = protection_for(base, place, [it.command for it in (*checks, *settings.hidden_checks)], settings)
     checked = bool(checks or settings.hidden_checks)
+    base.fetch(path for path in changes if checked and layouts.is_test(path) and not protection.unprotected(path))
     alterations = protection.alterations(now, changes) if checked else []
     back = originals(snapshots, alterations, changes)
     altered = [alteration.path for alteration in alterations if alteration.kind != "added"]

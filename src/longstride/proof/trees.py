@@ -1,5 +1,6 @@
 """A snapshot as a reader of files."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 from longstride.workspace.snapshots import Snapshots
@@ -16,6 +17,10 @@ class Tree:
         return self._snapshots.files(self._tree)
 
     def read(self, path: str) -> bytes | None:
-        if path not in self._contents and path in self.paths:
-            [self._contents[path]] = self._snapshots.read(self.paths[path])
+        self.fetch([path])
         return self._contents.get(path)
+
+    def fetch(self, paths: Iterable[str]) -> None:
+        """Many files at the price of one start of git."""
+        if wanted := [path for path in paths if path not in self._contents and path in self.paths]:
+            self._contents.update(zip(wanted, self._snapshots.read(*map(self.paths.__getitem__, wanted)), strict=True))
