@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from longstride.policy.shell.syntax import parse
+from longstride.policy.shell.wrappers import SHELLS
 from longstride.proof.runners.recipes import Recipes
 
 Read = Callable[[str], bytes | None]
@@ -25,7 +26,7 @@ _BRANCH = re.compile(
 _OWN_FOLDER = re.compile(r"""\$\(dirname (?:-- )?"?\$\{?(?:0|BASH_SOURCE(?:\[0\])?)\}?"?\)|\$\{0%/\*\}""")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _PYTHON = re.compile(r"(?:python|pypy)[\d.]*")
-_SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "source", "."}
+_SHELLS = {*SHELLS, "source", "."}
 _INTERPRETERS = {"node", "tsx", "ts-node", "deno", "bun", "ruby", "perl", "php", "lua", "Rscript", "bats"}
 _MANAGERS = {"npm", "pnpm", "yarn", "bun"}
 _SCRIPT_RUNNERS = {"npm-run-all", "run-s", "run-p", "concurrently", "turbo", "lerna", "nx"}

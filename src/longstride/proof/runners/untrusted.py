@@ -1,13 +1,13 @@
 """Reading what a check could write. It may be a link, a pipe, or of any size."""
 
 import os
-import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from longstride.text import plain
+from longstride.workspace.files import open_file
 
 LONGEST_LINE = 1 << 16
 LARGEST_FILE = 1 << 22
@@ -18,15 +18,9 @@ def open_regular(path: Path, *, inside: Path) -> BinaryIO | None:
     """None unless `path` is a regular file that really lies inside that folder."""
     try:
         real = Path(os.path.realpath(path))
-        if not real.is_relative_to(os.path.realpath(inside)):
-            return None
-        descriptor = os.open(real, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+        return open_file(real) if real.is_relative_to(os.path.realpath(inside)) else None
     except (OSError, ValueError):
         return None
-    if stat.S_ISREG(os.fstat(descriptor).st_mode):
-        return os.fdopen(descriptor, "rb")
-    os.close(descriptor)
-    return None
 
 
 def oversized(path: Path, what: str) -> str | None:
