@@ -1,6 +1,5 @@
 """What a user can set. A session stores its settings, so this is a stored format: a new field needs a default."""
 
-import difflib
 import re
 from collections.abc import Collection, Iterable, Mapping
 from enum import StrEnum
@@ -26,6 +25,8 @@ class Backend(StrEnum):
 
 
 _ADDRESS = r"[a-z][a-z0-9+.-]*://[!-~]+"
+_COMMAND, _NOT_BLANK, _LOAN = r"^\s*[^\s\0][^\0]*$", r"\S", r"^\w+=\S+$"
+_IN_WORDS = {_COMMAND: "a command", _NOT_BLANK: "some text", _LOAN: "NAME=HOST"}
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Moment = Literal["before_tool", "after_tool", "stop", "gate", "goal"]
@@ -34,11 +35,11 @@ WorkClass = Literal["investigation", "change", "research", "operations"]
 Count = Annotated[int, Meta(gt=0, le=2**53)]
 Amount = Annotated[float, Meta(gt=0, le=1e12)]
 Port = Annotated[int, Meta(gt=0, lt=65536)]
-Command = Annotated[str, Meta(pattern=r"^\s*[^\s\0][^\0]*$", max_length=10_000)]
+Command = Annotated[str, Meta(pattern=_COMMAND, max_length=10_000)]
 
 
 class Check(Struct, frozen=True, omit_defaults=True):
-    command: Annotated[str, Meta(pattern=r"\S")]
+    command: Annotated[str, Meta(pattern=_NOT_BLANK)]
     name: str | None = None
     quick: bool = False
     timeout: Amount = 1800
@@ -160,7 +161,7 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     allow_local: tuple[str, ...] = ()
     add_dirs: tuple[str, ...] = ()
     publish: tuple[Port, ...] = ()
-    lend: tuple[Annotated[str, Meta(pattern=r"^\w+=\S+$")], ...] = ()
+    lend: tuple[Annotated[str, Meta(pattern=_LOAN)], ...] = ()
 
     language_servers: dict[str, str] = {}
     """A command for a language, in place of the usual one. An empty command turns its server off."""
@@ -227,6 +228,8 @@ def converted(values: Any, kind: type[S], where: str = "") -> S:
         return msgspec.convert(tidy(values, kind), kind, strict=False)
     except ValueError as error:
         cause = re.sub(r"(?s)^(.*) - at `\$\.(.*)`", r"`\2` is wrong. \1", str(error))
+        for pattern, words in _IN_WORDS.items():
+            cause = cause.replace(f"`str` matching regex {pattern!r}", words)
         raise ValueError(f"{where and f'in {where}, '}{cause}{_choices(cause)}") from error
 
 
@@ -303,6 +306,8 @@ def seconds(duration: str) -> float:
 
 
 def nearest(word: str, known: Collection[str]) -> str:
+    import difflib
+
     close = difflib.get_close_matches(word, known, n=1)
     return f"; the nearest is `{close[0]}`" if close else ""
 

@@ -81,6 +81,7 @@ def test_bad_input_is_refused_by_name(read):
         (todo("a", 'Task = "other"'), "in todo `a`, `task` is given twice"),
         ("title = 3", "`title` is wrong"),
         ("checks = [1]", "`checks[0].command` is wrong"),
+        ('checks = [" "]', "`checks[0].command` is wrong. Expected some text"),
         ("max_steps = 0", "`max_steps` is wrong"),
         ("max_cost = nan", "`max_cost` is wrong"),
         ('slice_time = "soon"', "`soon` is not a length of time"),
