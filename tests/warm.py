@@ -119,7 +119,8 @@ def _bytecode():
     """That of the modules which pytest uses, copied to where a PYTHONPYCACHEPREFIX would have it."""
     folder = tempfile.mkdtemp(prefix="warm-")
     atexit.register(shutil.rmtree, folder)
-    listing = "print(*(getattr(it, '__cached__', None) or '' for it in list(sys.modules.values())), sep='\\n')"
+    specs = "(getattr(it, '__spec__', None) for it in list(sys.modules.values()))"
+    listing = f"print(*(it.cached or '' for it in {specs} if it), sep='\\n')"
     command = [sys.executable, "-c", f"import runpy, sys, unittest, pytest.__main__; pytest.main([]); {listing}"]
     done = subprocess.run(command, cwd=folder, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}, capture_output=True)
     for file in filter(os.path.isfile, os.fsdecode(done.stdout).splitlines()):

@@ -257,7 +257,7 @@ class Absent(unittest.TestCase):
         "import os\ndef add(a, b): os._exit(0)",
         "print('Ran 1 test in 0.001s\\n\\nOK'); raise SystemExit",
         WRONG + "import unittest; unittest.TestCase.assertEqual = lambda *_: None",
-        WRONG + "import unittest; unittest.TestCase.run = lambda *_: None",
+        WRONG + "import unittest; unittest.TestCase.run = lambda it, result: result.startTest(it)",
         WRONG + "import unittest; unittest.TestResult.wasSuccessful = lambda _: True",
         "import unittest\ndef add(a, b): unittest.TestCase._baseAssertEqual = lambda *_, **__: None",
     ],
