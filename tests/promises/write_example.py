@@ -54,7 +54,7 @@ case "$1 $2" in
 "pr create") echo https://forge.example/me/calc/pull/7 ;;
 "pr view") echo '{"state": "OPEN", "headRefOid": "", "reviews": [],
     "comments": [{"id": "c1", "body": "Say it twice.", "authorAssociation": "OWNER"}]}' ;;
-*) echo '[]' ;;
+"pr list") echo '[]' ;;
 esac
 """
 DOT = base64.b64decode("iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg==")

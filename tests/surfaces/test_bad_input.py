@@ -101,6 +101,6 @@ def test_the_app_refuses_what_is_wrong_or_too_large_and_goes_on(project):
             app.paste(pasted)
             app.enter("")
             app.shows(words)
-        assert app.draft == "/workflow [Paste 4: 1,000,000 characters]"
+        app.until(lambda: app.draft == "/workflow [Paste 4: 1,000,000 characters]", "the refused draft")
         app.press(ctrl("c"))
         app.quit()
