@@ -8,7 +8,7 @@ import unicodedata
 import pytest
 
 from longstride.errors import UsageError
-from longstride.goals import control, files, rules, times
+from longstride.goals import control, files, planning, rules, times
 from longstride.goals.state import Goal
 from longstride.journal import goal_events as ge
 from longstride.journal.store import Kind, Stream
@@ -202,6 +202,21 @@ def test_a_malformed_file_is_only_ever_a_usage_error(read):
         else:
             assert files.parse(files.written(goal_of(draft))) == draft
     assert 300 < refused < 590
+
+
+def test_any_reply_of_a_planner_is_a_plan_or_a_fault_that_it_can_be_told():
+    rng, goal, plans = random.Random(0), goal_of(files.parse(CLEAN)), 0
+    pieces = ["```", "```toml", " ``` TOML", "Here it is.", todo("new"), todo("LEXER", 'after = "parser"'), "\ud800"]
+    pieces += [f"{key} = {it}" for key in ("drop", "retire", "more", "blocked") for it in ("1", "'lexer'", "['x', 2]")]
+    for _ in range(500):
+        reply = "\n".join(rng.choices(pieces, k=rng.randrange(5)))
+        try:
+            draft = files.parse(planning._toml_in(reply), goal.todos, over=goal)
+            rules.graph_with(goal, draft.todos, draft.drop)
+            plans += 1
+        except ValueError as fault:
+            assert 0 < len(str(fault)) < 500
+    assert 50 < plans < 450
 
 
 @pytest.fixture

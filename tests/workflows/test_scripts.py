@@ -190,12 +190,20 @@ def test_a_crash_and_an_edit_keep_finished_work(project):
         ("'x' * 10**10", "256 MB"),
         ("open('calc.py').read()", "no files or shell"),
         ("await agent('X', schema={'$ref': 'http://127.0.0.1:1/schema'})", "into the schema itself"),
+        ("await agent('X', checks=['true'] * 101)", "length <= 100"),
+        ("_item_failed(b'x', 1, 'a', 'b')", "for `pipeline` alone"),
         ("await agent('X', isolated='yes')", "`agent` takes task"),
     ],
 )
 def test_a_bad_script_gets_a_clear_error(project, ending, told):
     run = Flow(project).run(f"phase('first')\n{ending}")
     assert run.code == 1 and told in run.result["reason"] and "workflow resume" in run.result["reason"]
+
+
+def test_a_large_item_that_failed_is_not_kept_whole(project):
+    run = Flow(project).run("await pipeline(['x' * 10**6, ['x' * 10**6], ['x']], lambda item: 1 / 0)")
+    text, *others = (it["item"] for it in run.result["failed"])
+    assert len(text) < 11_000 and others == ["a list", ["x"]]
 
 
 def test_a_model_s_workflow_runs_once_the_user_approves_it(project):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import operator
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
@@ -33,23 +34,25 @@ from longstride.workflows.past import Past
 MOST_AGENTS = 1000
 MOST_ITEMS = 10_000
 MOST_SLEEPS = 2000
+LONGEST_FAILED_ITEM = 10_000
 WARM_UP = 5
 """Seconds that the rest of a pipeline waits for the first item's reply to begin."""
 Text = Annotated[str, Meta(pattern=r"\S", max_length=LONGEST_TASK)]
+Checks = Annotated[list[Command], Meta(max_length=100)] | Command | None
 
 
 class _Agent(Struct, forbid_unknown_fields=True):
     task: Text
     schema: dict[str, Any] | None = None
     role: str | None = None
-    checks: list[Command] | Command | None = None
+    checks: Checks = None
     isolated: bool = False
     phase: str | None = None
 
 
 class _Attempt(Struct, forbid_unknown_fields=True):
     task: Text
-    checks: list[Command] | Command | None = None
+    checks: Checks = None
     role: str | None = None
     phase: str | None = None
 
@@ -278,11 +281,11 @@ class Functions(interpreter.Host):
 
     def _item_failed(self, index: int, item: Any, kind: str, message: str) -> None:
         try:
-            item = values.as_json(item)
+            item = values.as_json(item, most=LONGEST_FAILED_ITEM)
         except ValueError:
-            item = f"a {type(item).__name__}"
+            item = clip(item, LONGEST_FAILED_ITEM) if isinstance(item, str) else f"a {type(item).__name__}"
         error = clip(valid(message if kind == "RuntimeError" else f"{kind}: {message}"), 1000)
-        self.failed.append({"index": index, "item": item, "error": error, "phase": self._phase or None})
+        self.failed.append({"index": operator.index(index), "item": item, "error": error, "phase": self._phase or None})
 
     def _brief(self, role: str | None, checks: list[str] | str | None, phase: str | None, **terms: Any) -> Brief:
         known = self._team.roles
