@@ -1,12 +1,13 @@
-"""Goals: our own time a todo, `status` on a large goal, runs of identical checks, and work through random kills.
+"""Goals: our own time a todo, also in a large goal; `status`; runs of identical checks; work through random kills.
 
-python benchmarks/goals.py [todo] [status] [checks] [kills] [--sandbox NAME] [--seed 1]
+python benchmarks/goals.py [todo] [scale] [status] [checks] [kills] [--sandbox NAME] [--seed 1]
 """
 
 import argparse
 import compileall
 import random
 import re
+import resource
 import sys
 import tempfile
 import time
@@ -22,6 +23,7 @@ from crew import Crew, todo
 from scratch import Project, eventually, processes_with
 
 import longstride
+from longstride.goals.ledger import Ledger
 from longstride.home import Home
 from longstride.journal import goal_events as ge
 from longstride.journal.records import CheckRun, Proof, Variant, Verdict
@@ -63,22 +65,47 @@ def own_time(options):
             print(f"a todo with no check, less the {latency} s that each reply takes: median {own * 1000:.0f} ms")
 
 
+def scale(options):
+    """The difference between a run of one todo and a run of 31. All share one check."""
+
+    def cpu_until(crew, steps):
+        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        assert crew.project.start("goal", "run", "--jobs", "1", "--max-steps", steps, quiet=True).wait() == 4
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+    for todos, done in ((40, 1), (10_000, 1), (10_000, 9_950)):
+        with scratch(options, writes) as crew:
+            crew.new(*(todo(f"t{n}", *[f"t{n - 10}"] * (n >= 10), check="true") for n in range(todos)))
+            cpu_until(crew, 2)
+            with Journal(Home.find(crew.project.env)) as journal:
+                goal = Ledger(journal, journal.streams(Kind.GOAL)[0]).goal
+                if events := list(_landings(range(1, done), goal.head, goal.tally)):
+                    journal.append(goal.stream, events, after=None)
+            one, many = cpu_until(crew, 4), cpu_until(crew, 66)
+            assert crew.status["counts"]["done"] == done + 32
+            print(f"a todo among {todos:,}, of which {done:,} done: {(many - one) / 30 * 1000:.0f} ms of CPU")
+
+
+def _landings(numbers, head, tally):
+    """Running so many would take hours, so their events are written directly."""
+    for n in numbers:
+        runs = [
+            CheckRun(f"test -f t{n}.txt", it, head.tree, "k" * 64, 0, 0.01, "o" * 64)
+            for it in (Variant.CURRENT, Variant.BASELINE)
+        ]
+        proof = Proof(head.tree, Verdict.PROVEN, runs=tuple(runs))
+        yield from [ge.Claimed(f"t{n}", "runner", f"s{n}"), *[tally] * 10]
+        yield ge.Landed(f"t{n}", f"s{n}", head, "Write the file. " * 10, proof, n, (f"t{n}.txt",))
+
+
 def status(options):
     with scratch(options, writes) as crew:
         crew.new(*(todo(f"t{n}", *[f"t{n - 10}"] * (n >= 10)) for n in range(10_000)))
         _time_status(crew, "none begun")
-        # Running them would take hours, so the events of their landings are written directly.
         with Journal(Home.find(crew.project.env)) as journal:
             head = ge.Head("1" * 40, "2" * 40, "1" * 40)
             events = [ge.Began(1, head.commit, head, head, "stride/large")]
-            for n in range(5000):
-                runs = [
-                    CheckRun(f"test -f t{n}.txt", it, head.tree, "k" * 64, 0, 0.01, "o" * 64)
-                    for it in (Variant.CURRENT, Variant.BASELINE)
-                ]
-                proof = Proof(head.tree, Verdict.PROVEN, runs=tuple(runs))
-                events += [ge.Claimed(f"t{n}", "runner", f"s{n}"), *[ge.Tallied(ge.Spend(n))] * 10]
-                events.append(ge.Landed(f"t{n}", f"s{n}", head, "Write the file. " * 10, proof, n, (f"t{n}.txt",)))
+            events += _landings(range(5000), head, ge.Tallied(ge.Spend(10_000)))
             journal.append(journal.streams(Kind.GOAL)[0], events, after=None)
         _time_status(crew, "half landed")
 
@@ -162,7 +189,7 @@ def kills(options):
 
 
 def main():
-    parts = {"todo": own_time, "status": status, "checks": checks, "kills": kills}
+    parts = {"todo": own_time, "scale": scale, "status": status, "checks": checks, "kills": kills}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="|".join(parts))
     parser.add_argument("--sandbox", default="bubblewrap")

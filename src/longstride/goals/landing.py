@@ -121,8 +121,11 @@ class Lander:
                 _rule(stack[0][0], ruling)
             return len(stack) == 1
         stack[-1] = stack[-1][0], ruling.scene.tree  # a check may have reformatted the files, and those were proved
-        everything = [*goal.terms.checks, *(it.todo.check for it in goal.todos.values() if it.todo.check)]
-        landings = await site.git(partial(self._commit, stack, ruling, set(checks), everything, site.settings()))
+        everything = [it.command for it in goal.terms.checks]
+        everything += [it.todo.check.command for it in goal.todos.values() if it.todo.check]
+        landings = await site.git(
+            partial(self._commit, stack, ruling, set(checks), [*dict.fromkeys(everything)], site.settings())
+        )
         packs = await site.share([landed.head for _, landed in landings], onto)
         wanted = not any(offer.ruling.done() for offer, _ in stack)
         if wanted and site.ledger.record(lambda goal: rules.land(goal, onto, checks, landings, packs)):
@@ -136,7 +139,7 @@ class Lander:
         stack: list[tuple[Offer, str]],
         ruling: Ruling,
         checks: set[Check],
-        everything: list[Check],
+        everything: list[str],
         settings: Settings,
         snapshots: Snapshots,
     ) -> list[tuple[Lease, ge.Landed]]:
@@ -198,11 +201,11 @@ def _literal(path: str) -> str:
 
 
 def _trusted(
-    snapshots: Snapshots, head: ge.Head, tree: str, approved: Sequence[str], checks: list[Check], settings: Settings
+    snapshots: Snapshots, head: ge.Head, tree: str, approved: Sequence[str], commands: list[str], settings: Settings
 ) -> str:
     """By every check of the goal, so that a todo cannot prepare the ground for a later one."""
     place, base, changes = snapshots.place, Tree(snapshots, head.trusted), snapshots.changes(head.trusted, tree)
-    protection = protection_for(base, place, list(dict.fromkeys(check.command for check in checks)), settings)
+    protection = protection_for(base, place, commands, settings)
     found = [it for it in protection.alterations(Tree(snapshots, tree), changes) if it.path not in approved]
     # A new test is trusted from now on, unless it may need a fixture or a setting that goes back.
     stands_alone = all(it.kind == "added" or _TEST_FILE.search(it.path) for it in found)

@@ -154,7 +154,8 @@ class Goal:
     def landed_checks(self) -> list[Check]:
         """What all later work must keep passing."""
         done = State.DONE
-        return [it.todo.check for it in self.todos.values() if it.settled is done and it.todo.check and not it.retired]
+        checks = dict.fromkeys([it.todo.check for it in self.todos.values() if it.settled is done and not it.retired])
+        return list(filter(None, checks))
 
     @property
     def gates(self) -> list[str]:
