@@ -181,11 +181,14 @@ class Journal:
     def last(self, stream: str, *among: type[Event]) -> Entry | None:
         return next(iter(self._select(stream, among, f"ORDER BY {'+seq' if among else 'seq'} DESC LIMIT 1")), None)
 
-    def streams(self, kind: Kind | None = None, root: Path | None = None, prefix: str = "") -> list[Stream]:
-        """The newest first."""
+    def streams(
+        self, kind: Kind | None = None, root: Path | None = None, prefix: str = "", *, length: int = 0
+    ) -> list[Stream]:
+        """The newest first. With a `length`, only those that have so many events."""
+        only = f"AND length = {length:d}" if length else ""
         rows = self._db.rows(
             "SELECT id, kind, root FROM streams WHERE (?1 = '' OR kind = ?1) AND (?2 = '' OR root = ?2) "
-            "AND (?3 = '' OR id BETWEEN ?3 AND ?4) ORDER BY started DESC",
+            f"AND (?3 = '' OR id BETWEEN ?3 AND ?4) {only} ORDER BY started DESC",
             kind.value if kind else "",
             stored(str(root or "")),
             stored(prefix),

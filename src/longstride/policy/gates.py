@@ -94,7 +94,7 @@ def still_open(journal: Journal, ids: Iterable[str]) -> list[Gate]:
 
 def open_gates(journal: Journal) -> list[Gate]:
     """Of every workspace, the oldest first."""
-    return still_open(journal, (stream.id for stream in reversed(journal.streams(Kind.GATE))))
+    return still_open(journal, (stream.id for stream in reversed(journal.streams(Kind.GATE, length=1))))
 
 
 def understand(gate: Gate, text: str) -> GateAnswered:
