@@ -6,30 +6,10 @@ from contextlib import suppress
 import msgspec
 
 from longstride.errors import UsageError
-from longstride.journal.events import Fact
 from longstride.journal.store import Conflict, Journal, Kind, Stream, new_id
+from longstride.journal.worker_events import Advertised, Founded, Wanted
 
 STREAM = Stream("workers", Kind.WORKER, "")
-
-
-class Founded(Fact, frozen=True):
-    team: str
-
-
-class Advertised(Fact, frozen=True):
-    id: str
-    name: str
-    labels: tuple[str, ...]
-    jobs: int
-    version: str
-
-
-class Wanted(Fact, frozen=True):
-    """Some work needs all of these. Each such set has its queues, which the workers that have it then serve."""
-
-    labels: tuple[str, ...]
-
-
 _DECODER = msgspec.json.Decoder(Founded | Advertised | Wanted)
 
 

@@ -18,6 +18,7 @@ from longstride.cluster.projects import Projects
 from longstride.cluster.queues import ACTIVITY, Job, Order, Queues, Task
 from longstride.errors import StrideError, Unreachable
 from longstride.journal.store import Journal, new_id
+from longstride.journal.worker_events import Advertised
 from longstride.release import VERSION
 
 MOST_CHORES = 200
@@ -70,7 +71,7 @@ class Worker:
             pollers[poller] = asyncio.create_task(poller.run())
 
         with self._journal.presence(staff.STREAM.id, id), self._journal.watch([staff.STREAM.id]) as watch:
-            known.advertise(staff.Advertised(id, machine.name, machine.labels, self._jobs, VERSION))
+            known.advertise(Advertised(id, machine.name, machine.labels, self._jobs, VERSION))
             # No workflow stays with this worker, which may hang. A busy machine must not be taken for a deadlock.
             poll(machine.queues.base, workflows=[Job], max_cached_workflows=0, debug_mode=True)
             try:

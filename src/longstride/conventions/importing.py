@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import tempfile
-import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from longstride import toml
 from longstride.conventions import documents, prompts, rules
 from longstride.conventions.documents import Unusable
 from longstride.conventions.settings_file import SettingsFile, key_in, put, write_private
@@ -161,7 +161,7 @@ class _Import:
                 else:
                     yield name, given, source, folder
         yield from ((name, it, source, None) for name, it in _as_table(claude.get("mcpServers")).items())
-        codex = self._table(source := self._codex / "config.toml", tomllib.loads)
+        codex = self._table(source := self._codex / "config.toml", toml.loads)
         yield from ((name, it, source, None) for name, it in _as_table(codex.get("mcp_servers")).items())
 
     def _table(self, path: Path, parse: Callable[[str], Any]) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import datetime
 import os
 import re
-import tomllib
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import msgspec
 from msgspec import structs
 
+from longstride import toml
 from longstride.errors import UsageError
 from longstride.goals import rules, times
 from longstride.goals.state import PLAN, Goal
@@ -23,8 +23,6 @@ LARGEST_FILE = 16 * 2**20
 LONGEST_COMMAND = 100_000
 MOST_LABELS = 10
 MOST_SCOPE_LINES, LONGEST_SCOPE_LINE, MOST_WILDCARDS = 1000, 1000, 6
-# The time and memory that tomllib takes grow with the square of a key's parts.
-_LONG_KEY = re.compile(r"""\.(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.){50}""", re.ASCII)
 _PLANNERS = ("drop", "retire", "more", "blocked")
 _ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t"}
 
@@ -73,14 +71,11 @@ def read(path: str, known: Collection[str] = ()) -> Draft:
 
 def parse(text: str, known: Collection[str] = (), over: Goal | None = None) -> Draft:
     """Raises a ValueError that names what is wrong. A plan is laid `over` its goal, and may say more than a file."""
-    if found := _LONG_KEY.search(text):
-        raise ValueError(f"`{one_line(found[0], 40)}` has more than 50 parts with dots between them; shorten it")
     try:
-        return _draft(tomllib.loads(text), known, over)
-    except tomllib.TOMLDecodeError as error:
+        values = toml.loads(text)
+    except ValueError as error:
         raise ValueError(f"it is not valid TOML: {error}") from error
-    except RecursionError as error:
-        raise ValueError("its lists or tables are nested too deeply") from error
+    return _draft(values, known, over)
 
 
 def _draft(table: Mapping[str, Any], known: Collection[str], over: Goal | None) -> Draft:

@@ -1,7 +1,6 @@
 """Settings from their sources, in order, and what an untrusted project may set."""
 
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -24,8 +23,6 @@ from longstride.workspace.sandbox import backends
 PROJECT_FILE = ".stride/config.toml"
 LARGEST_FILE = 2**20
 NEVER_STORED = ("hooks", "mcp_servers", "search_url", "webhook")
-# For such a key `tomllib` needs quadratic time and memory.
-_DEEP_KEY = rb"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){100}"""
 _HARMLESS = {"checks", "protect", "require_verified", "effort"}
 VARIABLES = {"model": "STRIDE_MODEL", "base_url": "STRIDE_BASE_URL"}
 
@@ -168,13 +165,11 @@ def _read(path: Path) -> bytes:
 def _parse(content: bytes, folder: Path, source: str) -> dict[str, Any]:
     if not content:
         return {}
-    import tomllib
+    from longstride import toml
 
     try:
-        if content.count(b".") >= 100 and re.search(_DEEP_KEY, content):
-            raise ValueError("a key has more than 100 parts")
-        values = {spelt(key): value for key, value in tomllib.loads(content.decode("utf-8-sig")).items()}
-    except (ValueError, RecursionError) as error:
+        values = {spelt(key): value for key, value in toml.loads(content.decode("utf-8-sig")).items()}
+    except ValueError as error:
         raise UsageError(f"{source} is not valid TOML in UTF-8: {error}. Mend it and try again.") from error
     updated(Settings(), values, source)
     return _anchored(values, folder)

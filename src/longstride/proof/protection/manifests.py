@@ -15,6 +15,7 @@ from typing import Any
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
+from longstride import toml
 from longstride.proof.protection.layouts import Tool
 
 Key = tuple[str, ...]  # a path into the document; each step is a pattern
@@ -130,7 +131,7 @@ def _parse(form: _Form, content: bytes | None) -> Document | None:
 
 def _parse_toml(text: str) -> Document:
     with suppress(tomllib.TOMLDecodeError):
-        return tomllib.loads(text)
+        return toml.loads(text)
     return tomlkit.parse(text).unwrap()  # slower, but it knows the newer TOML that Cargo takes
 
 

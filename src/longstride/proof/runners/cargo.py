@@ -3,11 +3,11 @@
 import os
 import posixpath
 import re
-import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from longstride import toml
 from longstride.journal.records import TestStatus
 from longstride.proof.runners.calls import Call, ancestors
 from longstride.proof.runners.results import Start
@@ -73,8 +73,8 @@ def _packages(run: Run) -> dict[str, str]:
 
 def _lenient(manifest: str) -> dict[str, object]:
     """The package table. Cargo reads a newer TOML than Python does, so it may have to be cut out first."""
-    with suppress(tomllib.TOMLDecodeError):
-        return dict(tomllib.loads(manifest)["package"])
+    with suppress(ValueError):
+        return dict(toml.loads(manifest)["package"])
     table = f"\n{manifest}".partition("\n[package]")[2]
     found = re.search(r"""^[ \t]*name\s*=\s*["']([^"']+)""", table, re.M)
     return {"name": found[1]} if found else {}

@@ -3,7 +3,6 @@
 import hashlib
 import shutil
 import subprocess
-import tomllib
 from collections.abc import Collection, Mapping
 from enum import StrEnum
 from pathlib import Path, PurePosixPath
@@ -12,6 +11,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
+from longstride import toml
 from longstride.errors import StrideError, UsageError
 from longstride.settings import WorkClass
 from longstride.text import clip
@@ -160,12 +160,12 @@ def _write(files: Mapping[str, str], folder: Path) -> None:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        return toml.loads(path.read_text("utf-8-sig"))
     except OSError as error:
         raise ValueError(f"it cannot be read: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise ValueError("it is not UTF-8 text; save it so") from error
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except ValueError as error:
         raise ValueError(f"it is not valid TOML: {error}") from error
 
 
