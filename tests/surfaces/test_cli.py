@@ -176,3 +176,9 @@ def test_the_demo_uses_the_user_s_model(project):
     project.env["TMPDIR"] = str(project.home)
     run = project.stride("demo", "--json")
     assert run.outcome == "failed" and "model-written" not in run.out and "shares of a bill" in project.told(0)
+
+
+def test_with_no_git_nothing_is_asked_of_the_model(project):
+    project.env["PATH"] = str(project.home)
+    done = project.stride("run", "Do the task")
+    assert (done.code, project.model.requests) == (2, []) and "needs git" in done.err

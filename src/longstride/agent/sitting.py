@@ -26,10 +26,11 @@ from longstride.models.choice import choose
 from longstride.models.client import Model
 from longstride.policy import config
 from longstride.release import VERSION
-from longstride.settings import Backend, Server, Settings
+from longstride.settings import Backend, Mode, Server, Settings
 from longstride.text import plain, valid
 from longstride.tools import output
 from longstride.tools.registry import render
+from longstride.workspace import git
 from longstride.workspace.jobs import Job
 from longstride.workspace.place import Place
 from longstride.workspace.sandbox import backends
@@ -300,6 +301,8 @@ class Sitting:
             await self._run.close()
             self._run = None
         if not self._run:
+            if settings.mode is not Mode.READ_ONLY:
+                git.program()  # before a token is spent
             if settings.sandbox:
                 backends.choose(settings.sandbox, self.place.root)
             parent, environ = self._overseer.parent, dict(os.environ)

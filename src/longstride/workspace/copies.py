@@ -18,7 +18,7 @@ from longstride.workspace.sandbox.lookup import system_program
 
 LARGEST = 4 * 2**30
 _LARGEST_TEXT = 256 * 2**10
-_GLANCE = 200
+_NEAR_THE_TOP = 200
 _BUILT = re.compile(
     r"target|_?build|obj|cmake-build-.*|\.?zig-cache|.*\.(o|tsbuildinfo)"
     r"|\.(build|cache|gradle|next|nuxt|turbo|parcel-cache|tox|nox|stack-work|eslintcache)"
@@ -44,10 +44,10 @@ def is_environment(path: Path) -> bool:
     return path.name in ("node_modules", "vendor") or os.path.exists(path / "pyvenv.cfg")
 
 
-def glance(path: Path) -> str:
+def stamp(path: Path) -> str:
     """Changes when a package is installed, or a file near the top is edited, at a cost that size does not raise."""
     try:
-        listed = list(islice(_walk(path), 1 if is_environment(path) else _GLANCE))
+        listed = list(islice(_walk(path), 1 if is_environment(path) else _NEAR_THE_TOP))
         for inner in (*path.glob("lib/python*/site-packages"), path / "bin", path / ".package-lock.json"):
             listed += islice(_walk(inner), 1)
     except OSError:

@@ -1,6 +1,7 @@
 """Our own calls to git, which run nothing that a repository configures."""
 
 import os
+import shutil
 import subprocess
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
@@ -17,25 +18,26 @@ class GitError(StrideError):
     pass
 
 
+def program() -> str:
+    if not (found := system_program("git") or shutil.which("git")):
+        raise UsageError("Longstride needs git, which is not on PATH. Install it and try again.")
+    return found
+
+
 def _inert(args: Iterable[str | Path], env: Mapping[str, str]) -> tuple[list[str | Path], dict[str, str]]:
     """The command and its environment."""
     clean = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     clean |= {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1", "GIT_NO_REPLACE_OBJECTS": "1"}
     settings = [word for setting in _INERT for word in ("-c", setting)]
-    return [system_program("git") or "git", *settings, *args], clean | dict(env)
+    return [program(), *settings, *args], clean | dict(env)
 
 
 def git(
     *args: str | Path, cwd: Path, env: Mapping[str, str] = {}, input: bytes = b"", ok: Collection[int] = (0,)
 ) -> bytes:
     command, env = _inert(args, env)
-    try:
-        # In its own session, so that Ctrl-C does not cut a snapshot short.
-        done = subprocess.run(command, cwd=cwd, env=env, input=input, capture_output=True, start_new_session=True)
-    except FileNotFoundError as error:
-        if error.filename == "git":
-            raise UsageError("Longstride needs git, which is not on PATH. Install it and try again.") from error
-        raise
+    # In its own session, so that Ctrl-C does not cut a snapshot short.
+    done = subprocess.run(command, cwd=cwd, env=env, input=input, capture_output=True, start_new_session=True)
     if done.returncode not in ok:
         raise GitError(f"git {args[0]} failed in {cwd}: {done.stderr.decode(errors='replace').strip()[-500:]}")
     return done.stdout

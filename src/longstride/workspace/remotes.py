@@ -10,8 +10,8 @@ from longstride.errors import StrideError, UsageError
 from longstride.home import Home
 from longstride.journal.blobs import digest
 from longstride.text import one_line
-from longstride.workspace.git import git
-from longstride.workspace.sandbox.lookup import path_outside, system_program
+from longstride.workspace.git import git, program
+from longstride.workspace.sandbox.lookup import path_outside
 
 LONGEST = 1800
 _TRANSPORTS = "file:git:ssh:http:https"
@@ -83,7 +83,7 @@ class Remote:
         environ = {name: it for name, it in os.environ.items() if not re.fullmatch(local, name)}
         environ |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": _TRANSPORTS, "LC_ALL": "C"}
         environ["PATH"] = path_outside([self._root], environ)
-        command = [system_program("git") or "git", *settings, verb, *flags, "--", self.url, *names]
+        command = [program(), *settings, verb, *flags, "--", self.url, *names]
         try:
             done = subprocess.run(
                 command, cwd=self._root, env=environ, input=b"", capture_output=True, timeout=LONGEST,

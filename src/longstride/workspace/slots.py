@@ -45,7 +45,7 @@ class _Entry(msgspec.Struct):
     """An ignored file or folder that we put there, by copying or by setup."""
 
     source: str | None
-    """A glance at the user's, if they have it."""
+    """The stamp of the user's, if they have it."""
     own: str
     installed: bool
     linked: bool = False
@@ -220,7 +220,7 @@ class Slot:
         repository = reading.result()
         _note(origin.excludes, repository.excludes)
         wanted = {
-            name: copies.glance(origin.root / name)
+            name: copies.stamp(origin.root / name)
             for name in snapshots.ignored_in(origin.root)
             # The tree may have a file where the user has a folder, or the other way round.
             if not copies.is_cache(name) and name not in folders and files.isdisjoint(_above([f"{name}/"]))

@@ -137,7 +137,7 @@ class StrideApp(App[None], inherit_bindings=False):
 
     def copy_to_clipboard(self, text: str) -> None:
         super().copy_to_clipboard(text)
-        self.desk.spawn(asyncio.to_thread(clipboard.copy, text))
+        self.desk.spawn(asyncio.to_thread(clipboard.copy, text, self.desk.sitting.place.root))
         self.hint(f"Copied {count(len(text), 'character')}")
 
     def crash(self, error: Exception) -> None:
@@ -377,7 +377,7 @@ class StrideApp(App[None], inherit_bindings=False):
             return text
 
     async def _paste_image(self) -> None:
-        if content := await asyncio.to_thread(clipboard.image):
+        if content := await asyncio.to_thread(clipboard.image, self.desk.sitting.place.root):
             self.editor.insert(
                 self.desk.attachments.hold(content, "The clipboard's image"), maintain_selection_offset=False
             )
