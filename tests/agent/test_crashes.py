@@ -17,6 +17,18 @@ def forget_from(project, kind):
         db.execute("UPDATE streams SET length = ?1, hash = (SELECT hash FROM events WHERE seq = ?1)", (seq - 1,))
 
 
+def test_an_ignored_file_that_was_edited_before_a_crash_is_undone(project):
+    project.commit({".gitignore": "local.py\n"})
+    project.write({"local.py": "DEBUG = False\n"})
+    project.model.script(shell("touch a"), edit("local.py", "False", "True"), shell("touch begun; sleep 7611"))
+    process = project.start("run", "Work", "--no-check")
+    eventually(lambda: project.has("begun"))
+    process.kill()
+    process.wait()
+    assert "+DEBUG = True" in project.stride("diff").out
+    assert (project.stride("undo").code, project.read("local.py")) == (0, "DEBUG = False\n")
+
+
 def test_a_started_command_is_unknown_and_the_calls_after_it_are_run(project):
     project.model.script(shell("echo once >> count; sleep 7601") + shell("echo later >> count"))
     process = project.start("run", "Work", "--no-check")

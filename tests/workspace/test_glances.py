@@ -70,6 +70,14 @@ def test_a_glance_at_a_changed_file_scans_nothing(project, monkeypatch):
     assert tree == whole.take()
 
 
+def test_a_file_that_comes_back_is_a_new_one(project):
+    quick, whole = pair(project)
+    for command in ("true", "echo 1 > data", "rm data", "truncate -s 11M data"):
+        project.sh(command)
+        assert quick.glance() == whole.take()
+    assert quick.left_out == {"data"}
+
+
 def test_a_write_through_an_ignored_hard_link_is_seen_by_the_next_scan(project):
     project.sh("mkdir local; ln calc.py local/other")
     quick, whole = pair(project)

@@ -51,7 +51,7 @@ class Snapshots:
         self._excludes = [f"--exclude={pattern}" for pattern in (*_ALWAYS_IGNORED, f"*{PARTIAL}")]
         self._tree: str | None = None
         self._trees, self._watcher = Trees(self._store), Watcher(place.root, {it[:-1] for it in _ALWAYS_IGNORED})
-        self._unindexed: set[str] = set()
+        self._unindexed: dict[str, Version | None] = {}
         """What glances have changed in the tree, and the index has yet to learn."""
         self._filled: list[str] = []
         self.tracked: frozenset[str] = frozenset()
@@ -101,13 +101,13 @@ class Snapshots:
     def glance(self, also: Collection[str] = ()) -> str:
         """As `take`, at the cost of what was touched and not of all there is.
 
-        It misses a write through a hard link from outside, or through a memory map that is still open. So it serves to
+        It misses a write through another hard link, or through a memory map that is still open. So it serves to
         tell whose a change is, and never for a proof.
         """
         also, touched = self._admitted(also), self._watcher.touched()
         try:
             if touched is not None and self._tree and (edits := self._edits(self._tree, touched, also)) is not None:
-                self._unindexed |= edits.keys()
+                self._unindexed |= edits
                 self._tree = self.edited(self._tree, edits)
                 return self._tree
             if self._watcher.usable and (touched is None or any(it.endswith(".gitignore") for it in touched)):
@@ -208,7 +208,8 @@ class Snapshots:
             self._follow(self.place.origin)
         if self._unindexed:
             self._tree = None
-            self._update(self._unindexed)
+            self._forget([path for path, version in self._unindexed.items() if not version])
+            self._update([path for path, version in self._unindexed.items() if version])
             self._unindexed.clear()
 
     def _edits(self, tree: str, touched: set[str], also: set[str]) -> dict[str, Version | None] | None:
@@ -218,14 +219,15 @@ class Snapshots:
             return None
         old = {path: self._trees.find(tree, path) for path in paths}
         present = {path for path in paths if os.path.lexists(root / path)}
-        new = {path for path in present - also if not old[path]}
+        new = {path for path in present if not old[path]}
         # Without the index, git would not enter a nested repository.
         if any(os.path.lexists(root / above / ".git") for path in new for above in Path(path).parents[:-1]):
             return None
         if new:
             no_index = {"GIT_INDEX_FILE": f"{self._index}-none"}
             present -= new - set(split(self._git("ls-files", "-z", "-o", *self._excludes, "--", *new, env=no_index)))
-        if len(present) > _MOST_GLANCED or not all(map(self._watcher.covers, present)):
+        # Only the index can remember, through a crash, that an ignored file is to be taken.
+        if (new & also) - present or len(present) > _MOST_GLANCED or not all(map(self._watcher.covers, present)):
             return None
         now: dict[str, Version] = {}
         for path in present:
@@ -258,7 +260,7 @@ class Snapshots:
         shared = self._store / "index"
         if shared.exists():
             shutil.copy2(shared, self._index)
-            self._git("update-index", "-z", "--force-remove", "--stdin", input=joined(self.ignored_but_taken()))
+            self._forget(self.ignored_but_taken())
         self.take()
         # Tracked files that an ignore rule matches are part of the project, and `.env` files cannot be made again.
         wanted = self.tracked | {path.name for path in self.place.root.glob(".env*")}
@@ -307,8 +309,7 @@ class Snapshots:
         for tries_left in (2, 1, 0):
             present = self._readable(paths)
             try:
-                if gone := set(paths) - present:
-                    self._git("update-index", "-z", "--force-remove", "--stdin", input=joined(gone))
+                self._forget(set(paths) - present)
                 if present:
                     add = ("update-index", "-z", "--add", "--remove", "--replace", "--stdin")
                     self._git(*bulk, *add, input=joined(sorted(present)))
@@ -316,6 +317,10 @@ class Snapshots:
             except GitError:  # a running job may have changed a file under git's hands
                 if not tries_left:
                     raise
+
+    def _forget(self, paths: Collection[str]) -> None:
+        if paths:
+            self._git("update-index", "-z", "--force-remove", "--stdin", input=joined(paths))
 
     def _readable(self, paths: Iterable[str]) -> set[str]:
         found = set()
