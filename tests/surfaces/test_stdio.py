@@ -94,7 +94,9 @@ def test_an_editor_s_odd_error_ends_only_the_turn_and_a_cancel_reaches_a_prompt_
     editing(project, monkeypatch, story)
 
 
-def test_every_damaged_request_of_an_editor_gets_a_result_or_a_plain_error(project, monkeypatch):
+def test_every_damaged_request_of_an_editor_gets_a_result_or_a_plain_error(project, monkeypatch, caplog):
+    caplog.set_level("CRITICAL", "acp")  # its log would quote lone surrogates, which xdist cannot pass on
+
     async def story(client, session):
         random, root, ours = Random(1), str(project.root), {"sessionId": session}
         blocks = [

@@ -127,7 +127,8 @@ def checked(draft: Draft) -> Draft:
             raise ValueError("a command holds a NUL character; take it out")
         if len(command.encode()) > LONGEST_COMMAND:
             raise ValueError(f"a command has more than {LONGEST_COMMAND:,} bytes; put it in a script")
-    list(map(matcher, {terms.scope, *(todo.scope for todo in draft.todos)} - {()}))
+    for scope in {terms.scope, *(todo.scope for todo in draft.todos)} - {()}:
+        _vet_scope(scope)
     return draft
 
 
@@ -141,16 +142,22 @@ def labels_of(names: Iterable[object]) -> tuple[str, ...]:
     return tuple(labels)
 
 
+def _vet_scope(scope: tuple[str, ...]) -> None:
+    if len(scope) > MOST_SCOPE_LINES:
+        raise ValueError(f"a scope has {len(scope):,} lines, and may have {MOST_SCOPE_LINES:,}; name folders")
+    for line in scope:  # each wildcard multiplies the time of a match that fails
+        names = line.split("/")
+        wildcards = names.count("**") + max(len(re.findall(r"\*+", name)) for name in names)
+        if len(line) > LONGEST_SCOPE_LINE or wildcards > MOST_WILDCARDS:
+            limits = f"{LONGEST_SCOPE_LINE:,} characters or {MOST_WILDCARDS} wildcards"
+            raise ValueError(f"the scope `{one_line(line, 60)}` has more than {limits}; simplify it")
+    matcher(scope)
+
+
 def matcher(scope: tuple[str, ...]) -> Any:
     """Scopes are written as `.gitignore` lines are."""
     from pathspec import GitIgnoreSpec
 
-    if len(scope) > MOST_SCOPE_LINES:
-        raise ValueError(f"a scope has {len(scope):,} lines, and may have {MOST_SCOPE_LINES:,}; name folders")
-    for line in scope:  # each wildcard multiplies the time of a match that fails
-        if len(line) > LONGEST_SCOPE_LINE or len(re.findall(r"\*+", line)) > MOST_WILDCARDS:
-            limits = f"{LONGEST_SCOPE_LINE:,} characters or {MOST_WILDCARDS} wildcards"
-            raise ValueError(f"the scope `{one_line(line, 60)}` has more than {limits}; simplify it")
     try:
         return GitIgnoreSpec.from_lines(re.sub(r"^\.(/|$)", lambda it: it[1] or "*", line) for line in scope)
     except (ValueError, re.error) as error:

@@ -16,7 +16,7 @@ _SHAPES = {
     "an access key": rf"{_KEY}(?:(?:AKIA|ASIA)[A-Z0-9]{{16}}|AIza[\w-]{{30,}})",
     "an access token": rf"{_KEY}(?:(?:gh[pousr]|github_pat|npm|hf|[sr]k_live|[sr]k_test)_|(?:sk|xox[a-z]|glpat|pypi)-)"
     r"(?=[\w-]{0,200}[A-Z0-9])[\w-]{16,}",
-    "a signed token": rf"{_KEY}eyJ[\w-]{{8,1000}}+\.[\w-]{{8,}}\.",
+    "a signed token": rf"{_KEY}eyJ[\w-]{{8,10000}}+\.[\w-]{{8,}}\.",
     "a password in an address": r"://[^:/@\s]*:(?![$<{*]|(?i:pass(?:word)?)@)[^@/\s]+@",
     "a credential in a header": r"(?i:bearer|authorization:\s*\w+)\s+(?=[\w.+/=-]*[\d=])[\w.+/=-]{16,}",
     "a password or key": rf"(?i:{_NAME})[\"'`]?\s*(?:[:=]|is\s|是|为)[:\s]*[\"'`]?+{_NO_WORD}{_VALUE}",

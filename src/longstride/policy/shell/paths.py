@@ -13,7 +13,7 @@ def locate(path: str, cwd: str | None) -> str | None:
     """The absolute path, if it can be known. `..` stays in, since its meaning depends on links."""
     if isinstance(path, Unknown) or (cwd is None and not path.startswith("/")):
         return None
-    return full if len(full := os.path.join(cwd or "/", path)) <= _LONGEST else None
+    return os.path.join(cwd or "/", path) if max(len(path), len(cwd or "")) <= _LONGEST else None
 
 
 def under(path: str, folder: str) -> bool:

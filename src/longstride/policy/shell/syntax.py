@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 _MAX_LENGTH = 100_000
 _MAX_DEPTH = 100
 _MAX_STEPS = 5000
+_MOST_PIPES = 2000
 _MAX_SECONDS = 1  # of CPU time, of which the longest sound command takes a small part
 
 _SHELLS = {"program", "subshell", "command_substitution", "process_substitution"}
@@ -104,10 +105,11 @@ class _Walk:
 
     def run(self, text: str) -> list[Node]:
         self.length += len(text)
-        # For a pipeline that ends in an error, the grammar needs quadratic memory.
-        if self.length > _MAX_LENGTH or _UNREADABLE.search(text) or text.count("<<") > 100 or text.count("|") > 2000:
+        if self.length > _MAX_LENGTH or _UNREADABLE.search(text) or text.count("<<") > 100:
             raise _TooComplex
-        root = _root_of(text, self.deadline)
+        # For a pipeline that ends in an error, the grammar needs quadratic memory. So a long one is read as a list.
+        self.require(piped := text.count("|") <= _MOST_PIPES)
+        root = _root_of(text if piped else text.replace("||", "; ").replace("|", ";"), self.deadline)
         outer, self.text = self.text, text
         self.require(not root.has_error and not _TRICKY.search(text))
         self.require(_LINES.fullmatch(text[: root.start_byte] + text[root.end_byte :]))

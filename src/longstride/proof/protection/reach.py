@@ -7,7 +7,7 @@ import warnings
 
 from longstride.proof.protection.files import Files, text
 
-_GO_RUNS_FIRST = re.compile(r"^[ \t]*func\s+(?:TestMain|init)\s*\(|^var\s+_\s*=", re.M)
+_GO_RUNS_FIRST = re.compile(r"^[^\S\n]*func\s+(?:TestMain|init)\s*\(|^var\s+_\s*=", re.M)
 
 _JAVASCRIPT = re.compile(r"\.[cm]?[jt]sx?$")
 _GRIPS_RUNNER = re.compile(
