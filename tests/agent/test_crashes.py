@@ -17,16 +17,27 @@ def forget_from(project, kind):
         db.execute("UPDATE streams SET length = ?1, hash = (SELECT hash FROM events WHERE seq = ?1)", (seq - 1,))
 
 
-def test_an_ignored_file_that_was_edited_before_a_crash_is_undone(project):
-    project.commit({".gitignore": "local.py\n"})
-    project.write({"local.py": "DEBUG = False\n"})
-    project.model.script(shell("touch a"), edit("local.py", "False", "True"), shell("touch begun; sleep 7611"))
-    process = project.start("run", "Work", "--no-check")
+def killed_after(project, *steps):
+    project.model.script(*steps, shell("touch begun; sleep 600"))
+    process = project.launch("run", "Work", "--no-check")
     eventually(lambda: project.has("begun"))
     process.kill()
     process.wait()
+
+
+@pytest.mark.parametrize("first", [shell("touch a"), call("agent", task="Do it")], ids=["itself", "by an agent"])
+def test_an_ignored_file_that_was_edited_before_a_crash_is_undone(project, first):
+    project.commit({".gitignore": "local.py\n"})
+    project.write({"local.py": "DEBUG = False\n"})
+    killed_after(project, first, edit("local.py", "False", "True"))
     assert "+DEBUG = True" in project.stride("diff").out
     assert (project.stride("undo").code, project.read("local.py")) == (0, "DEBUG = False\n")
+
+
+def test_a_file_that_was_made_before_a_crash_is_undone_though_it_is_ignored_since(project):
+    killed_after(project, shell("touch a"), shell("echo made > out.txt"))
+    project.sh("echo out.txt >> .gitignore")
+    assert project.stride("undo").code == 0 and not project.has("out.txt")
 
 
 def test_a_started_command_is_unknown_and_the_calls_after_it_are_run(project):

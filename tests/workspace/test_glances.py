@@ -34,7 +34,7 @@ def pair(project):
     made = []
     for name in ("quick", "whole"):
         (store := project.folder / name).mkdir()
-        made.append(Snapshots(Place.find(project.root), store, store / "index"))
+        made.append(Snapshots(Place.find(project.root), store, store / "own"))
         made[-1].open()
     return made
 
@@ -52,6 +52,9 @@ def test_a_glance_agrees_with_a_scan(project, seed):
         script = ["bash", "-fc", f"IFS=; {command}"]
         subprocess.run(script, cwd=project.root, env=project.env | names, capture_output=True)
         also = [a] if dice.random() < 0.1 else []
+        if dice.random() < 0.05:  # as after a crash
+            quick = Snapshots(quick.place, project.folder / "quick", project.folder / "quick/own")
+            quick.open()
         done.append((command, names, also))
         tree = quick.take(also) if dice.random() < 0.1 else quick.glance(also)
         assert quick.files(tree) == whole.files(expected := whole.take(also)), done

@@ -12,6 +12,7 @@ from longstride.agent.catalogue import place_of, the_user_s_own
 from longstride.agent.child import account_for
 from longstride.agent.depot import RUNS, Depot
 from longstride.agent.observer import Observer
+from longstride.agent.overseer import Overseer
 from longstride.agent.run import Run
 from longstride.agent.session import Reason, Session
 from longstride.errors import UsageError
@@ -126,13 +127,14 @@ def fork(journal: Journal, stream: Stream, *, step: int | None) -> tuple[str, li
 def _held(journal: Journal, stream: Stream) -> Iterator[tuple[Session, list[Entry]]]:
     """With the effects that a crash left open closed first, also its agents', or their changes would be missed."""
 
-    async def settle(session: Session) -> None:
-        settings = Settings(mode=session.settings.mode)
-        async with Run(journal, session, place_of(session.started), settings, os.environ, Observer()) as run:
+    async def settle(session: Session, parent: Run | None = None) -> None:
+        settings, overseer, place = Settings(mode=session.settings.mode), Overseer(), place_of(session.started)
+        overseer.parent = parent  # whose index the agent's snapshots were taken with
+        async with Run(journal, session, place, settings, os.environ, Observer(), overseer) as run:
             for member in [it for it in session.roster.open.values() if not it.brief.isolated]:
                 child = Session(stream := run.team.stream_of(member), journal.read(stream.id))
                 if child.length:
-                    await settle(child)
+                    await settle(child, run)
                     account_for(run, member, child)
             await recovery.settle(run)
 

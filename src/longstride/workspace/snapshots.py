@@ -50,9 +50,11 @@ class Snapshots:
         }
         self._excludes = [f"--exclude={pattern}" for pattern in (*_ALWAYS_IGNORED, f"*{PARTIAL}")]
         self._tree: str | None = None
+        self._glanced = False
+        """Whether that tree may be another than the index's."""
         self._trees, self._watcher = Trees(self._store), Watcher(place.root, {it[:-1] for it in _ALWAYS_IGNORED})
-        self._unindexed: dict[str, Version | None] = {}
-        """What glances have changed in the tree, and the index has yet to learn."""
+        self._unindexed = index.with_name(f"{index.name}-behind")
+        """What glances have changed (+) and removed (-), and the index has yet to learn. It must outlast a crash."""
         self._filled: list[str] = []
         self.tracked: frozenset[str] = frozenset()
         """What the user's repository tracks; in a slot, what it was filled with."""
@@ -87,7 +89,8 @@ class Snapshots:
         """The files as they are. Those in `also` are taken even if ignored, now and from now on."""
         also = self._admitted(also)
         self._catch_up()
-        tree, self._tree = self._tree, None  # in case this fails
+        tree = None if self._glanced else self._tree
+        self._tree, self._glanced = None, False  # in case this fails
         touched = self._watcher.touched() or set()
         paths = self._affordable(self._differing()) | also
         if any(it.endswith(".gitignore") for it in touched | paths) or not all(map(self._watcher.covers, paths)):
@@ -107,8 +110,10 @@ class Snapshots:
         also, touched = self._admitted(also), self._watcher.touched()
         try:
             if touched is not None and self._tree and (edits := self._edits(self._tree, touched, also)) is not None:
-                self._unindexed |= edits
-                self._tree = self.edited(self._tree, edits)
+                if edits:
+                    with open(self._unindexed, "ab") as notes:
+                        notes.write(joined(f"{'+' if version else '-'}{path}" for path, version in edits.items()))
+                    self._tree, self._glanced = self.edited(self._tree, edits), True
                 return self._tree
             if self._watcher.usable and (touched is None or any(it.endswith(".gitignore") for it in touched)):
                 self._catch_up()
@@ -160,9 +165,11 @@ class Snapshots:
     def check_out(self, tree: str) -> None:
         """Make the index equal `tree`, and the files that either names. Only what differs is written."""
         try:
+            self._catch_up()
             self._git("read-tree", "-u", "--reset", tree)
         except GitError:  # the index may be torn, or name what has been pruned
             self._index.unlink(missing_ok=True)
+            self._unindexed.unlink(missing_ok=True)
             self._git("read-tree", "-u", "--reset", tree)
 
     def ignored_in(self, root: Path) -> list[str]:
@@ -193,7 +200,6 @@ class Snapshots:
         """A slot can be filled anew while we have it open."""
         if (filled := origin.names("filled"))[:1] != self._filled:
             self._filled, self._tree, self.tracked = filled[:1], None, frozenset(filled[1:])
-            self._unindexed.clear()
             self._watcher.lose_track()
 
     def _admitted(self, also: Collection[str]) -> set[str]:
@@ -204,13 +210,12 @@ class Snapshots:
         return {path for path in also if not os.path.basename(path).startswith(".env")}
 
     def _catch_up(self) -> None:
-        if self.place.origin:
-            self._follow(self.place.origin)
-        if self._unindexed:
+        if self._unindexed.exists():
             self._tree = None
-            self._forget([path for path, version in self._unindexed.items() if not version])
-            self._update([path for path, version in self._unindexed.items() if version])
-            self._unindexed.clear()
+            latest = {note[1:]: note[0] for note in split(self._unindexed.read_bytes())}
+            self._forget([path for path, sign in latest.items() if sign == "-"])
+            self._update([path for path, sign in latest.items() if sign == "+"])
+            self._unindexed.unlink()
 
     def _edits(self, tree: str, touched: set[str], also: set[str]) -> dict[str, Version | None] | None:
         """What has changed in these files; `None` if that is better left to git."""
@@ -219,15 +224,14 @@ class Snapshots:
             return None
         old = {path: self._trees.find(tree, path) for path in paths}
         present = {path for path in paths if os.path.lexists(root / path)}
-        new = {path for path in present if not old[path]}
+        new = {path for path in present - also if not old[path]}
         # Without the index, git would not enter a nested repository.
         if any(os.path.lexists(root / above / ".git") for path in new for above in Path(path).parents[:-1]):
             return None
         if new:
             no_index = {"GIT_INDEX_FILE": f"{self._index}-none"}
             present -= new - set(split(self._git("ls-files", "-z", "-o", *self._excludes, "--", *new, env=no_index)))
-        # Only the index can remember, through a crash, that an ignored file is to be taken.
-        if (new & also) - present or len(present) > _MOST_GLANCED or not all(map(self._watcher.covers, present)):
+        if len(present) > _MOST_GLANCED or not all(map(self._watcher.covers, present)):
             return None
         now: dict[str, Version] = {}
         for path in present:
