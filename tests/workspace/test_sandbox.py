@@ -194,11 +194,14 @@ def test_with_no_sandbox_auto_asks_and_says_so(project, monkeypatch):
     assert longstride.run("Work", cwd=project.root, sandbox="none", no_check=True).changed == ["made"]
 
 
-def test_the_key_command_is_not_taken_from_the_workspace(project):
-    project.write({"bin/give-key": "#!/bin/sh\necho the-planted-key\n"})
+def test_neither_the_key_command_nor_the_sandbox_s_trial_is_taken_from_the_workspace(project):
+    project.write({"bin/give-key": "#!/bin/sh\necho the-planted-key\n", "bin/true": "#!/bin/sh\nexit 1\n"})
     project.write({"bin/give-key": "#!/bin/sh\necho the-real-key\n"}, under=project.home)
-    project.sh("chmod +x bin/give-key ~/bin/give-key")
+    project.sh("chmod +x bin/* ~/bin/give-key")
     project.env["PATH"] = f"{project.root}/bin:{project.home}/bin:{project.env['PATH']}"
+    project.env["STRIDE_MODEL"] = "openai/m"
     project.configure('key_command = "give-key"\n')
-    assert project.run().outcome == "unverified"
-    assert project.model.requests[0].headers["authorization"] == "Bearer the-real-key"
+    search = call("use", name="web_search", arguments={"query": "cents"})
+    assert project.run(search).code == 0
+    assert [it.headers["authorization"] for it in project.model.requests] == ["Bearer the-real-key"] * 3
+    assert "bwrap failed" not in project.stride("doctor").out

@@ -81,7 +81,9 @@ async def listen(site: Site) -> None:
         on_lines = msgspec.json.Decoder().decode_lines(await forge.api(url, "/comments", "--paginate", "--jq=.[]"))
         news = {key: it for key, it in _remarks(pull, on_lines) if key not in goal.heard}
         for check in _failed(pull["statusCheckRollup"] or []) if pull["headRefOid"] == goal.pull.commit else ():
-            if (key := f"{goal.pull.commit} {_name(check)}") not in goal.heard:
+            # A goal may have stored the failure under the check's name alone.
+            key, short = (f"{goal.pull.commit} {it}" for it in (_name(check), check.get("name")))
+            if key not in goal.heard and short not in goal.heard:
                 news[key] = await _failure(forge, check, "/".join(url.split("/")[-5:-2]))
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise StrideError("gh did not print the JSON that it was asked for. Upgrade it.") from error

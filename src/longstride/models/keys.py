@@ -63,7 +63,7 @@ class Key:
             await self.fetch(self.command)
         if self._value is None:
             return {}
-        if self._header == "Authorization" or self._value.startswith(_TOKEN):
+        if self._header == "Authorization" or (self._header == "api-key" and self._value.startswith(_TOKEN)):
             return {"Authorization": f"Bearer {self._value}"}
         return {self._header: self._value}
 

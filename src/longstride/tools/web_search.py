@@ -10,6 +10,7 @@ from longstride.policy.permissions import Action, Calling
 from longstride.text import one_line
 from longstride.tools import quoting
 from longstride.tools.registry import Context, Reach, Tool, ToolError, register
+from longstride.workspace.sandbox.lookup import path_outside
 
 MOST_RESULTS = 8
 LONGEST_QUERY = 500
@@ -41,7 +42,9 @@ class WebSearch(Tool):
             if settings.search_url:
                 found = await _from_endpoint(context, settings.search_url, query)
             else:
-                found = await search(query, settings, context.workspace.environ)
+                place, environ = context.workspace.place, context.workspace.environ
+                path = path_outside([place.root, place.project], environ)  # for `key_command`
+                found = await search(query, settings, {**environ, "PATH": path})
         except StrideError as error:
             raise quoting.failure(context, "The search failed.", str(error)) from error
         return quoting.observed(context, "the search's result", found)

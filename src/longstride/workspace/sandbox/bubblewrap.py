@@ -22,7 +22,7 @@ def fault(*extra: str) -> str | None:
     if not (program := system_program("bwrap")):
         return "bubblewrap is not installed as a system package"
     try:
-        command = [program, *_BASE, *extra, "true"]
+        command = [program, *_BASE, *extra, program, "--version"]  # whatever else it ran, PATH would choose
         tried = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=10)
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error)

@@ -8,6 +8,8 @@ import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from longstride.home import user_folder
+
 _SYSTEM = (
     "/usr/bin",
     "/bin",
@@ -21,6 +23,8 @@ _STORES = ("/nix/store/", "/gnu/store/")
 
 def path_outside(roots: Collection[Path], environ: Mapping[str, str]) -> str:
     """PATH, without the folders in `roots`, or those that depend on where a program starts."""
+    user = user_folder(environ).resolve()
+    roots = [it for it in roots if not user.is_relative_to(it)]  # such a workspace is only ever read
     folders = [Path(it) for it in os.get_exec_path(environ) if os.path.isabs(it)]
     return os.pathsep.join(str(it) for it in folders if not any(map(it.resolve().is_relative_to, roots)))
 
