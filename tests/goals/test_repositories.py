@@ -64,16 +64,17 @@ def test_another_agent_cannot_pass_by_editing_the_tests(project):
 @pytest.mark.parametrize("stop", ["interrupt", "refusal"])
 def test_an_interruption_or_a_provider_s_refusal_loses_nothing(project, stop):
     crew = Crew(project)
-    fault = shell("sleep 615.25", wait=600) if stop == "interrupt" else raw({"error": {"message": "Bad key"}}, 401)
+    sleep = f"sleep 615.25{len(stop)}"  # the two cases may run at once
+    fault = shell(sleep, wait=600) if stop == "interrupt" else raw({"error": {"message": "Bad key"}}, 401)
     crew.script(a=[makes("a"), fault])
     crew.new(todo("a"))
     process = crew.start("--watch")
     if stop == "interrupt":
-        eventually(lambda: processes_with("sleep 615.25"))
+        eventually(lambda: processes_with(sleep))
         process.send_signal(signal.SIGINT)
     run, wanted = project.finish(process), ("cancelled", 130) if stop == "interrupt" else ("error", 5)
     assert (run.outcome, run.code) == wanted and crew.status["outcome"] == wanted[0]
-    assert states(run.result) == {"a": "pending"} and not processes_with("sleep 615.25")
+    assert states(run.result) == {"a": "pending"} and not processes_with(sleep)
     assert crew.run().outcome == "unverified" and crew.read("a.txt") == "a\n"
 
 

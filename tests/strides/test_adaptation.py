@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from longstride.agent import versions
+from longstride.agent import promotions, versions
 from longstride.agent.promotions import promoted
 from longstride.home import Home
 from longstride.journal import events as ev
@@ -88,9 +88,9 @@ def test_a_promotion_is_one_layer_and_holds_only_where_it_was_measured(journal, 
     assert (promote(journal), promote(journal)) == (["single,fine"], [])
     for other in ({"model": "compatible/other"}, {"work_class": "research"}, {"work_class": None}):
         assert promoted(journal, replace(WORK, **other)) is None
-    for name in ("tool_version", "release"):
+    for owner, name, later in ((versions, "tool_version", lambda: "later"), (promotions, "VERSION", "later")):
         with monkeypatch.context() as patch:
-            patch.setattr(versions, name, lambda: "later")
+            patch.setattr(owner, name, later)
             assert promoted(journal, WORK) is None
 
     evaluated(journal, "run", "run:single", repeats=3)

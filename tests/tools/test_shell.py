@@ -6,11 +6,12 @@ from longstride.testing import call, shell
 
 
 def test_nothing_waits_on_a_pager_an_editor_input_or_a_background_child(project, backend):
-    commands = ("git log", "git commit --allow-empty", "cat", "read line", "sleep 7301 & echo started")
+    child = f"sleep 7301.{len(backend)}"  # both sandboxes' cases may run at once
+    commands = ("git log", "git commit --allow-empty", "cat", "read line", f"{child} & echo started")
     project.run(*(shell(command) for command in commands))
     assert all(re.match(r"\[\w+\] exit \d", project.told(n + 1)) for n in range(len(commands)))
     assert "what it left running is job 5" in project.told(5)
-    assert not processes_with("sleep 7301")
+    assert not processes_with(child)
 
 
 def test_a_long_command_becomes_a_job_that_can_be_fed_and_awaited(project, backend):
@@ -28,19 +29,19 @@ def test_a_long_command_becomes_a_job_that_can_be_fed_and_awaited(project, backe
 
 
 def test_a_kill_ends_the_whole_tree_and_no_other_job(project, backend):
-    alive = {}
+    alive, ours, other = {}, f"sleep 7302.{len(backend)}", f"sleep 7303.{len(backend)}"
 
     def look(request):
-        eventually(lambda: not processes_with("sleep 7302"))
-        alive["other"] = bool(processes_with("sleep 7303"))
+        eventually(lambda: not processes_with(ours))
+        alive["other"] = bool(processes_with(other))
         return shell("true")
 
     def kill(request):
         eventually(lambda: project.has("detached"))
         return call("job", id=1, action="kill")
 
-    tree = "trap '' TERM; (setsid sh -c 'touch detached; exec sleep 7302' &); env -i sleep 7302 & sleep 7302"
-    project.run(shell(tree, wait=0), shell("sleep 7303", wait=0), kill, look)
+    tree = f"trap '' TERM; (setsid sh -c 'touch detached; exec {ours}' &); env -i {ours} & {ours}"
+    project.run(shell(tree, wait=0), shell(other, wait=0), kill, look)
     assert alive == {"other": True} and project.told(3).startswith("[ok] killed job 1")
 
 
