@@ -4,6 +4,7 @@ import os
 import random
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
 
@@ -11,6 +12,7 @@ from longstride.workspace import snapshots as module
 from longstride.workspace.place import Place
 from longstride.workspace.snapshots import Snapshots
 
+EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 FOLDERS = ["src", "src/deep", "src.d", "build", "logs", "empty", "node_modules", "nested", "new", "é x"]
 FILES = ["a.py", "b.py", "a.log", "deep", "src", "git~1", "*", "caf\udce9", "line\nend"]
 START = {".gitignore": "build/\n*.log\n", "a.py": "a", "src/a.py": "a", "src/deep/b.py": "b", "build/a.py": "built"}
@@ -88,3 +90,20 @@ def test_a_write_through_an_ignored_hard_link_is_seen_by_the_next_scan(project):
     project.sh("echo more >> local/other")
     quick.glance()
     assert quick.take() == whole.take() != before
+
+
+def test_steps_in_a_large_folder_do_not_each_keep_a_copy_of_its_listing(project):
+    snapshots, _ = pair(project)
+    empty = snapshots.store(b"")
+    tree = first = snapshots.edited(EMPTY_TREE, {f"flat/{n}": empty for n in range(1000)})
+    held = []
+    tracemalloc.start()
+    try:
+        for step in range(100):
+            tree = snapshots.edited(tree, {"flat/0": snapshots.store(b"%d" % step)})
+            held.append(tracemalloc.get_traced_memory()[0])
+    finally:
+        tracemalloc.stop()
+    assert held[-1] < held[24] * 2
+    assert snapshots.edited(tree, {"flat/0": empty}) == first
+    assert snapshots.edited(first, {"flat/0": snapshots.store(b"99")}) == tree  # from a tree that is long forgotten

@@ -2,7 +2,9 @@
 
 import os
 import re
+import threading
 import zlib
+from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 from hashlib import sha1
 from pathlib import Path
@@ -11,7 +13,8 @@ from typing import NamedTuple
 from longstride.workspace.git import only, read_blobs
 
 FILE, EXECUTABLE, LINK, SUBMODULE, _FOLDER = "100644", "100755", "120000", "160000", "40000"
-_MOST_REMEMBERED = 2000
+_MOST_ENTRIES, _FEWEST_TREES = 10_000, 16
+"""Of the trees that are remembered. The last few stay whatever their size, since the next edit begins from them."""
 _ENTRY = rb"(?s)(\d+) ([^\0]+)\0(.{20})"
 # What git would refuse to check out.
 _REFUSED = r"(?i)(^|/)\.{0,2}(/|$)|(^|[/\\])(\.git|git~1)[. ]*([/\\:]|$)"
@@ -28,7 +31,8 @@ _Entries = dict[str, Version]
 class Trees:
     def __init__(self, store: Path) -> None:
         self._store = store
-        self._known: dict[str, _Entries] = {}
+        self._known: OrderedDict[str, _Entries] = OrderedDict()
+        self._entries, self._turn = 0, threading.Lock()
 
     def put(self, content: bytes, kind: str = "blob") -> str:
         """On the disk before it is named, as git's own loose objects are."""
@@ -87,19 +91,27 @@ class Trees:
         return folders
 
     def _read(self, names: Iterable[str]) -> dict[str, _Entries]:
-        known, wanted = self._known, set(names)
-        if missing := [name for name in wanted if name not in known]:
+        wanted = set(names)
+        found = {name: known for name in wanted if (known := self._known.get(name)) is not None}
+        if missing := list(wanted - found.keys()):
             for name, raw in zip(missing, read_blobs(missing, cwd=self._store, env=only(self._store)), strict=True):
                 listed = re.findall(_ENTRY, raw)
-                known[name] = {os.fsdecode(file): Version(mode.decode(), it.hex()) for mode, file, it in listed}
-        return {name: known[name] for name in wanted}
+                found[name] = {os.fsdecode(file): Version(mode.decode(), it.hex()) for mode, file, it in listed}
+        for name, entries in found.items():
+            self._remember(name, entries)
+        return found
 
     def _write(self, entries: _Entries) -> str:
         # Git sorts a folder as if its name ended in a slash.
         order = sorted((os.fsencode(name) + b"/" * (it.mode == _FOLDER), it) for name, it in entries.items())
         lines = (b"%s %s\0%s" % (it.mode.encode(), name.rstrip(b"/"), bytes.fromhex(it.blob)) for name, it in order)
         name = self.put(b"".join(lines), "tree")
-        if len(self._known) > _MOST_REMEMBERED:
-            self._known = {}
-        self._known[name] = entries
+        self._remember(name, entries)
         return name
+
+    def _remember(self, name: str, entries: _Entries) -> None:
+        with self._turn:
+            self._entries += len(entries) - len(self._known.pop(name, ()))
+            self._known[name] = entries
+            while self._entries > _MOST_ENTRIES and len(self._known) > _FEWEST_TREES:
+                self._entries -= len(self._known.popitem(last=False)[1])
