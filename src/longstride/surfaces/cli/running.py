@@ -16,6 +16,8 @@ from longstride.agent.result import Result
 from longstride.surfaces.cli.lines import Lines
 from longstride.surfaces.cli.progress import Progress
 
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+
 
 def view(as_json: bool) -> Observer:
     return Lines() if as_json else Progress()
@@ -40,7 +42,7 @@ def interruptibly(work: Coroutine[Any, Any, Result | int]) -> int:
 
         for number in (signal.SIGINT, *numbers):
             loop.add_signal_handler(number, cancel)
-        loop.call_later(5, collect_often)
+        loop.call_later(5, stay_small)
         try:
             return result if isinstance(result := await task, int) else result.exit_code
         except asyncio.CancelledError:
@@ -51,9 +53,13 @@ def interruptibly(work: Coroutine[Any, Any, Result | int]) -> int:
     return asyncio.run(interruptible())
 
 
-def collect_often() -> None:
+def stay_small() -> None:
     """Once start-up is over. Each session that ends is cyclic garbage, which a long run must not pile up."""
     gc.set_threshold(700, 5, 5)
+    # Left to itself, glibc comes to serve large blocks from each thread's own heap, where they stay once freed.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_MMAP_THRESHOLD, 1 << 20)
+        mallopt(_TRIM_THRESHOLD, 2 << 20)
 
 
 def hide_arguments(hidden_checks: Sequence[str]) -> None:

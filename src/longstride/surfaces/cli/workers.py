@@ -88,7 +88,7 @@ def worker(
     from longstride.cluster.clones import Clones
     from longstride.cluster.queues import key_files, vetted
     from longstride.cluster.worker import Worker
-    from longstride.surfaces.cli.running import collect_often
+    from longstride.surfaces.cli.running import stay_small
 
     try:
         labels, patience = labels_of(labels), seconds(drain)
@@ -116,7 +116,7 @@ def worker(
                 asyncio.get_running_loop().add_signal_handler(number, stop)
             labelled = f", with the labels {', '.join(labels)}" if labels else ""
             log(f"Worker {called} is ready for {count(jobs, 'agent')} at once{labelled}. Its process is {os.getpid()}.")
-            collect_often()
+            stay_small()
             await its.serve(drain=patience)
 
     asyncio.run(serve())
