@@ -20,6 +20,12 @@ WRITES = ["echo $RANDOM > $a", "echo more >> $a", ": > $a", "chmod +x $a", "rm $
 UPHEAVALS = [
     "ln -s $b $a",
     "mkdir -p $d",
+    "mkdir -p $d/$e; echo $RANDOM > $d/$a",
+    "mkdir -p $d/one; cp -r src $d/one/two; echo $RANDOM > $d/one/two/a.py",
+    "mkdir -p $d/brief; echo a > $d/brief/a.py; rm -r $d/brief",
+    "mkdir -p ../outside/$e; echo a > ../outside/$a; mv ../outside $d",
+    "rm $a; mkdir -p $a; echo a > $a/a.py",
+    "mkdir -p $d/many; for n in {1..60}; do echo $n > $d/many/$n; done",
     "rm -r $d",
     "mv $d $e",
     "rm -r $d; ln -s src $d",
@@ -73,6 +79,17 @@ def test_a_glance_at_a_changed_file_scans_nothing(project, monkeypatch):
     tree = quick.glance()
     assert (asked == []) == (sys.platform == "linux")
     assert tree == whole.take()
+
+
+def test_a_new_folder_is_watched_without_a_scan(project, monkeypatch):
+    quick, whole = pair(project)
+    quick.glance()
+    scans, take = [], quick.take
+    monkeypatch.setattr(quick, "take", lambda also: scans.append(also) or take(also))
+    for command in ("mkdir -p new/deep; echo 1 > new/deep/a.py", "echo 2 > new/deep/a.py", "echo 3 > new/b.py"):
+        project.sh(command)
+        assert quick.glance() == whole.take()
+    assert (scans == []) == (sys.platform == "linux")
 
 
 def test_a_file_that_comes_back_is_a_new_one(project):
