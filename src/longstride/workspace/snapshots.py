@@ -28,6 +28,8 @@ MOST_UNTRACKED_BYTES = 2**30
 _CONFIG = "[core]\nrepositoryformatversion = 0\nfilemode = true\ncompression = 1\nquotePath = false\nfsync = objects\n"
 _RAW = "* -text -filter -ident -working-tree-encoding !eol !diff !merge\n"
 _ALWAYS_IGNORED = ("__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", "node_modules/", ".venv/")
+_KEEP_HEAP = {"MALLOC_TOP_PAD_": "1000000"}
+"""Or glibc gives zlib's buffers back after each file that git hashes, which doubles the time."""
 _EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
 # Past these, git is the quicker.
 _MOST_TOUCHED, _MOST_GLANCED, _LARGEST_GLANCED = 500, 20, 2**20
@@ -316,7 +318,7 @@ class Snapshots:
                 self._forget(set(paths) - present)
                 if present:
                     add = ("update-index", "-z", "--add", "--remove", "--replace", "--stdin")
-                    self._git(*bulk, *add, input=joined(sorted(present)))
+                    self._git(*bulk, *add, input=joined(sorted(present)), env=_KEEP_HEAP)
                 return
             except GitError:  # a running job may have changed a file under git's hands
                 if not tries_left:
@@ -327,14 +329,14 @@ class Snapshots:
             self._git("update-index", "-z", "--force-remove", "--stdin", input=joined(paths))
 
     def _readable(self, paths: Iterable[str]) -> set[str]:
-        found = set()
+        found, resolved = set(), functools.cache(os.path.realpath)
         for path in paths:
             full = self.place.root / path
             try:
                 mode = full.lstat().st_mode
             except OSError:
                 continue
-            if os.path.realpath(full.parent) != str(full.parent):
+            if resolved(above := os.path.dirname(full)) != above:
                 continue
             if stat.S_ISLNK(mode) or (stat.S_ISREG(mode) and os.access(full, os.R_OK)):
                 found.add(path)
