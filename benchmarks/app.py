@@ -90,6 +90,7 @@ def main():
     compileall.compile_dir(Path(longstride.__file__).parent, quiet=2)
     with tempfile.TemporaryDirectory() as folder, ScriptedModel() as model:
         project = Project(Path(folder).resolve(), model)
+        project.env["PYTHONUTF8"] = "1"  # for this the terminal starts a new interpreter, and forks no warm one
         generate(project, arguments.steps)
         end, empty, resumed, opened = f"End{arguments.steps}.".encode(), [], [], []
         for _ in range(arguments.repeat):
