@@ -5,13 +5,16 @@ The inputs are endless, or sparse files of a terabyte: a test would never end if
 
 import gzip
 import os
+import socket
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from tools import samples
+from tools.test_read_formats import opened
 
+import longstride
 from longstride.proof.runners import Recorder
 from longstride.testing import call, edit, shell
 
@@ -148,6 +151,58 @@ def test_a_call_that_is_over_a_limit_fails_and_the_session_goes_on(project):
     project.configure("context_window = 2000000")
     for (_, said), told in zip(cases, results(project, *(it for it, _ in cases)), strict=True):
         assert told.startswith("[failed]") and said in told and len(told) < 400
+
+
+def test_one_job_too_many_is_refused_until_another_ends(project):
+    first, *others = (call("shell", command=f"sleep {600 + n}", wait=0) for n in range(32))
+    project.run(sum(others, first), shell("touch early"), call("job", id=1, action="kill"), shell("touch late"))
+    assert "32 jobs are running. Wait for one, or kill one." in project.told(2)
+    assert project.has("late") and not project.has("early")
+
+
+def test_output_past_the_largest_log_keeps_only_its_end(project):
+    [told] = results(project, shell("yes $(printf %01000d 0) | head -c 300000000; echo; echo The end"))
+    largest = max(it.stat().st_size for it in project.state.rglob("*") if it.is_file())
+    assert "The end" in told and len(told) < 13_000 and 256 * 2**20 <= largest < 260 * 2**20
+
+
+def test_members_past_the_last_that_is_listed_are_reported(monkeypatch):
+    monkeypatch.setattr("longstride.workspace.formats.archives.MOST_MEMBERS", 3)
+    listed = opened(samples.tarred((f"m{n}", b"") for n in range(5)))
+    assert "after the first 3 were not reached: there are too many. Try the shell." in listed.left_out
+
+
+@pytest.fixture
+def in_process(project, monkeypatch):
+    """Makes one call, with a tool's time cut short, and gives what the model is told."""
+
+    def told(tool, step, **settings):
+        monkeypatch.setattr(f"longstride.tools.{tool}.SECONDS", 0.01 if tool == "formats" else 0.3)
+        monkeypatch.setattr("os.environ", project.env)
+        project.model.script(step)
+        longstride.run("Work", cwd=project.root, no_check=True, **settings)
+        return project.told()
+
+    return told
+
+
+def test_a_search_that_never_ends_is_ended(project, in_process):
+    project.write({"local/bin/rg": "#!/bin/sh\nsleep 600\n"})
+    (project.root / "local/bin/rg").chmod(0o755)
+    project.env["PATH"] = f"{project.root}/local/bin:{project.env['PATH']}"
+    assert "took more than 0.3 s. Narrow `path`" in in_process("search", call("search", pattern="a"))
+
+
+def test_a_reader_that_never_ends_is_ended(project, in_process):
+    project.write({"slow.pdf": samples.pdf(b"BT /F 9 Tf " + b"(a) Tj " * 300_000)})
+    assert "too much time or memory. Try a smaller part" in in_process("formats", call("read", path="slow.pdf"))
+
+
+def test_a_page_that_never_comes_is_given_up(in_process):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        port = silent.getsockname()[1]
+        told = in_process("web", call("read", path=f"http://127.0.0.1:{port}/"), allow_local=[port])
+    assert "did not send the page in 0.3 s" in told
 
 
 def test_an_endless_page_is_refused(project):
