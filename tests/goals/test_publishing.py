@@ -5,7 +5,7 @@ import sys
 import time
 
 import pytest
-from crew import Crew, makes, todo
+from crew import Crew, makes, states, todo, toml
 from scratch import eventually
 
 from longstride.testing import say
@@ -39,6 +39,21 @@ def hub(project):
 
 def calls(hub, *start):
     return [it for it in map(json.loads, (hub / "calls").read_text().splitlines()) if it[: len(start)] == list(start)]
+
+
+def start_altered(project, change, *flags):
+    """`stride goal run`, after a statement that changes the module `publishing`."""
+    code = (
+        f"import sys; from longstride.goals import publishing; {change}; del sys.argv[:4]; import longstride.__main__"
+    )
+    return project.start("goal", "run", "--json", *flags, wrapper=(sys.executable, "-c", code))
+
+
+def one_todo(project):
+    crew = Crew(project)
+    crew.script(a=[makes("a")])
+    crew.new(todo("a"), checks=["test -f a.txt"])
+    return crew
 
 
 def test_one_draft_is_opened_and_its_feedback_comes_back_as_a_todo(project, hub):
@@ -80,9 +95,7 @@ def test_one_draft_is_opened_and_its_feedback_comes_back_as_a_todo(project, hub)
 
 
 def test_what_github_would_refuse_is_found_first_or_waited_out(project, hub):
-    crew = Crew(project)
-    crew.script(a=[makes("a")])
-    crew.new(todo("a"), checks=["test -f a.txt"])
+    crew = one_todo(project)
     project.write({"repo-view": '{"isArchived":false,"viewerPermission":"READ"}'}, under=hub)
     refused = crew.run("--pr")
     assert refused.code == 2 and "your own fork" in refused.err and not project.model.requests
@@ -98,12 +111,54 @@ def test_what_github_would_refuse_is_found_first_or_waited_out(project, hub):
     assert crew.run().result["pull_request"] == URL
 
 
+def test_a_title_is_masked_and_cut_to_what_github_takes(project, hub):
+    project.env["DEPLOY_TOKEN"] = secret = "sk-made-up-4f9a1c7e2b8d"
+    crew = one_todo(project)
+    edited = toml(todo("a"), title=f"Rotate {secret}" + " again" * 60, checks=["test -f a.txt"])
+    project.write({"goal.toml": edited}, under=project.folder)
+    assert crew.do("edit", "--file", project.folder / "goal.toml").code == 0
+    assert crew.run("--pr").outcome == "verified"
+    [title] = (it.removeprefix("--title=") for it in calls(hub, "pr", "create")[0] if it.startswith("--title="))
+    assert title.startswith("Rotate ") and secret not in title and 200 < len(title) <= 256
+
+
+def test_feedback_is_asked_for_less_often_while_that_fails(project, hub):
+    crew = one_todo(project)
+    assert crew.run("--pr").outcome == "verified"
+    project.write({"pr-view.fault": "HTTP 502: Bad Gateway", "waits": ""}, under=hub)
+    noted = f"print(real(n), file=open({str(hub / 'waits')!r}, 'a'), flush=True) or 0.01"
+    change = f"publishing.backing_off = lambda n, real=publishing.backing_off: {noted}"
+    watching = start_altered(project, change, "--pr-feedback", "--watch")
+
+    def waits():
+        return sorted(set(map(int, (hub / "waits").read_text().split())))
+
+    eventually(lambda: len(waits()) >= 3)
+    project.write({"pr-view": '{"state": "MERGED"}'}, under=hub)
+    (hub / "pr-view.fault").unlink()
+    assert project.finish(watching).outcome == "verified" and waits()[:3] == [120, 240, 480]
+
+
+def test_a_failure_that_was_stored_without_its_workflow_is_not_heard_twice(project, hub):
+    crew = one_todo(project)
+    checks = [{"name": "test", "workflowName": "Linux", "conclusion": "FAILURE"}]
+    pull = {"state": "OPEN", "statusCheckRollup": checks, "reviews": [], "comments": []}
+    project.write(
+        {"pr-view": json.dumps(pull | {"headRefOid": crew.run("--pr").result["commit"]}), "api": ""}, under=hub
+    )
+    earlier = project.finish(start_altered(project, "publishing._name = lambda it: it['name']", "--pr-feedback"))
+    assert (
+        earlier.result["commit"]
+        == crew.run("--pr-feedback").result["commit"]
+        == json.loads((hub / "pr-view").read_text())["headRefOid"]
+    )
+    assert len(calls(hub, "pr", "view")) >= 2 and list(states(crew.status)) == ["a", "feedback-1"]
+
+
 @pytest.mark.parametrize("answer", ["allow", "deny"])
 def test_uncommitted_work_is_published_only_with_leave(project, hub, answer):
     project.write({"diary.txt": "private\n"})
-    crew = Crew(project)
-    crew.script(a=[makes("a")])
-    crew.new(todo("a"), checks=["test -f a.txt"])
+    crew = one_todo(project)
     run = crew.run("--pr")
     assert run.outcome == "waiting" and run.result["counts"] == {"done": 1}
     assert "stride/" not in project.git("ls-remote", "origin") and "diary.txt" in crew.answer(answer)["question"]

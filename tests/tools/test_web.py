@@ -247,4 +247,6 @@ def test_a_providers_own_search_is_spoken_as_its_sdk_types_say(project, provider
     project.run(SEARCH, raw(answer), flags=["--model", f"{provider}/scripted", "--base-url", base])
     [tool] = (asked := project.model.requests[1]).body["tools"]
     assert TypeAdapter(tool_type).validate_python(tool) == tool and "c++ & 解析" in asked.text
+    # Anthropic needs a limit, and a model's thinking counts toward it.
+    assert provider != "anthropic" or asked.body["max_tokens"] >= 16_000
     assert "> Found it.\n>\n> Sources:\n> - https://example.test/a A" in project.told()
