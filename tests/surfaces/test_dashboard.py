@@ -176,3 +176,26 @@ def test_a_goal_is_started_followed_answered_and_proved_in_a_browser(project, pa
     expect(page.get_by_label("Pairing code")).to_be_visible()
     served.stop()
     wire.listener.close()
+
+
+@pytest.mark.real
+def test_a_ceiling_is_raised_and_a_todo_redone_in_a_browser(project, page):
+    crew, served = Crew(project), Served(project)
+    crew.script(a=[shell("true"), makes("a")])
+    crew.new(todo("a"), checks=["test -f a.txt"])
+    assert crew.run("--max-steps", 1).outcome == "out_of_budget"
+    page.goto(f"{served.origin}/?token={served.token}#/work/{crew.id}/toString")
+    expect(page.get_by_role("group", name="Todos")).to_be_visible()
+    page.get_by_role("button", name="Resume").click()
+    page.get_by_label("Most steps").fill("50")
+    page.keyboard.press("Enter")
+    expect(page.locator(".standing .badge")).to_have_text("verified")
+
+    crew.script(a=[makes("a")])
+    page.get_by_label("a, done").click()
+    page.get_by_role("button", name="Redo…").click()
+    page.keyboard.type("Say it twice.")
+    page.keyboard.press("Control+Enter")
+    expect(page.locator("dialog")).to_have_count(0)
+    eventually(lambda: crew.read("a.txt") == "a\na\n")
+    assert "Say it twice." in crew.asked["a"][-1].text

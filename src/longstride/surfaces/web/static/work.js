@@ -14,7 +14,7 @@ const EVIDENCE = { diff: "Changes", proof: "Proof" };
 export function work(id, view, todo, part) {
   return loaded(use(`/work/${encodeURIComponent(id)}`), (it) => {
     const views = viewsOf(it);
-    const current = view in views ? view : Object.keys(views)[0];
+    const current = Object.hasOwn(views, view) ? view : Object.keys(views)[0];
     const bodies = {
       graph: () => todos(it, view === "todo" ? todo : null, part),
       transcript: () => h(".card", transcript(id, it.running)),
@@ -49,16 +49,20 @@ function top(it) {
   );
 }
 
+/** A dialog that stays open until what it sends has succeeded. With no fields, its button has the focus. */
+function confirm(title, verb, send, text, ...fields) {
+  const submit = async (values) => (await send(values)) && set({ dialog: null }, ui);
+  const footer = () => h("footer", h("button.button.primary", { autofocus: !fields.length }, verb));
+  return () => set({ dialog: () => dialog(title, form(submit, text && h("p", text), fields.map((make) => make()), footer())) }, ui);
+}
+
 function actions(it) {
   const path = `/work/${it.id}`;
   const alive = it.running || it.hosted;
   const over = it.state === "done" && !alive;
-  const ask = (title, text, verb, action, told) => () => {
-    const confirm = async () => (await act(`${path}/${action}`, {}, told)) && set({ dialog: null }, ui);
-    set({ dialog: () => dialog(title, form(confirm, h("p", text), h("footer", h("button.button.primary", { autofocus: true }, verb)))) }, ui);
-  };
-  const resume = async (values) => (await act(`${path}/resume`, { settings: settingsOf(values) }, "It goes on.")) && set({ dialog: null }, ui);
-  const raise = () => set({ dialog: () => dialog("Go on with a higher ceiling", form(resume, ceilings(), h("footer", h("button.button.primary", "Resume")))) }, ui);
+  const ask = (title, text, verb, action, told) => confirm(title, verb, () => act(`${path}/${action}`, {}, told), text);
+  const resume = (values) => act(`${path}/resume`, { settings: settingsOf(values) }, "It goes on.");
+  const raise = confirm("Go on with a higher ceiling", "Resume", resume, null, ceilings);
   const resumable = (it.paused && (it.running || it.resumable)) || (!alive && it.resumable && (it.state !== "done" && it.state !== "question"));
   const applied = (answer) => `Applied ${count(answer.applied.length, "file")}.`;
   const unproven = it.outcome === "verified" ? "" : " The goal is not verified.";
@@ -117,11 +121,12 @@ function todos(it, chosen, part) {
 
 function panel(it, todo, part) {
   const views = { transcript: "Transcript", ...EVIDENCE };
-  const current = part in views ? part : "transcript";
+  const current = Object.hasOwn(views, part) ? part : "transcript";
   const session = todo.sessions.includes(ui.page.attempt) ? ui.page.attempt : todo.sessions.at(-1);
   const attempts = todo.sessions.length > 1 && h("select", { key: todo.id, "aria-label": "Try", onchange: (event) => set({ attempt: event.target.value }) }, todo.sessions.map((id, at) => h("option", { value: id, selected: id === session }, `Try ${at + 1}`)));
-  const redo = async ({ message }) => (await act(`/work/${it.id}/redo`, { todo: todo.id, message, resume: it.resumable }, "It will be done again.")) && set({ dialog: null }, ui);
-  const ask = () => set({ dialog: () => dialog(`Do ${todo.id} again?`, form(redo, h("p", "So are all that come after it, on top of what has landed."), field("What should be different", h("textarea", { name: "message", rows: 3, autofocus: true })), h("footer", h("button.button.primary", "Do it again")))) }, ui);
+  const redo = ({ message }) => act(`/work/${it.id}/redo`, { todo: todo.id, message, resume: it.resumable }, "It will be done again.");
+  const wishes = () => field("What should be different", h("textarea", { name: "message", rows: 3, autofocus: true }));
+  const ask = confirm(`Do ${todo.id} again?`, "Do it again", redo, "So are all that come after it, on top of what has landed.", wishes);
   const bodies = {
     transcript: () => (session ? transcript(session, todo.state !== "done") : empty("No agent has started on it", todo.task)),
     diff: () => diff(it.id, todo.id),
