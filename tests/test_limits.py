@@ -1,6 +1,6 @@
 """Each limit of docs/limits.md names its cause and the next step.
 
-The inputs are endless, or sparse files of a terabyte: a test would never end if the product read all of one.
+Most inputs are endless, or sparse files of a terabyte: a test would never end if the product read all of one.
 """
 
 import gzip
@@ -12,7 +12,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from tools import samples
-from tools.test_read_formats import opened
 
 import longstride
 from longstride.proof.runners import Recorder
@@ -166,18 +165,12 @@ def test_output_past_the_largest_log_keeps_only_its_end(project):
     assert "The end" in told and len(told) < 13_000 and 256 * 2**20 <= largest < 260 * 2**20
 
 
-def test_members_past_the_last_that_is_listed_are_reported(monkeypatch):
-    monkeypatch.setattr("longstride.workspace.formats.archives.MOST_MEMBERS", 3)
-    listed = opened(samples.tarred((f"m{n}", b"") for n in range(5)))
-    assert "after the first 3 were not reached: there are too many. Try the shell." in listed.left_out
-
-
 @pytest.fixture
 def in_process(project, monkeypatch):
     """Makes one call, with a tool's time cut short, and gives what the model is told."""
 
-    def told(tool, step, **settings):
-        monkeypatch.setattr(f"longstride.tools.{tool}.SECONDS", 0.01 if tool == "formats" else 0.3)
+    def told(tool, seconds, step, **settings):
+        monkeypatch.setattr(f"longstride.tools.{tool}.SECONDS", seconds)
         monkeypatch.setattr("os.environ", project.env)
         project.model.script(step)
         longstride.run("Work", cwd=project.root, no_check=True, **settings)
@@ -190,18 +183,19 @@ def test_a_search_that_never_ends_is_ended(project, in_process):
     project.write({"local/bin/rg": "#!/bin/sh\nsleep 600\n"})
     (project.root / "local/bin/rg").chmod(0o755)
     project.env["PATH"] = f"{project.root}/local/bin:{project.env['PATH']}"
-    assert "took more than 0.3 s. Narrow `path`" in in_process("search", call("search", pattern="a"))
+    assert "took more than 0.3 s. Narrow `path`" in in_process("search", 0.3, call("search", pattern="a"))
 
 
 def test_a_reader_that_never_ends_is_ended(project, in_process):
-    project.write({"slow.pdf": samples.pdf(b"BT /F 9 Tf " + b"(a) Tj " * 300_000)})
-    assert "too much time or memory. Try a smaller part" in in_process("formats", call("read", path="slow.pdf"))
+    project.write({"slow.pdf": samples.pdf(samples.SLOW_PAGE)})
+    told = in_process("formats", 0.01, call("read", path="slow.pdf"))
+    assert "too much time or memory. Try a smaller part" in told
 
 
 def test_a_page_that_never_comes_is_given_up(in_process):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         port = silent.getsockname()[1]
-        told = in_process("web", call("read", path=f"http://127.0.0.1:{port}/"), allow_local=[port])
+        told = in_process("web", 0.3, call("read", path=f"http://127.0.0.1:{port}/"), allow_local=[port])
     assert "did not send the page in 0.3 s" in told
 
 

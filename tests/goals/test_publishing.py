@@ -142,16 +142,11 @@ def test_feedback_is_asked_for_less_often_while_that_fails(project, hub):
 def test_a_failure_that_was_stored_without_its_workflow_is_not_heard_twice(project, hub):
     crew = one_todo(project)
     checks = [{"name": "test", "workflowName": "Linux", "conclusion": "FAILURE"}]
-    pull = {"state": "OPEN", "statusCheckRollup": checks, "reviews": [], "comments": []}
-    project.write(
-        {"pr-view": json.dumps(pull | {"headRefOid": crew.run("--pr").result["commit"]}), "api": ""}, under=hub
-    )
+    commit = crew.run("--pr").result["commit"]
+    pull = {"state": "OPEN", "headRefOid": commit, "statusCheckRollup": checks, "reviews": [], "comments": []}
+    project.write({"pr-view": json.dumps(pull), "api": ""}, under=hub)
     earlier = project.finish(start_altered(project, "publishing._name = lambda it: it['name']", "--pr-feedback"))
-    assert (
-        earlier.result["commit"]
-        == crew.run("--pr-feedback").result["commit"]
-        == json.loads((hub / "pr-view").read_text())["headRefOid"]
-    )
+    assert earlier.result["commit"] == crew.run("--pr-feedback").result["commit"] == commit
     assert len(calls(hub, "pr", "view")) >= 2 and list(states(crew.status)) == ["a", "feedback-1"]
 
 

@@ -7,6 +7,8 @@ import tarfile
 import zipfile
 import zlib
 
+SLOW_PAGE = b"BT /F 9 Tf " + b"(a) Tj " * 300_000
+
 
 def pdf(*pages, padding=0):
     """A page is its text; or its raw content, as bytes; or `None` for a scan."""

@@ -9,7 +9,7 @@ import threading
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-from tools.samples import cell, notebook, pdf, png, tarred, zipped
+from tools.samples import SLOW_PAGE, cell, notebook, pdf, png, tarred, zipped
 
 from longstride.testing import call, edit
 from longstride.workspace.formats import Window, opener
@@ -200,7 +200,7 @@ def test_what_is_endless_or_huge_costs_only_its_limit(project, request):
     # With less than the 15 s of a session. A collection of this process's garbage must not use them up.
     gc.disable()
     request.addfinalizer(gc.enable)
-    slow = pdf("Fine", b"BT /F 9 Tf " + b"(a) Tj " * 300_000)
+    slow = pdf("Fine", SLOW_PAGE)
     assert opened(slow, seconds=0.3).units[1].title == "[page 2 cannot be read: it takes too much time]"
     member = tarfile.TarInfo("big")
     member.size = 4000 * 2**22
@@ -210,3 +210,9 @@ def test_what_is_endless_or_huge_costs_only_its_limit(project, request):
     assert "takes more than 0.1 s" in opened(database, endless.format("count(*)"), seconds=0.1).message
     assert len((rows := opened(database, endless.format("i"))).rows) == 50 and rows.total is None
     assert "times over" in opened(functools.reduce(lambda it, _: gzip.compress(it), range(9), b"text")).message
+
+
+def test_members_past_the_last_that_is_listed_are_reported(monkeypatch):
+    monkeypatch.setattr("longstride.workspace.formats.archives.MOST_MEMBERS", 3)
+    listed = opened(tarred((f"m{n}", b"") for n in range(5)))
+    assert "after the first 3 were not reached: there are too many. Try the shell." in listed.left_out

@@ -49,20 +49,20 @@ function top(it) {
   );
 }
 
-/** A dialog that stays open until what it sends has succeeded. With no fields, its button has the focus. */
-function confirm(title, verb, send, text, ...fields) {
+/** Gives what opens a dialog, which stays open until what it sends has succeeded. With no fields, its button has the focus. */
+function confirmation(title, verb, send, text, fields) {
   const submit = async (values) => (await send(values)) && set({ dialog: null }, ui);
-  const footer = () => h("footer", h("button.button.primary", { autofocus: !fields.length }, verb));
-  return () => set({ dialog: () => dialog(title, form(submit, text && h("p", text), fields.map((make) => make()), footer())) }, ui);
+  const footer = () => h("footer", h("button.button.primary", { autofocus: !fields }, verb));
+  return () => set({ dialog: () => dialog(title, form(submit, text && h("p", text), fields?.(), footer())) }, ui);
 }
 
 function actions(it) {
   const path = `/work/${it.id}`;
   const alive = it.running || it.hosted;
   const over = it.state === "done" && !alive;
-  const ask = (title, text, verb, action, told) => confirm(title, verb, () => act(`${path}/${action}`, {}, told), text);
+  const ask = (title, text, verb, action, told) => confirmation(title, verb, () => act(`${path}/${action}`, {}, told), text);
   const resume = (values) => act(`${path}/resume`, { settings: settingsOf(values) }, "It goes on.");
-  const raise = confirm("Go on with a higher ceiling", "Resume", resume, null, ceilings);
+  const raise = confirmation("Go on with a higher ceiling", "Resume", resume, null, ceilings);
   const resumable = (it.paused && (it.running || it.resumable)) || (!alive && it.resumable && (it.state !== "done" && it.state !== "question"));
   const applied = (answer) => `Applied ${count(answer.applied.length, "file")}.`;
   const unproven = it.outcome === "verified" ? "" : " The goal is not verified.";
@@ -126,7 +126,7 @@ function panel(it, todo, part) {
   const attempts = todo.sessions.length > 1 && h("select", { key: todo.id, "aria-label": "Try", onchange: (event) => set({ attempt: event.target.value }) }, todo.sessions.map((id, at) => h("option", { value: id, selected: id === session }, `Try ${at + 1}`)));
   const redo = ({ message }) => act(`/work/${it.id}/redo`, { todo: todo.id, message, resume: it.resumable }, "It will be done again.");
   const wishes = () => field("What should be different", h("textarea", { name: "message", rows: 3, autofocus: true }));
-  const ask = confirm(`Do ${todo.id} again?`, "Do it again", redo, "So are all that come after it, on top of what has landed.", wishes);
+  const ask = confirmation(`Do ${todo.id} again?`, "Do it again", redo, "So are all that come after it, on top of what has landed.", wishes);
   const bodies = {
     transcript: () => (session ? transcript(session, todo.state !== "done") : empty("No agent has started on it", todo.task)),
     diff: () => diff(it.id, todo.id),
