@@ -145,6 +145,22 @@ def test_no_process_outlives_a_killed_run(project, sandbox):
     assert project.has("calc.py")
 
 
+@pytest.mark.parametrize("sandbox", ["landlock", "none"])
+def test_a_process_whose_first_thread_has_left_is_ended_with_its_child(project, sandbox):
+    """The kernel lists it as a zombie. So it does any program with threads, such as node, while that exits."""
+    needs(sandbox)
+    code = """import ctypes, os, subprocess, threading, time
+child = subprocess.Popen(["sleep", "100"], start_new_session=True)
+threading.Thread(target=time.sleep, args=[100]).start()
+print(os.getpid(), child.pid, flush=True)
+ctypes.CDLL(None).pthread_exit(None)"""
+    project.write({"threads.py": code})
+    listed_as_zombie = "until [ -s pids ] && grep -q ') Z' /proc/$!/stat; do sleep 0.01; done"
+    project.run(shell(f"setsid {PYTHON} threads.py > pids & {listed_as_zombie}"), flags=("--sandbox", sandbox))
+    pids = (project.root / "pids").read_text().split()
+    assert [os.path.exists(f"/proc/{pid}") for pid in pids] == [False, False]
+
+
 def test_the_user_s_processes_cannot_be_signalled(project, backend):
     with subprocess.Popen(["sleep", "60"]) as own:
         project.run(shell(f"kill -9 {own.pid}"))

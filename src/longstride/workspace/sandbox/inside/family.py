@@ -4,9 +4,12 @@ import _signal as signal  # type: ignore[import-not-found]
 import ctypes
 import os
 import sys
+import time
 
 JOB_VARIABLE = "STRIDE_JOB"
 _SET_DUMPABLE, _SET_CHILD_SUBREAPER = 4, 36
+_LONGEST_END = 2
+"""Seconds to wait for a process that cannot be killed, such as one that `sudo` started with no sandbox."""
 _groups: set[int] = set()
 
 
@@ -34,18 +37,20 @@ def groups() -> set[int]:
 
 
 def descendants(leader: int | None = None, job: int | None = None) -> list[int]:
-    """All of them, or those of one job: its leader's session, orphans that carry its mark, and all below those."""
+    """All of them, or those of one job: its leader's session, orphans that carry its mark, and all below those.
+
+    Zombies too: a process is listed as one once its first thread has left, though others may run and have children.
+    """
     if sys.platform != "linux":
         return [-group for group in groups() if leader in (None, group)]
     children: dict[int, list[tuple[int, int]]] = {}
     for name in os.listdir("/proc"):
         try:
             with open(f"/proc/{int(name)}/stat", "rb", 0) as stat:
-                state, parent, _, session = stat.read(4096).rpartition(b")")[2].split()[:4]
+                _, parent, _, session = stat.read(4096).rpartition(b")")[2].split()[:4]
         except (OSError, ValueError):
             continue
-        if state != b"Z":
-            children.setdefault(int(parent), []).append((int(name), int(session)))
+        children.setdefault(int(parent), []).append((int(name), int(session)))
     found = [pid for pid, session in children.get(os.getpid(), []) if leader in (None, session) or _marked(pid, job)]
     for pid in found:
         found += [child for child, _ in children.get(pid, [])]
@@ -69,6 +74,19 @@ def end(leader: int | None = None, job: int | None = None) -> None:
         signal_each(new, signal.SIGSTOP)
         stopped.update(new)
     signal_each(list(stopped), signal.SIGKILL)
+
+
+def end_all() -> None:
+    """Until the kernel says that no child is left. A look at /proc can miss a process whose parent ends meanwhile."""
+    deadline = time.monotonic() + _LONGEST_END
+    while time.monotonic() < deadline:
+        end()
+        time.sleep(0.001)
+        try:
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                continue
+        except ChildProcessError:
+            return
 
 
 def _marked(pid: int, job: int | None) -> bool:

@@ -58,10 +58,5 @@ def _supervise(channel: _socket.socket, child: _socket.socket) -> None:
 
                 loopback.answer(file)
             else:
-                family.end()
-                try:
-                    while family.descendants() == [] and os.wait():
-                        pass
-                except ChildProcessError:
-                    pass
+                family.end_all()
                 return
