@@ -9,6 +9,7 @@ import tracemalloc
 import pytest
 
 from longstride.workspace import snapshots as module
+from longstride.workspace import trees
 from longstride.workspace.place import Place
 from longstride.workspace.snapshots import Snapshots
 
@@ -113,14 +114,16 @@ def test_steps_in_a_large_folder_do_not_each_keep_a_copy_of_its_listing(project)
     snapshots, _ = pair(project)
     empty = snapshots.store(b"")
     tree = first = snapshots.edited(EMPTY_TREE, {f"flat/{n}": empty for n in range(1000)})
-    held = []
+    # Not all that is allocated: the interpreter's own tables are resized at any moment, by megabytes.
+    held, ours = [], [tracemalloc.Filter(True, trees.__file__)]
     tracemalloc.start()
     try:
         for step in range(100):
             tree = snapshots.edited(tree, {"flat/0": snapshots.store(b"%d" % step)})
-            held.append(tracemalloc.get_traced_memory()[0])
+            if step in (24, 99):
+                held.append(sum(it.size for it in tracemalloc.take_snapshot().filter_traces(ours).traces))
     finally:
         tracemalloc.stop()
-    assert held[-1] < held[24] * 2
+    assert held[1] < held[0] * 2
     assert snapshots.edited(tree, {"flat/0": empty}) == first
     assert snapshots.edited(first, {"flat/0": snapshots.store(b"99")}) == tree  # from a tree that is long forgotten
